@@ -73,10 +73,23 @@ type Reading struct {
 	// SavedHash is of the config that the next boot will use. It is empty on Talos 1.9.
 	SavedHash string
 	NodeName  string
+	// Kubelet is the service as Talos runs it. Its Node stays Ready for most of a minute after it dies.
+	Kubelet Service
 	// Etcd is nil on a worker, and on a control plane that has not joined.
 	Etcd *Etcd
 	// Pods are the control plane's static pods, by component name.
 	Pods map[string]StaticPod
+}
+
+// Service is the state of one of Talos's services.
+type Service struct {
+	// Healthy means that it runs, and that its latest check passed. One not checked yet is not healthy.
+	Healthy bool
+	// Changed is the machine's own time of its last change of state or health. It is only compared
+	// with itself: two readings that agree on it had no restart between them.
+	Changed time.Time
+	// Message is the last thing that Talos said of it.
+	Message string
 }
 
 // Etcd is a control plane's view of its etcd.

@@ -10,10 +10,10 @@ import (
 
 // configureOperation describes the change from a member's config to the one it should have.
 func (p *planner) configureOperation(m *member) (fleet.Operation, string) {
-	change := p.Configs.Change(m.Seen.Reading, m.config)
+	change := p.Configs.Change(m.Seen.Reading, m.config, m.running())
 	op := fleet.Operation{
 		Action: fleet.ActionConfigure, Target: fleet.Target{Config: m.config.Hash}, Health: m.Health(),
-		Reboots: change.NeedsReboot && !m.running().AtLeast(1, 14), Risky: change.RisksLink,
+		Reboots: change.RefusedLive, Risky: change.RisksLink,
 	}
 	if op.Reboots || op.Risky {
 		op.Suspects = suspectsOf(m, op.Reboots)

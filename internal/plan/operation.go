@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
@@ -194,36 +193,6 @@ func (m *member) failed() bool {
 	return m.next.Setback != nil && !m.next.Setback.At.Before(m.op.Started)
 }
 
-// drained makes sure that a member's pods have gone before it restarts or leaves.
-func (p *planner) drained(m *member) bool {
-	switch {
-	case m.op.Drained:
-	case m.accepted(fleet.CallDrain):
-		m.editOp().Drained = true
-	case !p.needsDrain(m):
-	default:
-		if p.call(m, fleet.CallDrain) {
-			m.next.Cordoned = true
-		}
-		return false
-	}
-	return true
-}
-
-// needsDrain is false where no pod could move: there is no other node, or this one is too broken
-// to evict from and the change may be its cure.
-func (p *planner) needsDrain(m *member) bool {
-	switch {
-	case !p.cluster.Bootstrapped || m.next.NodeName == "" || len(p.members) == 1 || !m.configured():
-		return false
-	case m.op.Action == fleet.ActionRemove:
-		// A control plane that has left etcd is not healthy, and still runs its pods.
-		return !m.node.Force && (m.op.Health > fleet.HealthDown || p.Kubernetes.Nodes[m.next.NodeName].Ready)
-	default:
-		return m.op.Health > fleet.HealthDown && m.Health() > fleet.HealthDown
-	}
-}
-
 // explainOperation says what an open operation is doing, where nothing more specific was said.
 func (p *planner) explainOperation(m *member) {
 	op := m.op
@@ -231,14 +200,7 @@ func (p *planner) explainOperation(m *member) {
 	case !m.Seen.Reachable && !p.abandoned(m) && p.overdue(m):
 		p.waitForContact(m)
 	case op.Error != "" && op.Call == fleet.CallDrain:
-		remedy := "bring the Kubernetes API back"
-		if strings.HasPrefix(op.Error, "pod ") {
-			remedy = "make room for the pod elsewhere, or relax its PodDisruptionBudget"
-		}
-		if op.Action == fleet.ActionRemove {
-			remedy += fmt.Sprintf("; to skip the drain, run `roost cluster machine delete %s --force`", m.ID)
-		}
-		p.wait(m, fleet.WaitDrain, "its drain is paused: "+op.Error, remedy)
+		p.waitForDrain(m)
 	case op.Error != "" && op.Attempts > 1: // one failure is routine: a reply lost to a reboot, or a clock not yet set
 		p.wait(m, fleet.WaitCallFailed, fmt.Sprintf("the call to %s has failed %d times: %s", op.Call, op.Attempts, op.Error),
 			fmt.Sprintf("Roost keeps trying; `roost machine-logs %s` may say more", m.ID))

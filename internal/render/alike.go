@@ -3,10 +3,12 @@ package render
 import (
 	"bytes"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/talos/config"
+	"github.com/roostmetal/roost/internal/talos/version"
 )
 
 // The machines of a large set have configs that differ only in the line that names their disk.
@@ -37,11 +39,12 @@ func pairLikeness(from, to []byte) (key [2]string, line string) {
 }
 
 // Change says what going from a machine's config to a rendered one involves.
-func (c *Cache) Change(from fleet.Reading, to *Config) config.Change {
-	change, _ := c.changes.get([2]string{from.ConfigHash, to.Hash}, func() (config.Change, int, error) {
+func (c *Cache) Change(from fleet.Reading, to *Config, talos version.Version) config.Change {
+	minor := " on 1." + strconv.Itoa(talos.Minor)
+	change, _ := c.changes.get([2]string{from.ConfigHash + minor, to.Hash}, func() (config.Change, int, error) {
 		key, _ := pairLikeness(from.Config, to.Data)
-		key[0] += " alike"
-		change, _ := c.changes.get(key, func() (config.Change, int, error) { return config.Compare(from.Config, to.Data), 0, nil })
+		key[0] += " alike" + minor
+		change, _ := c.changes.get(key, func() (config.Change, int, error) { return config.Compare(from.Config, to.Data, talos), 0, nil })
 		return change, 0, nil
 	})
 	return change

@@ -9,6 +9,7 @@ import (
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/render"
 	"github.com/roostmetal/roost/internal/talos/config"
+	"github.com/roostmetal/roost/internal/talos/version"
 )
 
 func TestSharingWorkBetweenMachinesChangesNoResult(t *testing.T) {
@@ -21,12 +22,12 @@ func TestSharingWorkBetweenMachinesChangesNoResult(t *testing.T) {
 			}
 		}
 	}
-	cache := render.NewCache()
+	cache, talos := render.NewCache(), version.MustParse("1.12.6")
 	for _, from := range configs {
 		for _, to := range configs {
 			require.Equal(t, config.Diff(from, to), cache.Diff(from, to))
-			require.Equal(t, config.Compare(from, to), cache.Change(fleet.Reading{Config: from, ConfigHash: fleet.HashConfig(from)},
-				&render.Config{Rendered: &config.Rendered{Data: to}, Hash: fleet.HashConfig(to)}))
+			require.Equal(t, config.Compare(from, to, talos), cache.Change(fleet.Reading{Config: from, ConfigHash: fleet.HashConfig(from)},
+				&render.Config{Rendered: &config.Rendered{Data: to}, Hash: fleet.HashConfig(to)}, talos))
 		}
 	}
 }

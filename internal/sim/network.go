@@ -2,13 +2,10 @@ package sim
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
 	"maps"
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	"github.com/roostmetal/roost/internal/sim/wglink"
@@ -119,32 +116,4 @@ func (b *boot) addresses() []netip.Prefix {
 		all = append(all, link)
 	}
 	return all
-}
-
-// fqdn is locked.
-func (b *boot) fqdn() string {
-	static, stable := b.config().Hostname()
-	if static != "" {
-		return static
-	}
-	if stable {
-		sum := sha256.Sum256([]byte(b.nodeID))
-		return fmt.Sprintf("talos-%x-%x", sum[:2], sum[2:4])
-	}
-	return "talos-" + strings.ReplaceAll(b.record.Address.String(), ".", "-")
-}
-
-// hostname is locked.
-func (b *boot) hostname() string {
-	name, _, _ := strings.Cut(b.fqdn(), ".")
-	return name
-}
-
-// ownNames returns the host names and addresses that mean this machine. Locked.
-func (b *boot) ownNames() []string {
-	names := slices.Compact([]string{b.hostname(), b.fqdn()})
-	for _, prefix := range b.addresses() {
-		names = append(names, prefix.Addr().String())
-	}
-	return names
 }

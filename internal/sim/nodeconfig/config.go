@@ -39,6 +39,7 @@ type Config struct {
 	persistOff   bool
 	rebootFields tree
 	hostname     *hostnameDocument
+	volumes      []volumeDocument
 	routes       []route
 	blockIngress bool
 	firewall     []firewallRule
@@ -171,6 +172,8 @@ func (c *Config) addKind(node *yaml.Node, kind string) error {
 	switch kind {
 	case "SideroLinkConfig", "EventSinkConfig", "KmsgLogConfig", "TrustedRootsConfig":
 		return c.addLinkDocument(node, kind)
+	case "VolumeConfig":
+		return c.addVolume(node)
 	case "HostnameConfig":
 		return node.Decode(&c.hostname)
 	case "NetworkRuleConfig":

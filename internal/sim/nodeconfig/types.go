@@ -20,6 +20,7 @@ type Machine struct {
 	Annotations map[string]string `yaml:"nodeAnnotations"`
 	NodeTaints  map[string]string `yaml:"nodeTaints"`
 	Kubelet     Component         `yaml:"kubelet"`
+	Files       []File            `yaml:"files"`
 	Network     struct {
 		Hostname   string   `yaml:"hostname"`
 		Interfaces []device `yaml:"interfaces"`
@@ -61,32 +62,21 @@ type Cluster struct {
 	Scheduler         Component `yaml:"scheduler"`
 	Proxy             Component `yaml:"proxy"`
 	CoreDNS           Component `yaml:"coreDNS"`
-	Etcd              *struct {
-		CA KeyPair `yaml:"ca"`
-	} `yaml:"etcd"`
-	Discovery       toggle   `yaml:"discovery"`
-	ExtraManifests  []string `yaml:"extraManifests"`
-	InlineManifests []struct {
+	Etcd              *Etcd     `yaml:"etcd"`
+	Discovery         toggle    `yaml:"discovery"`
+	ExtraManifests    []string  `yaml:"extraManifests"`
+	InlineManifests   []struct {
 		Name     string `yaml:"name"`
 		Contents string `yaml:"contents"`
 	} `yaml:"inlineManifests"`
 	ScheduleOnControlPlanes bool `yaml:"allowSchedulingOnControlPlanes"`
 }
 
-// Component is one Kubernetes program. Parse fills in the default image of the Talos version.
-type Component struct {
-	Image    string   `yaml:"image"`
-	Disabled bool     `yaml:"disabled"`
-	CertSANs []string `yaml:"certSANs"`
-}
-
-// Install is read only when installing or upgrading.
-type Install struct {
-	Disk              string        `yaml:"disk"`
-	DiskSelector      *DiskSelector `yaml:"diskSelector"`
-	Image             string        `yaml:"image"`
-	ExtraKernelArgs   []string      `yaml:"extraKernelArgs"`
-	GrubUseUKICmdline bool          `yaml:"grubUseUKICmdline"`
+// File is an entry of machine.files.
+type File struct {
+	Path    string `yaml:"path"`
+	Op      string `yaml:"op"`
+	Content string `yaml:"content"`
 }
 
 // KeyPair holds PEM text. Either half may be empty.

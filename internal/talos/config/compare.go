@@ -4,29 +4,36 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"github.com/roostmetal/roost/internal/talos/version"
 )
 
 // Change says what going from one config to another involves.
 type Change struct {
-	// NeedsReboot is true if Talos up to 1.13 cannot apply the change to a running machine.
+	// NeedsReboot is true if some of the change takes effect only at boot.
 	NeedsReboot bool
+	// RefusedLive is true if Talos takes the change only together with a reboot, and so not in try
+	// mode either. It implies NeedsReboot.
+	RefusedLive bool
 	// RisksLink is true if the change could cut the machine off from Roost.
 	RisksLink bool
+	// ChangesTime is true if the machine's sources of time differ. It implies RisksLink.
+	ChangesTime bool
 	// Paths lists what differs, sorted, such as machine.env.https_proxy or LinkConfig/eth0.mtu.
 	// A list counts as one value. Paths hold no secrets.
 	Paths []string
 }
 
-// Compare classifies the difference between two configs. Layout and key order do not count.
-// If either cannot be read, it assumes the worst.
-func Compare(before, after []byte) Change {
+// Compare classifies the difference between two configs, for a machine that runs this Talos. Layout
+// and key order do not count. If either cannot be read, it assumes the worst.
+func Compare(before, after []byte, talos version.Version) Change {
 	if bytes.Equal(before, after) {
 		return Change{}
 	}
 	old, oldErr := parseDocuments(before)
 	current, err := parseDocuments(after)
 	if oldErr != nil || err != nil {
-		return Change{NeedsReboot: true, RisksLink: true, Paths: []string{"(unreadable config)"}}
+		return Change{NeedsReboot: true, RefusedLive: !talos.AtLeast(1, 14), RisksLink: true, Paths: []string{"(unreadable config)"}}
 	}
 
 	pairs := map[documentID][2]*value{}
@@ -54,6 +61,7 @@ func Compare(before, after []byte) Change {
 			}
 		})
 	}
+	change.RefusedLive = change.NeedsReboot && !talos.AtLeast(1, 14)
 	slices.Sort(change.Paths)
 	return change
 }

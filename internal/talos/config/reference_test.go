@@ -42,8 +42,8 @@ func TestADiffShowsThatASecretChanges(t *testing.T) {
 		require.Regexp(t, `\n- +COLOUR: "<redacted-\d+>"\n\+ +COLOUR: "<redacted-\d+>"\n`, diff)
 		require.NotContains(t, diff, "canary")
 	}
-	require.Equal(t, []string{"machine.env.COLOUR"}, Compare(before, after).Paths)
-	require.Empty(t, Compare(untagged, before).Paths, "moving a value into a secret reboots nothing")
+	require.Equal(t, []string{"machine.env.COLOUR"}, Compare(before, after, input(t, 12).Talos).Paths)
+	require.Empty(t, Compare(untagged, before, input(t, 12).Talos).Paths, "moving a value into a secret reboots nothing")
 }
 
 func TestMisplacedReferences(t *testing.T) {

@@ -185,7 +185,7 @@ func TestRenderedFacts(t *testing.T) {
 
 	in := input(t, 13)
 	in.Kubernetes.APIServer = version.MustParse("1.33.0")
-	assert.Equal(t, []string{"cluster.apiServer.image"}, Compare(plain.Data, render(t, in).Data).Paths)
+	assert.Equal(t, []string{"cluster.apiServer.image"}, Compare(plain.Data, render(t, in).Data, in.Talos).Paths)
 }
 
 // invalidConfigs merge, and then fail validation on Talos 1.12.
@@ -319,7 +319,7 @@ func BenchmarkLargePatch(b *testing.B) {
 		"check":   func() { _, _ = Check(in.Talos, in.Kubernetes.Kubelet, true, in.Patches) },
 		"render":  func() { render(b, in) },
 		"diff":    func() { Diff(before, after) },
-		"compare": func() { Compare(before, after) },
+		"compare": func() { Compare(before, after, version.MustParse("1.12.6")) },
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

@@ -1,0 +1,44 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/talos/version"
+)
+
+func (p *planner) installerFor(m *member, talos version.Version) (fleet.Installer, *fleet.Wait) {
+	origin, hardware := m.Identity.Origin, m.Seen.Hardware
+	recipe := fleet.Recipe{
+		Base: origin.Schematic, KernelArgs: slices.Concat(origin.KernelArgs, m.node.KernelArgs), Extensions: m.node.Extensions,
+		Platform: cmp.Or(hardware.Platform.Name, "metal"), SecureBoot: hardware.Security.SecureBoot, Talos: talos,
+	}
+	installer := p.Installer(recipe)
+	if installer.Image != "" {
+		return installer, nil
+	}
+	p.out.Recipes = append(p.out.Recipes, recipe)
+	if installer.Error == "" {
+		return installer, &fleet.Wait{Code: fleet.WaitFactory, Message: "its installer is being registered with the image factory"}
+	}
+	return installer, &fleet.Wait{
+		Code: fleet.WaitFactory, Message: "its installer cannot be made: " + installer.Error,
+		Remedy: "correct the version or the extensions, or make the image factory reachable; Roost keeps trying",
+	}
+}
+
+func (m *member) runsImage(target fleet.Target) bool {
+	return m.Seen.Hardware != nil && m.running() == target.Talos && m.Seen.Hardware.Schematic.ID == target.Schematic
+}
+
+func (m *member) imageTarget() fleet.Target {
+	return fleet.Target{Talos: m.talos, Schematic: m.installer.Schematic}
+}
+
+// hasImage reports whether an image both runs and is the one that the next boot will use.
+func (m *member) hasImage(target fleet.Target) bool { return m.runsImage(target) && !m.staged() }
+
+func (m *member) staged() bool { return m.next.StagedOn != "" && m.next.StagedOn == m.Seen.Boot }
+
+func (m *member) upToDate() bool { return m.installer.Image != "" && m.hasImage(m.imageTarget()) }
