@@ -12,7 +12,8 @@ const awkwardValues = `
 cluster:
   inlineManifests: [{name: a, contents: "one\n  two\n\n"}]
 machine:
-  nodeLabels: {octal: "0644", truth: "yes", empty: "", secret: "${secret.word}"}
+  nodeLabels: {octal: "0644", truth: "yes", empty: ""}
+  registries: {config: {a.test: {auth: {username: a, password: "${secret.word}"}}}}
 `
 
 // renderAwkward renders the awkward values, and then the patches.
