@@ -67,10 +67,11 @@ type facts struct {
 	talos        nodeconfig.Version
 	uuid, bootID string
 	hostname     string
-	kubelet      string
+	kubelet      kubeletService
 	pods         [len(staticPodKinds)]staticPod
 	controlPlane bool
 	leader       bool
+	stopping     bool
 	// endpoint is valid if the cluster can be found only through the link.
 	endpoint netip.AddrPort
 }
@@ -80,8 +81,8 @@ func (b *boot) facts() facts {
 	s := &b.services
 	f := facts{
 		upstream: s.kube.upstream, segment: s.segment, config: b.active, identity: b.record.identity, hardware: b.record.Hardware,
-		talos: b.image.Version, uuid: b.uuid(), bootID: b.id, hostname: b.hostname(), kubelet: s.kubelet.value, controlPlane: s.controlPlane,
-		leader: s.kube.serves != 0 && s.etcd.seen.Leader == s.etcd.running.value,
+		talos: b.image.Version, uuid: b.uuid(), bootID: b.id, hostname: b.hostname(), kubelet: s.kubelet, controlPlane: s.controlPlane,
+		leader: s.kube.serves != 0 && s.etcd.seen.Leader == s.etcd.running.value, stopping: s.stopping,
 	}
 	for i := range s.pods {
 		f.pods[i] = s.pods[i].value
@@ -96,10 +97,7 @@ func (b *boot) facts() facts {
 func (a *agent) step(b *boot) (again time.Duration) {
 	var f facts
 	b.locked(func() { f = b.facts() })
-	if f.kubelet == "" {
-		a.kubelet = kubelet{} // it registers again when it starts
-	}
-	if f.etcd == 0 || f.kubelet == "" {
+	if f.etcd == 0 || f.stopping || f.kubelet.starts == 0 {
 		return 0
 	}
 	var node nodeStatus

@@ -26,8 +26,8 @@ type controllers struct {
 	attempts   int
 
 	nextScan time.Time
-	// silent holds the nodes that had no kubelet at the last scan.
-	silent map[string]bool
+	// silentSince holds the Nodes that had no kubelet at the last scan.
+	silentSince map[string]time.Time
 }
 
 func (c *controllers) sync(b *boot, client *kubeapi.Client, f facts) (again time.Duration, err error) {
@@ -36,12 +36,17 @@ func (c *controllers) sync(b *boot, client *kubeapi.Client, f facts) (again time
 		return 0, err
 	}
 	if began := time.Now(); !began.Before(c.nextScan) {
-		err = c.markSilentNodes(b.ctx, client, f)
+		var due time.Time
+		due, err = c.markSilentNodes(b.ctx, client, f, b.fleet.work(nodeGracePeriod))
+		pause := b.fleet.work(nodeScanInterval)
+		if !due.IsZero() {
+			pause = min(pause, time.Until(due))
+		}
 		// At a high speed the scan of a large cluster would otherwise take up a core.
-		c.nextScan = time.Now().Add(max(b.fleet.work(nodeGracePeriod/2), 20*time.Since(began), pollInterval/2))
-		if len(c.silent) == 0 && len(c.pending) == 0 {
+		c.nextScan = time.Now().Add(max(pause, 20*time.Since(began), pollInterval/2))
+		if due.IsZero() && len(c.pending) == 0 {
 			// Unless woken, a healthy cluster keeps the real pace: a thousand of them would take both cores.
-			return max(time.Until(c.nextScan), b.fleet.timer(nodeGracePeriod/2)), err
+			return max(time.Until(c.nextScan), b.fleet.timer(nodeScanInterval)), err
 		}
 	}
 	if len(c.pending) > 0 {
@@ -100,31 +105,4 @@ func detectCNI(ctx context.Context, client *kubeapi.Client, f facts) error {
 		lan.Put(tx, bucketCNI, lan.EtcdKey(f.etcd), installed)
 		return nil
 	})
-}
-
-// markSilentNodes gives up on a node whose kubelet has been missing for two scans.
-func (c *controllers) markSilentNodes(ctx context.Context, client *kubeapi.Client, f facts) error {
-	nodes, err := kubeapi.Get[corev1.NodeList](ctx, client, nodesPath)
-	if err != nil {
-		return err
-	}
-	alive, silent := map[string]bool{f.hostname: true}, map[string]bool{}
-	f.segment.View(func(tx *lan.Tx) {
-		for _, host := range tx.Hosts() {
-			alive[host.Hostname] = alive[host.Hostname] || host.Kubelet
-		}
-	})
-	for _, node := range nodes.Items {
-		if alive[node.Name] || kubeapi.NodeReadiness(&node) == corev1.ConditionUnknown {
-			continue
-		}
-		if silent[node.Name] = true; c.silent[node.Name] {
-			const patch = `{"status":{"conditions":[{"type":"Ready","status":"Unknown","reason":"NodeStatusUnknown","message":"Kubelet stopped posting node status."}]}}`
-			if err := client.Patch(ctx, nodesPath+"/"+node.Name+"/status", patch); err != nil {
-				return err
-			}
-		}
-	}
-	c.silent = silent
-	return nil
 }

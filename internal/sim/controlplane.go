@@ -75,6 +75,9 @@ func (b *boot) stepControlPlane(tx *lan.Tx) {
 		if b.etcdHealthy() || s.etcd.running.value != 0 && s.pods[i].value != pod {
 			pod = staticPod{kind.component(b.active.Cluster).Image, b.versionOf(kind.configType), secretsVersion(b.active.Cluster)}
 		}
+		if pod != (staticPod{}) && !s.kubelet.working() {
+			pod = s.pods[i].value // pods outlive their kubelet, but only a kubelet starts or replaces one
+		}
 		s.pods[i].follow(pod, b.fleet.work(podStartTime), b.poke)
 	}
 	pod, cluster, kube := s.pods[0].value, s.etcd.seen, &s.kube

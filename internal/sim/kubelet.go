@@ -31,13 +31,17 @@ type nodeStatus struct{ exists, ready, unschedulable bool }
 
 // kubelet keeps one Node up to date. It registers only when it starts, so a deleted Node stays away.
 type kubelet struct {
-	registeredAs string
-	labels       map[string]string
-	mirrored     [len(staticPodKinds)]staticPod
+	// registered is the start of the kubelet that has last done so, counted from 1.
+	registered int
+	labels     map[string]string
+	mirrored   [len(staticPodKinds)]staticPod
 }
 
 func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (nodeStatus, error) {
-	path, starting := nodesPath+"/"+f.hostname, k.registeredAs != f.kubelet
+	if !f.kubelet.working() {
+		return watchNode(ctx, client, f.hostname)
+	}
+	path, starting := nodesPath+"/"+f.hostname, k.registered != f.kubelet.starts
 	node, err := kubeapi.Get[*corev1.Node](ctx, client, path)
 	if apierrors.IsNotFound(err) {
 		if !starting {
@@ -54,7 +58,7 @@ func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (no
 	wanted, labels := node.DeepCopy(), nodeLabels(f)
 	maps.DeleteFunc(wanted.Labels, func(key, _ string) bool { _, ours := k.labels[key]; return ours })
 	wanted.Labels, wanted.Annotations = merged(wanted.Labels, labels), merged(wanted.Annotations, f.config.Machine.Annotations)
-	if _, ours := wanted.Annotations[cordonedAnnotation]; ours && k.registeredAs == "" {
+	if _, ours := wanted.Annotations[cordonedAnnotation]; ours && k.registered == 0 {
 		wanted.Spec.Unschedulable = false
 		delete(wanted.Annotations, cordonedAnnotation)
 	}
@@ -63,9 +67,11 @@ func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (no
 			return nodeStatus{}, err
 		}
 	}
-	k.registeredAs, k.labels = f.kubelet, labels
+	k.registered, k.labels = f.kubelet.starts, labels
 
-	if wanted.Status = reportedStatus(f); node.Status.NodeInfo != wanted.Status.NodeInfo || kubeapi.NodeReadiness(node) != kubeapi.NodeReadiness(wanted) {
+	wanted.Status = reportedStatus(f)
+	sameMachine := node.Status.NodeInfo == wanted.Status.NodeInfo && slices.Equal(node.Status.Addresses, wanted.Status.Addresses)
+	if !sameMachine || kubeapi.NodeReadiness(node) != kubeapi.NodeReadiness(wanted) {
 		wanted.ResourceVersion = ""
 		if err := kubeapi.Update(ctx, client, path+"/status", wanted); err != nil {
 			return nodeStatus{}, err
@@ -75,6 +81,17 @@ func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (no
 		err = runPods(ctx, client, f.hostname)
 	}
 	return nodeStatus{true, f.cni, wanted.Spec.Unschedulable}, err
+}
+
+// watchNode is what Talos does by itself. It sees a Node that is Ready long after its kubelet has died.
+func watchNode(ctx context.Context, client *kubeapi.Client, name string) (nodeStatus, error) {
+	node, err := kubeapi.Get[*corev1.Node](ctx, client, nodesPath+"/"+name)
+	if apierrors.IsNotFound(err) {
+		return nodeStatus{}, nil
+	} else if err != nil {
+		return nodeStatus{}, err
+	}
+	return nodeStatus{true, kubeapi.NodeReadiness(node) == corev1.ConditionTrue, node.Spec.Unschedulable}, nil
 }
 
 func merged(base, over map[string]string) map[string]string {
@@ -123,9 +140,9 @@ func reportedStatus(f facts) corev1.NodeStatus {
 	}
 	return corev1.NodeStatus{
 		Conditions: []corev1.NodeCondition{ready}, Capacity: capacity, Allocatable: capacity,
-		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: f.identity.Address.String()}, {Type: corev1.NodeHostName, Address: f.hostname}},
+		Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: f.kubelet.spec.nodeIP.String()}, {Type: corev1.NodeHostName, Address: f.hostname}},
 		NodeInfo: corev1.NodeSystemInfo{
-			SystemUUID: f.identity.UUID, BootID: f.bootID, KubeletVersion: nodeconfig.ImageTag(f.kubelet),
+			SystemUUID: f.identity.UUID, BootID: f.bootID, KubeletVersion: nodeconfig.ImageTag(f.kubelet.spec.image),
 			OSImage: fmt.Sprintf("Talos (%s)", f.talos), OperatingSystem: "linux", Architecture: f.hardware.Arch,
 		},
 	}

@@ -143,7 +143,7 @@ func serviceSpecs(b *boot) specs {
 	all := specs{}
 	for _, s := range b.reported.services {
 		if s.running() { // Talos lists a service here only once it runs
-			all[s.id] = &res.ServiceSpec{Running: true, Healthy: s.healthy}
+			all[s.id] = &res.ServiceSpec{Running: true, Healthy: s.healthy, Unknown: s.unchecked}
 		}
 	}
 	return all
@@ -272,6 +272,9 @@ func schedulerSpecs(b *boot) specs {
 }
 
 func staticPodSpecs(b *boot) specs {
+	if !b.services.kubelet.working() { // Talos has their status from the kubelet
+		return nil
+	}
 	all := specs{}
 	for i, pod := range b.services.pods {
 		name, ready := staticPodKinds[i].name, "False"

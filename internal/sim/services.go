@@ -23,9 +23,11 @@ type services struct {
 
 	clock   lagging[bool]
 	etcd    etcdService
-	kubelet lagging[string]
+	kubelet kubeletService
 	pods    [len(staticPodKinds)]lagging[staticPod]
 	kube    kubernetes
+	// beatsFor is the Node that the kubelet keeps alive, if any.
+	beatsFor string
 }
 
 // startServices is locked.
@@ -79,11 +81,7 @@ func (b *boot) stepServices() {
 		return
 	}
 	s.clock.follow(!b.faults.unsyncedClock, b.fleet.work(clockSyncTime), b.poke)
-	kubelet := ""
-	if b.wants("kubelet") {
-		kubelet = b.active.Machine.Kubelet.Image
-	}
-	s.kubelet.follow(kubelet, b.fleet.work(podStartTime), b.poke)
+	b.stepKubelet()
 
 	b.share(func(tx *lan.Tx) {
 		if s.controlPlane {
@@ -120,7 +118,7 @@ func (b *boot) host() lan.Host {
 	}
 	return lan.Host{
 		Machine: b.record.Serial, Hostname: b.hostname(), Address: b.record.Address, EtcdCA: authority,
-		Member: s.etcd.running.value, Serves: s.kube.serves, Kubelet: s.kubelet.value != "", Trust: trustOf(b.active.Cluster), Accepts: alsoTrusted(b.active.Cluster),
+		Member: s.etcd.running.value, Serves: s.kube.serves, Kubelet: s.kubelet.working(), Trust: trustOf(b.active.Cluster), Accepts: alsoTrusted(b.active.Cluster),
 	}
 }
 
@@ -132,10 +130,21 @@ func trustOf(cluster *nodeconfig.Cluster) string {
 // announce is locked.
 func (b *boot) announce(tx *lan.Tx) {
 	if b.faults.isolated {
-		tx.Withdraw(b.record.Serial)
-	} else {
-		tx.Announce(b.host(), b.services.controlPlane)
+		b.withdraw(tx)
+		return
 	}
+	host, node := b.host(), ""
+	if host.Kubelet {
+		node = host.Hostname
+	}
+	b.beatFor(tx, node)
+	tx.Announce(host, b.services.controlPlane)
+}
+
+// withdraw is locked.
+func (b *boot) withdraw(tx *lan.Tx) {
+	b.beatFor(tx, "")
+	tx.Withdraw(b.record.Serial)
 }
 
 // stopServices leaves only the API running. call is blamed if etcd loses its quorum. Locked.
@@ -149,6 +158,6 @@ func (b *boot) stopServices(call string) {
 func (b *boot) leaveNetwork() {
 	if s := &b.services; s.segment != nil {
 		s.detach()
-		b.share(func(tx *lan.Tx) { tx.Withdraw(b.record.Serial) })
+		b.share(b.withdraw)
 	}
 }

@@ -28,7 +28,9 @@ type reported struct {
 
 type serviceReport struct {
 	serviceStatus
-	since time.Time
+	// unchecked is set for a service that runs and has not had its first health check.
+	unchecked bool
+	since     time.Time
 }
 
 func stageName(stage Stage) string {
@@ -47,7 +49,7 @@ func (s serviceStatus) state() string {
 }
 
 func (r serviceReport) health() *pb.ServiceHealth {
-	return &pb.ServiceHealth{Unknown: !r.running(), Healthy: r.healthy, LastMessage: r.message, LastChange: timestamppb.New(r.since)}
+	return &pb.ServiceHealth{Unknown: !r.running() || r.unchecked, Healthy: r.healthy, LastMessage: r.message, LastChange: timestamppb.New(r.since)}
 }
 
 // serviceStatuses is locked.
@@ -57,16 +59,11 @@ func (b *boot) serviceStatuses() []serviceStatus {
 	if s.segment == nil {
 		return all
 	}
-	apid, kubelet := healthyService("apid"), healthyService("kubelet")
+	apid := healthyService("apid")
 	if b.api == nil {
 		apid = serviceStatus{"apid", pb.ServiceStateEvent_WAITING, false, "Waiting for api certificates"}
 	}
-	if s.stopping || s.stopped["kubelet"] {
-		kubelet = serviceStatus{"kubelet", pb.ServiceStateEvent_FINISHED, false, "Service finished successfully"}
-	} else if s.kubelet.value == "" {
-		kubelet = serviceStatus{"kubelet", pb.ServiceStateEvent_PREPARING, false, "Running pre state"}
-	}
-	all = append(all, apid, healthyService("cri"), kubelet)
+	all = append(all, apid, healthyService("cri"), b.kubeletStatus())
 	if s.controlPlane {
 		all = append(all, b.etcdStatus(), healthyService("trustd"))
 	}
@@ -74,7 +71,7 @@ func (b *boot) serviceStatuses() []serviceStatus {
 	return all
 }
 
-// unhealthyServices is locked.
+// unhealthyServices returns those that a boot still waits for. Locked.
 func (b *boot) unhealthyServices() (ids []string) {
 	if b.services.segment == nil {
 		return []string{"apid", "kubelet"}
@@ -87,6 +84,21 @@ func (b *boot) unhealthyServices() (ids []string) {
 	return ids
 }
 
+// serviceProblems counts a service whose health is unknown as good, as Talos does. Locked.
+func (b *boot) serviceProblems() (problems []string) {
+	if b.services.segment == nil {
+		return []string{"apid not running", "kubelet not running"}
+	}
+	for _, s := range b.serviceStatuses() {
+		if !s.running() {
+			problems = append(problems, s.id+" not running")
+		} else if !s.healthy && !b.awaitsFirstCheck(s) {
+			problems = append(problems, s.id+" not healthy")
+		}
+	}
+	return problems
+}
+
 // machineStatus has conditions only while booting or running. Any other stage is "ready". Locked.
 func (b *boot) machineStatus() *pb.MachineStatusEvent_MachineStatus {
 	status := &pb.MachineStatusEvent_MachineStatus{}
@@ -95,9 +107,9 @@ func (b *boot) machineStatus() *pb.MachineStatusEvent_MachineStatus {
 			status.UnmetConditions = append(status.UnmetConditions, &pb.MachineStatusEvent_MachineStatus_UnmetCondition{Name: name, Reason: reason})
 		}
 	}
-	s, unhealthy := &b.services, b.unhealthyServices()
+	s, problems := &b.services, b.serviceProblems()
 	unmet(!s.clock.value, "time", "time is not synced")
-	unmet(len(unhealthy) > 0, "services", strings.Join(unhealthy, ", ")+" not healthy")
+	unmet(len(problems) > 0, "services", strings.Join(problems, ", "))
 	unmet(s.controlPlane && s.kube.serves == 0, "staticPods", "kube-system/kube-apiserver-"+b.hostname()+" not ready")
 	unmet(!s.kube.node.ready, "nodeReady", fmt.Sprintf("node %q is not ready", b.hostname()))
 	status.Ready = len(status.UnmetConditions) == 0
@@ -111,10 +123,10 @@ func (b *boot) ready() bool { return b.stage == StageRunning && b.machineStatus(
 func (b *boot) reportStatus() {
 	var reports []serviceReport
 	for _, s := range b.serviceStatuses() {
-		report := serviceReport{s, time.Now()}
+		report := serviceReport{s, b.awaitsFirstCheck(s), time.Now()}
 		if i := slices.IndexFunc(b.reported.services, func(r serviceReport) bool { return r.serviceStatus == s }); i >= 0 {
 			report = b.reported.services[i]
-		} else {
+		} else if s.action != pb.ServiceStateEvent_INITIALIZED {
 			b.publish("", &pb.ServiceStateEvent{Service: s.id, Action: s.action, Message: s.message, Health: report.health()})
 			b.logf("service[%s](%s): %s", s.id, s.state(), s.message)
 			b.serviceLog(s.id, s.message)

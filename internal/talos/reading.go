@@ -44,7 +44,11 @@ func (n *node) Workloads(ctx context.Context, controlPlane bool, into *fleet.Rea
 	if err := n.get(ctx, resources.NamespaceK8s, resources.TypeNodename, resources.IDNodename, &name); err != nil {
 		return err
 	}
-	into.NodeName, into.Etcd, into.Pods = Text(name.Nodename), nil, nil
+	kubelet, err := n.readService(ctx, "kubelet")
+	if err != nil {
+		return err
+	}
+	into.NodeName, into.Kubelet, into.Etcd, into.Pods = Text(name.Nodename), kubelet, nil, nil
 	if !controlPlane {
 		return nil
 	}
@@ -55,7 +59,6 @@ func (n *node) Workloads(ctx context.Context, controlPlane bool, into *fleet.Rea
 	if id, err := strconv.ParseUint(member.MemberId, 16, 64); err == nil {
 		into.Etcd = n.readEtcd(ctx, id)
 	}
-	var err error
 	into.Pods, err = n.readPods(ctx)
 	return err
 }
