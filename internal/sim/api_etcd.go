@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -70,20 +71,32 @@ func (s machineService) Bootstrap(_ context.Context, request *pb.BootstrapReques
 		}
 		s.record.Counts.Bootstraps++
 		defer s.poke()
-		var restored kubeapi.Dump
-		failure := s.checkEtcdCA()
-		if failure == nil && request.GetRecoverEtcd() {
-			restored, failure = readSnapshot(e.upload, request.GetRecoverSkipHashCheck())
-		}
+		*e, services.stopped["etcd"] = etcdService{upload: e.upload}, false
+		restored, failure := s.prepareBootstrap(request)
 		if failure != nil { // the call succeeds, and the service does not
 			e.failure = "Failed to run pre stage: " + failure.Error()
 			s.warnf("etcd: %v", failure)
-		} else {
-			*e, services.stopped["etcd"] = etcdService{}, false
-			return services.segment.Update(func(tx *lan.Tx) error { return s.foundEtcd(tx, restored) })
+			return nil
 		}
-		return nil
+		if exit := cmp.Or(e.process.badFlag, e.process.exitsOnSnapshot(restored.Minor)); exit != nil {
+			e.exits(exit)
+			s.warnf("etcd: %v", exit)
+			return nil
+		}
+		e.upload = nil
+		return services.segment.Update(func(tx *lan.Tx) error { return s.foundEtcd(tx, restored.Objects) })
 	})
+}
+
+// prepareBootstrap starts the service anew, and returns the snapshot to restore, if any. Locked.
+func (b *boot) prepareBootstrap(request *pb.BootstrapRequest) (etcdSnapshot, error) {
+	if !b.prepareEtcd() {
+		return etcdSnapshot{}, errors.New("no address is in etcd's subnets")
+	}
+	if err := b.checkEtcdCA(); err != nil || !request.GetRecoverEtcd() {
+		return etcdSnapshot{}, err
+	}
+	return readSnapshot(b.services.etcd.upload, request.GetRecoverSkipHashCheck())
 }
 
 func (s machineService) EtcdMemberList(context.Context, *pb.EtcdMemberListRequest) (*pb.EtcdMemberListResponse, error) {
@@ -105,6 +118,7 @@ func (s machineService) EtcdStatus(context.Context, *emptypb.Empty) (*pb.EtcdSta
 	return &pb.EtcdStatusResponse{Messages: []*pb.EtcdStatus{{MemberStatus: reply}}}, s.askLocalEtcd(func(_ *lan.Tx, cluster *lan.Etcd) error {
 		self, _ := cluster.Member(s.etcdData().Member)
 		reply.MemberId, reply.IsLearner, reply.Leader = self.ID, self.Learner, cluster.Leader
+		reply.ProtocolVersion = fmt.Sprintf("3.%d.0", s.services.etcd.process.minor)
 		if !cluster.HasQuorum() {
 			reply.Errors = []string{lan.ErrNoLeader.Error()}
 		}
@@ -146,13 +160,20 @@ func (s machineService) EtcdForfeitLeadership(context.Context, *pb.EtcdForfeitLe
 	})
 }
 
+// etcdSnapshot is the content of a snapshot.
+type etcdSnapshot struct {
+	// Minor is the version of the cluster that it was taken from.
+	Minor   int
+	Objects kubeapi.Dump
+}
+
 // EtcdSnapshot is framed like etcd's, whole pages and then their SHA-256, but holds JSON.
 func (s machineService) EtcdSnapshot(_ *pb.EtcdSnapshotRequest, stream grpc.ServerStreamingServer[common.Data]) error {
 	var content []byte
 	var truncate bool
 	if err := s.askLocalEtcd(func(tx *lan.Tx, cluster *lan.Etcd) (err error) {
 		truncate, s.faults.truncateSnapshot = s.faults.truncateSnapshot, false
-		content, err = json.Marshal(kubeapi.Store{Etcd: cluster.ID}.Dump(tx))
+		content, err = json.Marshal(etcdSnapshot{cluster.Minor, kubeapi.Store{Etcd: cluster.ID}.Dump(tx)})
 		return err
 	}); err != nil {
 		return err
@@ -165,19 +186,19 @@ func (s machineService) EtcdSnapshot(_ *pb.EtcdSnapshotRequest, stream grpc.Serv
 	return sendChunks(stream, content)
 }
 
-func readSnapshot(snapshot []byte, skipHash bool) (kubeapi.Dump, error) {
+func readSnapshot(snapshot []byte, skipHash bool) (etcdSnapshot, error) {
 	content, hash := snapshot, []byte(nil)
 	if len(snapshot)%snapshotPage == sha256.Size {
 		content, hash = snapshot[:len(snapshot)-sha256.Size], snapshot[len(snapshot)-sha256.Size:]
 	}
 	if sum := sha256.Sum256(content); !skipHash && !bytes.Equal(sum[:], hash) {
-		return nil, errors.New("error verifying snapshot: the hash is missing or does not match")
+		return etcdSnapshot{}, errors.New("error verifying snapshot: the hash is missing or does not match")
 	}
-	dump := kubeapi.Dump{}
-	if json.Unmarshal(content, &dump) != nil || dump == nil {
-		return nil, errors.New("error verifying snapshot: invalid database")
+	var read etcdSnapshot
+	if json.Unmarshal(content, &read) != nil || read.Objects == nil {
+		return etcdSnapshot{}, errors.New("error verifying snapshot: invalid database")
 	}
-	return dump, nil
+	return read, nil
 }
 
 // EtcdRecover only stores the file. Bootstrap finds out what is in it.

@@ -22,6 +22,8 @@ var (
 
 // etcdService is a control plane's etcd.
 type etcdService struct {
+	// process is nil until the service starts.
+	process *etcdProcess
 	// running holds the member ID while the process runs.
 	running   lagging[uint64]
 	joining   lagging[bool]
@@ -56,7 +58,7 @@ func (b *boot) restoreEtcd(tx *lan.Tx) error {
 // stepEtcd is locked.
 func (b *boot) stepEtcd(tx *lan.Tx) {
 	e, delay := &b.services.etcd, b.fleet.work(etcdStartTime)
-	wanted := b.wants("etcd") && e.failure == ""
+	wanted := b.wants("etcd") && e.failure == "" && b.prepareEtcd()
 	if e.joining.follow(wanted && b.etcdData() == nil && len(b.joinable(tx)) > 0, delay, b.poke) {
 		e.waiting = b.joinEtcd(tx, b.joinable(tx)[0])
 	}
@@ -64,7 +66,9 @@ func (b *boot) stepEtcd(tx *lan.Tx) {
 	data := b.etcdData()
 	if data != nil && wanted {
 		cluster, _ := tx.Etcd(data.Cluster.ID)
-		if _, listed := cluster.Member(data.Member); listed {
+		if err := e.process.exitsOn(cluster.Minor); err != nil {
+			e.exits(err)
+		} else if _, listed := cluster.Member(data.Member); listed {
 			member = data.Member
 		} else {
 			e.failure = "the member has been permanently removed from the cluster"
@@ -80,14 +84,20 @@ func (b *boot) stepEtcd(tx *lan.Tx) {
 	if e.promoting.follow(self.Learner && e.seen.HasQuorum(), delay, b.poke) {
 		e.seen.Edit(member, func(m *lan.Member) { m.Learner = false })
 	}
+	e.seen.Edit(member, func(m *lan.Member) { m.Hostname, m.Minor = e.process.name, e.process.minor })
 	if e.seen.HasQuorum() {
+		e.seen.RaiseVersion()
 		tx.SaveEtcd(e.seen) // also makes a new leader stay one when the old one returns
 	}
-	if !slices.EqualFunc(data.Cluster.Members, e.seen.Members, func(a, b lan.Member) bool { return a.ID == b.ID && a.Learner == b.Learner }) {
+	sameMembers := slices.EqualFunc(data.Cluster.Members, e.seen.Members, func(a, b lan.Member) bool { return a.ID == b.ID && a.Learner == b.Learner })
+	if !sameMembers || data.Cluster.Minor != e.seen.Minor {
 		data.Cluster = e.seen
 		b.save()
 	}
 }
+
+// exits stands for a process that Talos starts again and again, and that ends each time.
+func (e *etcdService) exits(cause error) { e.failure = "etcd exited: " + cause.Error() }
 
 // viewEtcd returns the cluster as the local member sees it now. Locked.
 func (b *boot) viewEtcd(tx *lan.Tx) (lan.Etcd, error) {
@@ -128,7 +138,7 @@ func (b *boot) joinEtcd(tx *lan.Tx, cluster lan.Etcd) error {
 	if err := b.checkEtcdCA(); err != nil {
 		return err
 	}
-	member := lan.NewMember(b.host())
+	e, member := &b.services.etcd, lan.NewMember(b.host())
 	if i := slices.IndexFunc(cluster.Members, func(m lan.Member) bool { return m.Hostname == member.Hostname }); i >= 0 {
 		if err := cluster.Remove(cluster.Members[i].ID); err != nil {
 			return err
@@ -138,8 +148,18 @@ func (b *boot) joinEtcd(tx *lan.Tx, cluster lan.Etcd) error {
 	if slices.ContainsFunc(cluster.Members, func(m lan.Member) bool { return m.Address == member.Address }) {
 		return errors.New("etcdserver: Peer URLs already exists")
 	}
+	// Talos adds the learner before it starts etcd. One that never runs stays in the list, without a name.
+	exit := e.process.exitsOn(cluster.Minor)
+	if exit != nil {
+		member.Hostname, member.Wiped = "", true
+	}
 	if err := cluster.AddLearner(member, b.minor() < 14); err != nil {
 		return err
+	}
+	if exit != nil {
+		tx.SaveEtcd(cluster)
+		e.exits(exit)
+		return nil
 	}
 	b.becomeMember(tx, cluster, member.ID)
 	return nil
@@ -285,6 +305,8 @@ func (b *boot) etcdStatus() serviceStatus {
 		return serviceStatus{"etcd", pb.ServiceStateEvent_FINISHED, false, "Service finished successfully"}
 	case e.failure != "":
 		return serviceStatus{"etcd", pb.ServiceStateEvent_FAILED, false, e.failure}
+	case e.process == nil && s.clock.value:
+		return serviceStatus{"etcd", pb.ServiceStateEvent_WAITING, false, "Waiting for etcd spec"}
 	case e.running.value == 0 && e.waiting != nil:
 		return serviceStatus{"etcd", pb.ServiceStateEvent_PREPARING, false, "Waiting to join: " + e.waiting.Error()}
 	case e.running.value == 0:

@@ -31,6 +31,8 @@ type Etcd struct {
 	Members   []Member
 	// Leader is zero when there is no quorum.
 	Leader uint64
+	// Minor is the cluster's version, 6 for 3.6. No older etcd starts in it.
+	Minor int
 	// RealAPIServer reports that Kubernetes is a real kube-apiserver instead of the light API.
 	RealAPIServer bool
 }
@@ -42,6 +44,8 @@ type Member struct {
 	Hostname string
 	Address  netip.Addr
 	Learner  bool
+	// Minor is that of the etcd that it last ran.
+	Minor int
 	// Wiped reports that its machine was reset and the entry left behind.
 	Wiped bool
 	// Up reports that it runs and is on the network.
@@ -165,6 +169,14 @@ func (e *Etcd) voters() (up, total int) {
 func (e *Etcd) HasQuorum() bool {
 	up, total := e.voters()
 	return up > total/2
+}
+
+// RaiseVersion moves the cluster to the version of its oldest member, if every member answers.
+func (e *Etcd) RaiseVersion() {
+	if !slices.ContainsFunc(e.Members, func(m Member) bool { return !m.Up }) {
+		oldest := slices.MinFunc(e.Members, func(a, b Member) int { return a.Minor - b.Minor })
+		e.Minor = max(e.Minor, oldest.Minor)
+	}
 }
 
 // QuorumRestsOn reports whether stopping the member would end a quorum. The only member of a
