@@ -8,7 +8,8 @@ import (
 	"github.com/roostmetal/roost/internal/talos/version"
 )
 
-// Change says what going from one config to another involves.
+// Change says what going from one config to another involves. Its paths are sorted, and are written
+// as machine.env.https_proxy or LinkConfig/eth0.mtu. A list counts as one value. They hold no secrets.
 type Change struct {
 	// NeedsReboot is true if some of the change takes effect only at boot.
 	NeedsReboot bool
@@ -17,11 +18,14 @@ type Change struct {
 	RefusedLive bool
 	// RisksLink is true if the change could cut the machine off from Roost.
 	RisksLink bool
-	// ChangesTime is true if the machine's sources of time differ. It implies RisksLink.
-	ChangesTime bool
-	// Paths lists what differs, sorted, such as machine.env.https_proxy or LinkConfig/eth0.mtu.
-	// A list counts as one value. Paths hold no secrets.
+	// Paths lists what differs. A document that only one side has is listed without its keys.
 	Paths []string
+	// AtInstall lists what takes effect only at a later install, or when a volume is next made. It
+	// leaves out the installer's image and disk, which Roost sees to.
+	AtInstall []string
+	// Unprovable lists what could cut the machine off and is felt only at boot, so that try mode shows
+	// nothing about it. Any entry implies NeedsReboot and RisksLink.
+	Unprovable []string
 }
 
 // Compare classifies the difference between two configs, for a machine that runs this Talos. Layout
@@ -33,7 +37,8 @@ func Compare(before, after []byte, talos version.Version) Change {
 	old, oldErr := parseDocuments(before)
 	current, err := parseDocuments(after)
 	if oldErr != nil || err != nil {
-		return Change{NeedsReboot: true, RefusedLive: !talos.AtLeast(1, 14), RisksLink: true, Paths: []string{"(unreadable config)"}}
+		unreadable := []string{"(unreadable config)"}
+		return Change{NeedsReboot: true, RefusedLive: talos.Minor <= lastMinorThatRefuses, RisksLink: true, Paths: unreadable, Unprovable: unreadable}
 	}
 
 	pairs := map[documentID][2]*value{}
@@ -44,39 +49,131 @@ func Compare(before, after []byte, talos version.Version) Change {
 			pairs[identify(body)] = pair
 		}
 	}
-	var change Change
+	newMain := pairs[documentID{}][1]
+	c := comparison{talos: talos, effects: effectsOn(talos), worker: newMain.at("machine", "type").str() == "worker"}
 	for id, pair := range pairs {
-		whole := id.kind != "" && (pair[0] == nil || pair[1] == nil)
-		if whole {
-			change.Paths = append(change.Paths, id.String())
-		}
-		differences(pair[0], pair[1], nil, func(path []string) {
-			change.NeedsReboot = change.NeedsReboot || id.kind == "" && needsReboot(path)
-			change.RisksLink = change.RisksLink || risksLink(id, path)
-			if id.kind != "" {
-				path = append([]string{id.String()}, path...)
-			}
-			if !whole {
-				change.Paths = append(change.Paths, strings.Join(path, "."))
-			}
-		})
+		c.document(id, pair[0], pair[1])
 	}
-	change.RefusedLive = change.NeedsReboot && !talos.AtLeast(1, 14)
-	slices.Sort(change.Paths)
-	return change
+	for _, paths := range []*[]string{&c.Paths, &c.AtInstall, &c.Unprovable} {
+		slices.Sort(*paths)
+		*paths = slices.Compact(*paths)
+	}
+	return c.Change
 }
 
 // RisksLink reports whether the patch touches anything that could cut a machine off from Roost.
 func (p *Patch) RisksLink() bool {
-	risky := false
+	c := comparison{effects: allEffects()}
 	for _, document := range p.documents {
-		note := func(path []string) { risky = risky || risksLink(document.id, path) }
-		differences(nil, document.body, nil, note)
+		if document.body != nil {
+			c.document(document.id, nil, document.body)
+		}
 		for _, d := range document.deletions {
-			note(d.path)
+			c.RisksLink = c.RisksLink || c.effects.at(document.id, d.path).anyOnWayHome()
 		}
 	}
-	return risky
+	return c.RisksLink
+}
+
+// comparison gathers a Change from the table of effects.
+type comparison struct {
+	Change
+	talos   version.Version
+	effects effectRows
+	worker  bool
+}
+
+// identityKeys tell documents apart, and have no effect of their own.
+var identityKeys = []string{"apiVersion", "kind", "name"}
+
+// document judges one document, which either side may lack.
+func (c *comparison) document(id documentID, before, after *value) {
+	whole := id.kind != "" && (before == nil || after == nil)
+	if whole {
+		c.Paths = append(c.Paths, id.String())
+		ofKind := c.effects.at(id, nil).where(func(row *effectRow) bool { return len(row.steps) <= 1 })
+		if len(ofKind) > 0 {
+			c.add(ofKind, id.String(), after == nil)
+			return
+		}
+	}
+	differences(before, after, nil, func(path []string) {
+		if whole && slices.Contains(identityKeys, path[0]) {
+			return
+		}
+		if !whole {
+			c.Paths = append(c.Paths, pathName(id, path))
+		}
+		c.key(id, path, before.at(path...), after.at(path...))
+	})
+}
+
+// key judges one key whose value differs.
+func (c *comparison) key(id documentID, path []string, before, after *value) {
+	rows, name := c.effects.at(id, path), pathName(id, path)
+	if rows.refusedBy(c.talos) {
+		c.RefusedLive, c.NeedsReboot = true, true
+	}
+	switch judgedByItem := rows[0].itemKey != "" || rows[0].removedAtBoot; {
+	case isHollow(before) && isHollow(after):
+		// An empty section in place of none is not worth a reboot. It can still be a choice,
+		// such as to have no search domains.
+		c.RisksLink = c.RisksLink || rows.anyOnWayHome()
+	case judgedByItem && len(before.elements())+len(after.elements()) > 0:
+		// An item that changes counts as removed and added again.
+		old, current := itemsByName(before, rows[0].itemKey), itemsByName(after, rows[0].itemKey)
+		differences(old, current, nil, func(item []string) {
+			c.add(rows.forName(item[0]), name, old.at(item...) != nil)
+		})
+	default:
+		c.add(rows, name, after == nil)
+	}
+}
+
+// add takes in the effects of a key or a document that was set, or else removed.
+func (c *comparison) add(rows effectRows, name string, removed bool) {
+	for _, row := range rows {
+		if row.controlPlaneOnly && c.worker {
+			continue
+		}
+		feltAtBoot := row.when == atBoot || row.removedAtBoot && removed
+		c.NeedsReboot = c.NeedsReboot || feltAtBoot
+		c.RisksLink = c.RisksLink || row.wayHome
+		if feltAtBoot && row.wayHome && !row.linkSeesAtOnce {
+			c.Unprovable = append(c.Unprovable, name)
+		}
+		if row.when == atInstall && !row.managed {
+			c.AtInstall = append(c.AtInstall, name)
+		}
+	}
+}
+
+func pathName(id documentID, path []string) string {
+	if id.kind != "" {
+		path = append([]string{id.String()}, path...)
+	}
+	return strings.Join(path, ".")
+}
+
+// isHollow reports whether a value is absent, null, or a list or mapping with nothing in it.
+func isHollow(v *value) bool {
+	if v == nil || v.form == formNull {
+		return true
+	}
+	return (v.form == formList || v.form == formMapping) && v.blank()
+}
+
+// itemsByName maps each name in a list to the items that have it. With no key, an item is its own name.
+func itemsByName(v *value, key string) *value {
+	named := fields{}
+	for _, item := range v.elements() {
+		name := item.str()
+		if key != "" {
+			name = item.at(key).str()
+		}
+		named[name] = list(append(named[name].elements(), item)...)
+	}
+	return mapping(named)
 }
 
 // differences calls found with the path of each deepest key at which two values differ.
@@ -96,50 +193,4 @@ func differences(a, b *value, path []string, found func([]string)) {
 			differences(nil, pair.value, append(slices.Clip(path), pair.key), found)
 		}
 	}
-}
-
-var (
-	liveMachineKeys = []string{
-		"ca", "acceptedCAs", "certSANs", "time", "install", "network", "sysfs", "sysctls", "logging", "controlPlane",
-		"kubelet", "kernel", "registries", "pods", "seccompProfiles", "nodeLabels", "nodeAnnotations", "nodeTaints",
-	}
-	liveFeatures = []string{"kubernetesTalosAPIAccess", "kubePrism", "hostDNS", "imageCache", "nodeAddressSortAlgorithm"}
-)
-
-// needsReboot judges a path of the main document. Every other document applies live.
-func needsReboot(path []string) bool {
-	switch {
-	case hasPrefix(path, "debug"), hasPrefix(path, "cluster"):
-		return false
-	case hasPrefix(path, "machine", "features") && len(path) > 2:
-		return !slices.Contains(liveFeatures, path[2])
-	case hasPrefix(path, "machine") && len(path) > 1:
-		return !slices.Contains(liveMachineKeys, path[1])
-	}
-	return true
-}
-
-// linkKeys are the keys under machine that bear on the link. Files can replace the trusted
-// roots, and udev rules can rename interfaces.
-var linkKeys = []string{"network", "env", "time", "kernel", "files", "udev"}
-
-func risksLink(id documentID, path []string) bool {
-	switch {
-	case id.kind == "SysctlConfig", id.kind == "SysfsConfig":
-		return len(path) == 0 || path[0] == "params" && tunesNetwork(path[1:])
-	case id.kind != "":
-		return shapeOf(id).network || shapeOf(id) == anything
-	case len(path) < 2 || path[0] != "machine", hasPrefix(path, hostnamePath...):
-		return false
-	case path[1] == "sysctls", path[1] == "sysfs":
-		return tunesNetwork(path[2:])
-	case path[1] == "features":
-		return len(path) == 2 || path[2] == "hostDNS"
-	}
-	return slices.Contains(linkKeys, path[1])
-}
-
-// tunesNetwork judges a sysctl or sysfs name, written with dots or slashes. No name means all.
-func tunesNetwork(name []string) bool {
-	return len(name) == 0 || slices.Contains(strings.FieldsFunc(name[0], func(r rune) bool { return r == '.' || r == '/' }), "net")
 }

@@ -130,7 +130,9 @@ func editsAt(path []string, s *shape, base, own *value) (edits []Edit) {
 
 // saysNothing is true of an empty list or section. Deeper down, an empty mapping can be a choice.
 func saysNothing(v *value, path []string) bool {
-	return v.blank() && (v.form == formList || v.form == formMapping && len(path) == 2) && !needsReboot(path)
+	empty := v.blank() && (v.form == formList || v.form == formMapping && len(path) == 2)
+	// Talos would ask for a reboot even to drop an empty value of a key that it refuses live.
+	return empty && !allEffects().at(documentID{}, path).anyRefused()
 }
 
 // PatchesOf writes edits as two patches, to be merged in this order. Either may be empty.

@@ -19,26 +19,29 @@ func LivePart(before, after []byte, talos version.Version) ([]byte, error) {
 		return nil, fmt.Errorf("reading the new config: %w", err)
 	}
 	oldAt, at := old.index(documentID{}), current.index(documentID{})
-	if oldAt < 0 || at < 0 || talos.AtLeast(1, 14) {
+	if oldAt < 0 || at < 0 {
 		return after, nil
 	}
 
-	oldMain, main := old[oldAt], current[at]
-	differences(oldMain, current[at], nil, func(path []string) {
-		if !needsReboot(path) {
-			return
-		}
-		// Talos tells an absent section from an empty one, so the whole section goes back.
-		depth := 2
-		if hasPrefix(path, "machine", "features") {
-			depth = 3
-		}
-		section := path[:min(len(path), depth)]
-		main = main.with(oldMain.at(section...), section...)
-	})
+	main := keepRefused(old[oldAt], current[at], talos)
 	if main == current[at] {
 		return after, nil
 	}
 	current[at] = main
 	return current.encode(), nil
+}
+
+// keepRefused returns the main document after, with each refused key as it is in before.
+func keepRefused(before, after *value, talos version.Version) *value {
+	effects, kept := effectsOn(talos), after
+	differences(before, after, nil, func(path []string) {
+		if effects.at(documentID{}, path).refusedBy(talos) {
+			kept = kept.with(before.at(path...), path...)
+		}
+	})
+	if kept == after {
+		return after
+	}
+	// That may have left a section empty, which Talos tells from an absent one.
+	return keepRefused(before, kept, talos)
 }
