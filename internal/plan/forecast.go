@@ -32,7 +32,7 @@ type ForecastStep struct {
 	Detail                 string
 	AllocatedFrom          string
 	Diff                   string
-	Wipes                  string
+	Wipes, InstallDisk     string
 	QuorumMargin           *int
 
 	Reboot, TryMode, Irreversible, Canary, UnderWay bool
@@ -142,6 +142,9 @@ func (f *forecaster) begin(m Machine, op *fleet.Operation, p *planner) {
 		member := p.members[slices.IndexFunc(p.members, func(other *member) bool { return other.ID == m.ID })]
 		s.Canary = slices.ContainsFunc(op.Suspects, func(patch fleet.PatchRef) bool { return !p.proven(member, patch) })
 		s.QuorumMargin = p.quorumMargin(member)
+		if op.Action == fleet.ActionInstall {
+			s.InstallDisk = member.installDisk().Path
+		}
 		if op.Action == fleet.ActionInstall && op.Reboots {
 			s.Wipes = describeDisk(member.installDisk())
 		}
