@@ -24,10 +24,11 @@ import (
 	_ "github.com/roostmetal/roost/proto/talos/resources"
 	_ "github.com/roostmetal/roost/proto/talos/security"
 	_ "github.com/roostmetal/roost/proto/talos/storage"
+	_ "github.com/roostmetal/roost/proto/talos/time"
 )
 
 // judgedPackages leaves out Omni's resources and management, and Roost's own API.
-var judgedPackages = strings.Fields("cosi.resource cosi.resource.meta sidero.link sidero.discovery.server events common machine storage securityapi talos.resources")
+var judgedPackages = strings.Fields("cosi.resource cosi.resource.meta sidero.link sidero.discovery.server events common machine storage securityapi time talos.resources")
 
 // notInTalosctl is what talosctl 1.12 cannot judge, by the reason why.
 var notInTalosctl = map[string]string{
@@ -140,7 +141,7 @@ type comparison struct {
 
 func withCounterpart[D protoreflect.Descriptor](c *comparison, ours D, compare func(ours, theirs D)) {
 	names := []string{string(ours.FullName())}
-	if ours.ParentFile().Package() == "talos.resources" {
+	if ours.ParentFile().Package() == "talos.resources" || ours.Name() == "TimeServerStatusSpec" {
 		for _, home := range resourceHomes {
 			names = append(names, home+string(ours.Name()), home+string(ours.Name())+"Type")
 		}

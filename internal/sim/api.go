@@ -18,6 +18,7 @@ import (
 	"github.com/roostmetal/roost/proto/cosi"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 	"github.com/roostmetal/roost/proto/talos/storage"
+	timeapi "github.com/roostmetal/roost/proto/talos/time"
 )
 
 const (
@@ -98,6 +99,7 @@ func (b *boot) serve(maintenance bool, config *tls.Config) {
 		grpc.UnaryInterceptor(a.unary), grpc.StreamInterceptor(a.stream))
 	pb.RegisterMachineServiceServer(a.server, machineService{boot: b})
 	storage.RegisterStorageServiceServer(a.server, storageService{boot: b})
+	timeapi.RegisterTimeServiceServer(a.server, timeService{boot: b})
 	cosi.RegisterStateServer(a.server, stateService{boot: b})
 	if b.minor() >= 13 {
 		pb.RegisterLifecycleServiceServer(a.server, lifecycleService{boot: b})

@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -161,6 +162,8 @@ func (b *boot) validate(config *nodeconfig.Config, requiresInstall bool) (warnin
 // activate replaces the running config, whole. Locked.
 func (b *boot) activate(config *nodeconfig.Config) {
 	b.active = config
+	maps.Copy(b.variables, b.config().Env)
+	b.followNetwork()
 	b.configureLink()
 	b.configureLogSinks()
 	b.poke()

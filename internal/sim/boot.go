@@ -48,6 +48,11 @@ type boot struct {
 	rebootingForConfig bool
 	tunnelEnv          map[string]string
 	linkError          string
+	// network trails the active config, and variables gathers those of every config that was active.
+	network   nodeconfig.Network
+	variables map[string]string
+	// files has what machine.files wrote during this boot, by path.
+	files map[string]string
 
 	stage    Stage
 	sequence *sequence
@@ -77,6 +82,7 @@ func (m *Machine) startBoot() *boot {
 		Machine: m, id: uuid.NewString(), began: time.Now(), nodeID: rand.Text(), stage: StageBooting,
 		wake: make(chan struct{}, 1), changes: make(chan struct{}), meta: m.fleet.medium.Meta.clone(),
 		pulled: map[pulledImage]image{}, versions: map[resourceKey]resourceVersion{}, logSinks: map[string]context.CancelFunc{},
+		variables: map[string]string{},
 	}
 	var bootable bool
 	if b.image, bootable = m.chooseImage(); !bootable {

@@ -293,7 +293,7 @@ func TestWrongGatewayCutsTheLinkUntilTryModeReverts(t *testing.T) {
 
 			go try(time.Hour)
 			n.await("the bad config", func(s sim.State) bool { return string(s.ActiveConfig) == bad })
-			require.False(t, n.reachable(50000))
+			l.eventually("the link to be cut", func() bool { return !n.reachable(50000) })
 		})
 	}
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -62,6 +63,8 @@ type State struct {
 	// ActiveConfig and PersistedConfig differ in try and staged mode.
 	ActiveConfig    []byte
 	PersistedConfig []byte
+	// Files has what machine.files wrote at this boot, by path.
+	Files map[string]string
 
 	Disks []Disk
 	// InstalledDisk is nil while Talos is not installed.
@@ -93,6 +96,7 @@ func (m *Machine) State() State {
 		running = b.image
 		s.Stage, s.Ready, s.Hostname = b.stage, b.ready(), b.hostname()
 		s.LinkAddress, s.Tunnel = link.Address.Addr(), link.Tunnel
+		s.Files = maps.Clone(b.files)
 		if b.active != nil {
 			s.ActiveConfig = slices.Clone(b.active.Raw)
 		}

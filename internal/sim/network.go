@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	"github.com/roostmetal/roost/internal/sim/wglink"
@@ -22,10 +21,11 @@ const (
 // config returns the active config, or an empty one. Locked.
 func (b *boot) config() *nodeconfig.Config { return cmp.Or(b.active, &nodeconfig.Config{}) }
 
-// environment is locked.
+// environment returns the variables of Talos's own process. A config sets them, and nothing but a
+// reboot unsets them. Locked.
 func (b *boot) environment() map[string]string {
 	env := b.image.Cmdline.Environment()
-	maps.Copy(env, b.config().Env)
+	maps.Copy(env, b.variables)
 	return env
 }
 
@@ -41,23 +41,22 @@ func (b *boot) configureLink() {
 		b.tunnelEnv = b.environment()
 	}
 	settings := wglink.Settings{
-		Target:      wglink.Target{API: b.home(), Roots: b.config().TrustedRoots, Env: b.environment()},
+		Target:      wglink.Target{API: b.home(), Roots: b.config().TrustedRoots, Env: b.environment(), Resolve: b.lookUp},
 		UUID:        b.uuid(),
 		UniqueToken: cmp.Or(string(b.meta[resources.MetaUniqueToken]), b.config().UniqueToken),
 		TunnelEnv:   b.tunnelEnv,
+		Source:      b.sourceAddress(),
 	}
 	if b.minor() < 10 {
 		settings.Target.Env = b.tunnelEnv
 	}
-	b.link.Sever(b.faults.partitioned || b.wrongGateway())
+	b.link.Sever(b.faults.partitioned || !settings.Source.IsValid() || b.blackholed())
 	b.link.Configure(settings)
 }
 
-// wrongGateway is locked.
-func (b *boot) wrongGateway() bool {
-	return slices.ContainsFunc(b.config().DefaultGateways(), func(gateway netip.Addr) bool {
-		return !b.record.Hardware.Subnet.Contains(gateway)
-	})
+func (b *boot) lookUp(host string) (found string, err error) {
+	b.locked(func() { found, err = b.resolve(host) })
+	return found, err
 }
 
 func (b *boot) linkChanged(failure error) {
@@ -70,6 +69,7 @@ func (b *boot) linkChanged(failure error) {
 			return nil
 		}
 		b.linkError = ""
+		b.configureLink() // a route may cover the address that it was given
 		b.logf("siderolink connection configured")
 		event := &pb.AddressEvent{Hostname: b.hostname()}
 		for _, prefix := range b.addresses() {
@@ -109,9 +109,9 @@ func (b *boot) acceptOnLAN(port uint16) func(net.Conn) {
 	return nil
 }
 
-// addresses returns the node network address, then the link address if there is one. Locked.
+// addresses returns the machine's own addresses, then the link address if there is one. Locked.
 func (b *boot) addresses() []netip.Prefix {
-	all := []netip.Prefix{netip.PrefixFrom(b.record.Address, b.record.Hardware.Subnet.Bits())}
+	all := b.ownAddresses()
 	if link := b.link.Status().Address; link.IsValid() {
 		all = append(all, link)
 	}

@@ -25,7 +25,7 @@ const (
 )
 
 var (
-	readerMethods = strings.Fields("Version Hostname SystemStat Memory Logs Dmesg Events ServiceList EtcdMemberList EtcdStatus EtcdAlarmList Disks Get List Watch")
+	readerMethods = strings.Fields("Version Hostname SystemStat Memory Logs Dmesg Events ServiceList EtcdMemberList EtcdStatus EtcdAlarmList Disks Get List Watch TimeCheck")
 	// methodsOfRole leaves out os:admin, which may call anything.
 	methodsOfRole = map[string][]string{
 		roleReader:   readerMethods,

@@ -128,8 +128,19 @@ func (b *boot) startEverything(ctx context.Context) error {
 	if err := b.mountVolumes(ctx); err != nil {
 		return err
 	}
-	if err := b.update(b.startServices); err != nil {
+	var unwritten error
+	if err := b.update(func() error {
+		err := b.startServices()
+		if unwritten = b.writeFiles(); err == nil && unwritten != nil {
+			b.services.stopped["kubelet"], b.services.stopped["etcd"] = true, true
+			b.warnf("writeUserFiles failed: %v", unwritten)
+		}
 		return err
+	}); err != nil {
+		return err
+	}
+	if unwritten != nil {
+		return b.pauseOnFailure(ctx, unwritten)
 	}
 	limited, cancel := context.WithTimeout(ctx, b.fleet.timer(bootTimeout))
 	defer cancel()

@@ -24,6 +24,8 @@ const (
 	bootTimeout       = 70 * time.Minute
 	leaveTimeout      = 5 * time.Minute
 	retryInterval     = time.Second
+	failurePause      = 5 * time.Minute
+	networkLag        = time.Second
 )
 
 // Times that no option changes.

@@ -32,6 +32,7 @@ type Config struct {
 	KernelLogURLs []string
 	TrustedRoots  []string
 	Env           map[string]string
+	Network
 
 	version      Version
 	kinds        map[string]bool
@@ -40,7 +41,6 @@ type Config struct {
 	rebootFields tree
 	hostname     *hostnameDocument
 	volumes      []volumeDocument
-	routes       []route
 	blockIngress bool
 	firewall     []firewallRule
 }
@@ -147,15 +147,7 @@ func (c *Config) addV1Alpha1(node *yaml.Node, fields tree) error {
 		return nil // Validate says which
 	}
 	maps.Copy(c.Env, c.Machine.Env)
-	for _, dev := range c.Machine.Network.Interfaces {
-		if dev.Ignore {
-			continue
-		}
-		c.routes = append(c.routes, dev.Routes...)
-		for _, vlan := range dev.VLANs {
-			c.routes = append(c.routes, vlan.Routes...)
-		}
-	}
+	c.Network.addSections(c.Machine.Network, c.Machine.Time)
 	for repository, component := range map[string]*Component{
 		"ghcr.io/siderolabs/kubelet":              &c.Machine.Kubelet,
 		"registry.k8s.io/kube-apiserver":          &c.Cluster.APIServer,
@@ -188,11 +180,9 @@ func (c *Config) addKind(node *yaml.Node, kind string) error {
 		err := node.Decode(&doc)
 		c.blockIngress = doc.Ingress == "block"
 		return err
-	case "LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig":
-		var doc device
-		err := node.Decode(&doc)
-		c.routes = append(c.routes, doc.Routes...)
-		return err
+	case "LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig", "DummyLinkConfig",
+		"DHCPv4Config", "ResolverConfig", "StaticHostConfig", "TimeSyncConfig":
+		return c.Network.addDocument(node, kind)
 	case "EnvironmentConfig":
 		var doc struct {
 			Variables map[string]string `yaml:"variables"`

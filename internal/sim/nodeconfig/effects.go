@@ -44,19 +44,6 @@ func (c *Config) RebootReasons(next *Config) []string {
 	})
 }
 
-// DefaultGateways returns the gateways of the IPv4 default routes in the main table.
-func (c *Config) DefaultGateways() []netip.Addr {
-	var gateways []netip.Addr
-	for _, r := range c.routes {
-		gateway, err := netip.ParseAddr(r.Gateway)
-		isDefault := strings.HasSuffix(cmp.Or(r.Network, r.Destination, "/0"), "/0")
-		if err == nil && gateway.Is4() && isDefault && slices.Contains([]string{"", "main", "254"}, r.Table) {
-			gateways = append(gateways, gateway)
-		}
-	}
-	return gateways
-}
-
 // Admits reports whether the ingress firewall lets a new TCP connection in.
 // A port that any rule names is open only to the subnets of such rules.
 func (c *Config) Admits(from netip.Addr, port uint16) bool {

@@ -21,12 +21,9 @@ type Machine struct {
 	NodeTaints  map[string]string `yaml:"nodeTaints"`
 	Kubelet     Component         `yaml:"kubelet"`
 	Files       []File            `yaml:"files"`
-	Network     struct {
-		Hostname   string   `yaml:"hostname"`
-		Interfaces []device `yaml:"interfaces"`
-		KubeSpan   toggle   `yaml:"kubespan"`
-	} `yaml:"network"`
-	Features struct {
+	Network     networkSection    `yaml:"network"`
+	Time        timeSection       `yaml:"time"`
+	Features    struct {
 		RBAC           bool   `yaml:"rbac"`
 		StableHostname bool   `yaml:"stableHostname"`
 		CheckKeyUsage  bool   `yaml:"apidCheckExtKeyUsage"`
@@ -104,21 +101,6 @@ func (b *Base64) UnmarshalYAML(node *yaml.Node) error {
 
 type toggle struct {
 	Enabled bool `yaml:"enabled"`
-}
-
-type device struct {
-	Ignore bool      `yaml:"ignore"`
-	Routes []route   `yaml:"routes"`
-	VIP    *struct{} `yaml:"vip"`
-	VLANs  []device  `yaml:"vlans"`
-}
-
-// route covers both spellings: v1alpha1 says network, the link documents say destination.
-type route struct {
-	Network     string `yaml:"network"`
-	Destination string `yaml:"destination"`
-	Gateway     string `yaml:"gateway"`
-	Table       string `yaml:"table"`
 }
 
 type hostnameDocument struct {

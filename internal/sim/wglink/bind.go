@@ -111,9 +111,12 @@ func (b *bind) useUDP(ctx context.Context, endpoint string) error {
 	return nil
 }
 
+// tunnelPath returns how to dial the server now, and the machine's present address.
+type tunnelPath func() (Target, netip.Addr)
+
 // useTunnel keeps a stream open, without provisioning again. A machine that goes away does not
 // close its connection, so the stream is left silent for the time of linger, or until ctx ends.
-func (b *bind) useTunnel(ctx context.Context, address string, dial func() Target, retry, linger time.Duration) {
+func (b *bind) useTunnel(ctx context.Context, address string, path tunnelPath, retry, linger time.Duration) {
 	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(ctx, "x-siderolink-ipv6-addr", address))
 	outbox, ended := make(chan []byte, datagramQueue), make(chan struct{})
 	b.use(func(datagram []byte) { offer(outbox, bytes.Clone(datagram)) }, func() {
@@ -124,21 +127,27 @@ func (b *bind) useTunnel(ctx context.Context, address string, dial func() Target
 	go func() {
 		defer cancel()
 		for {
-			if !b.cut() {
-				b.runStream(ctx, dial(), outbox)
+			moved := func() bool { return false }
+			if target, source := path(); !b.cut() {
+				moved = func() bool { _, now := path(); return now != source }
+				b.runStream(ctx, target, outbox, moved)
 			}
-			select {
-			case <-ended:
-				return
-			case <-ctx.Done():
-				return
-			case <-time.After(retry):
+			// The connection has no keepalive, so a machine that moved never learns of its end.
+			for waited := false; !waited || moved(); waited = true {
+				select {
+				case <-ended:
+					return
+				case <-ctx.Done():
+					return
+				case <-time.After(retry):
+				}
 			}
 		}
 	}()
 }
 
-func (b *bind) runStream(ctx context.Context, target Target, outbox <-chan []byte) {
+// runStream carries nothing while the machine has moved from the address that it dialled from.
+func (b *bind) runStream(ctx context.Context, target Target, outbox <-chan []byte, moved func() bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	client, err := target.connect()
@@ -154,7 +163,7 @@ func (b *bind) runStream(ctx context.Context, target Target, outbox <-chan []byt
 		for {
 			select {
 			case datagram := <-outbox:
-				if stream.Send(&siderolink.PeerPacket{Data: datagram}) != nil {
+				if !moved() && stream.Send(&siderolink.PeerPacket{Data: datagram}) != nil {
 					return
 				}
 			case <-ctx.Done():
@@ -167,7 +176,9 @@ func (b *bind) runStream(ctx context.Context, target Target, outbox <-chan []byt
 		if err != nil {
 			return
 		}
-		b.receive(packet.GetData())
+		if !moved() {
+			b.receive(packet.GetData())
+		}
 	}
 }
 

@@ -49,6 +49,8 @@ type Settings struct {
 	UniqueToken string
 	// TunnelEnv replaces Target.Env for the tunnel, whose dialer does not follow changes.
 	TunnelEnv map[string]string
+	// Source is the machine's own address. A connection made from another one is dead.
+	Source netip.Addr
 }
 
 // Status describes the interface. It is the zero value while there is none.
@@ -122,7 +124,7 @@ func (l *Link) snapshot() (Settings, *iface) {
 // Status returns the present state of the interface.
 func (l *Link) Status() Status {
 	if _, i := l.snapshot(); i != nil {
-		return Status{Address: i.address, Server: i.server, Tunnel: i.tunnelAddress != ""}
+		return Status{Address: i.address, Server: i.server, Tunnel: i.tunnel}
 	}
 	return Status{}
 }
@@ -159,7 +161,9 @@ func (l *Link) Run(process, boot context.Context) {
 		case <-boot.Done():
 			return
 		case <-l.outdated:
-			held = lease{}
+			if held = (lease{}); retry != nil {
+				continue // a controller that has failed sleeps through changes
+			}
 		case <-retry:
 		case <-check.C:
 			if retry != nil || !l.down() {
@@ -170,10 +174,9 @@ func (l *Link) Run(process, boot context.Context) {
 		if boot.Err() != nil {
 			return
 		}
-		if err != nil {
+		// The pause only ever grows: this controller does not reset it after a success.
+		if retry = nil; err != nil {
 			retry, backoff = time.After(l.scaled(backoff)), min(backoff*3/2, lastRetry)
-		} else {
-			retry, backoff = nil, firstRetry
 		}
 		l.config.Changed(err)
 	}
@@ -214,13 +217,21 @@ func (l *Link) reconnect(process, boot context.Context, held *lease) (err error)
 	held.endpoints = held.endpoints[1:]
 
 	if current == nil || current.peering != held.peering {
-		if current, err = l.newInterface(process, held.peering); err != nil {
+		if current, err = l.newInterface(held.peering); err != nil {
 			return err
 		}
 		l.replace(current)
 	}
-	if current.tunnelAddress == "" && current.endpoint != endpoint {
-		if err := current.bind.useUDP(boot, endpoint); err != nil {
+	switch {
+	case current.tunnel && current.endpoint != held.tunnelAddress:
+		current.bind.useTunnel(process, held.tunnelAddress, l.tunnelPath, l.scaled(streamRetry), l.scaled(checkInterval))
+		current.endpoint = held.tunnelAddress
+	case !current.tunnel && current.endpoint != endpoint:
+		located, err := settings.Target.locate(endpoint)
+		if err == nil {
+			err = current.bind.useUDP(boot, located)
+		}
+		if err != nil {
 			return fmt.Errorf("error resolving endpoint %q: %w", endpoint, err)
 		}
 		current.endpoint = endpoint
@@ -228,7 +239,7 @@ func (l *Link) reconnect(process, boot context.Context, held *lease) (err error)
 	return current.device.Up()
 }
 
-func (l *Link) newInterface(process context.Context, p peering) (*iface, error) {
+func (l *Link) newInterface(p peering) (*iface, error) {
 	stack, err := newIPStack(p.address.Addr(), l.config.Accept)
 	if err != nil {
 		return nil, err
@@ -241,14 +252,14 @@ func (l *Link) newInterface(process context.Context, p peering) (*iface, error) 
 		i.device.Close()
 		return nil, err
 	}
-	if p.tunnelAddress != "" {
-		i.bind.useTunnel(process, p.tunnelAddress, func() Target {
-			settings, _ := l.snapshot()
-			settings.Target.Env = settings.TunnelEnv
-			return settings.Target
-		}, l.scaled(streamRetry), l.scaled(checkInterval))
-	}
 	return i, nil
+}
+
+// tunnelPath returns how the tunnel would be dialled now, and from which address.
+func (l *Link) tunnelPath() (Target, netip.Addr) {
+	settings, _ := l.snapshot()
+	settings.Target.Env = settings.TunnelEnv
+	return settings.Target, settings.Source
 }
 
 func (l *Link) replace(next *iface) {

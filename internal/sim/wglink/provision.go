@@ -19,21 +19,27 @@ const provisionTimeout = 30 * time.Second
 // lease is a checked answer to Provision.
 type lease struct {
 	peering
+	// tunnelAddress is the virtual address of a link over gRPC.
+	tunnelAddress string
 	// endpoints are those not tried yet.
 	endpoints []string
 }
 
 // peering is the part of a lease that cannot change without a new interface.
 type peering struct {
-	address       netip.Prefix
-	server        netip.Addr
-	serverKey     device.NoisePublicKey
-	tunnelAddress string
+	address   netip.Prefix
+	server    netip.Addr
+	serverKey device.NoisePublicKey
+	tunnel    bool
 }
 
 func (l *Link) provision(ctx context.Context, s Settings) (lease, error) {
 	if l.cut() {
 		return lease{}, errors.New("network is unreachable")
+	}
+	// gRPC resolves the name before it asks for a connection, so a proxy is no help.
+	if _, err := s.Target.locate(s.Target.Host); err != nil {
+		return lease{}, fmt.Errorf("error provisioning: %w", err)
 	}
 	client, err := s.Target.connect()
 	if err != nil {
@@ -75,6 +81,7 @@ func parseLease(response *siderolink.ProvisionResponse) (l lease, err error) {
 	}
 	copy(l.serverKey[:], key)
 	if l.tunnelAddress = response.GetGrpcPeerAddrPort(); l.tunnelAddress != "" {
+		l.tunnel = true
 		if _, err := netip.ParseAddrPort(l.tunnelAddress); err != nil {
 			return lease{}, fmt.Errorf("error parsing tunnel address: %w", err)
 		}

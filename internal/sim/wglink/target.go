@@ -27,6 +27,8 @@ type API struct {
 	Plaintext bool
 	JoinToken string
 	Tunnel    bool
+	// Query is the whole of it. Any change to it is a new link config to Talos.
+	Query string
 }
 
 // ParseAPI reads the URL as Talos does: only grpc:// or no scheme is plaintext, and the path is ignored.
@@ -44,6 +46,7 @@ func ParseAPI(text string) (API, error) {
 	return API{
 		Host:      net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443")),
 		Plaintext: u.Scheme == "grpc",
+		Query:     u.RawQuery,
 		JoinToken: query.Get("jointoken"),
 		Tunnel:    tunnel == "true" || tunnel == "y",
 	}, nil
@@ -56,6 +59,18 @@ type Target struct {
 	Roots []string
 	// Env holds the machine's proxy variables. Those of the process are never used.
 	Env map[string]string
+	// Resolve is the machine's resolver. It returns what to dial for a host. Nil leaves that to the process.
+	Resolve func(host string) (string, error)
+}
+
+// locate is Resolve for a host and port.
+func (t Target) locate(address string) (string, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || t.Resolve == nil {
+		return address, err
+	}
+	host, err = t.Resolve(host)
+	return net.JoinHostPort(host, port), err
 }
 
 // ProxyFor returns the proxy that env chooses for a gRPC connection to host, or nil.
@@ -97,12 +112,19 @@ func (t Target) tlsConfig() *tls.Config {
 
 func (t Target) dial(ctx context.Context, host string) (net.Conn, error) {
 	via, err := ProxyFor(t.Env, host)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, errors.New("the proxy variable is not a URL")
-	case via == nil:
+	}
+	if via == nil {
+		if host, err = t.locate(host); err != nil {
+			return nil, err
+		}
 		return new(net.Dialer).DialContext(ctx, "tcp", host)
-	case via.Scheme == "http" || via.Scheme == "https":
+	}
+	if _, err := t.locate(net.JoinHostPort(via.Hostname(), via.Port())); err != nil {
+		return nil, err
+	}
+	if via.Scheme == "http" || via.Scheme == "https" {
 		return t.dialHTTPProxy(ctx, via, host)
 	}
 	dialer, err := proxy.FromURL(via, proxy.Direct)

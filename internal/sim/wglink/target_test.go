@@ -2,6 +2,7 @@ package wglink
 
 import (
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,6 +17,7 @@ func TestParseAPI(t *testing.T) {
 	} {
 		got, err := ParseAPI(text)
 		require.NoError(t, err)
+		_, want.Query, _ = strings.Cut(text, "?")
 		require.Equal(t, want, got, text)
 	}
 }
