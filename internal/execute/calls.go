@@ -72,6 +72,7 @@ func recordOutcome(tx *store.Tx, step plan.Step, err error) {
 	}
 	member, op := *stored, *stored.Operation
 	member.Operation, op.At, op.Error = &op, time.Now(), ""
+	op.Blocker = fleet.BlockerOf(err)
 	_, unsent := errors.AsType[notSent](err)
 	switch {
 	case err == nil:

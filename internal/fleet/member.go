@@ -163,6 +163,8 @@ type Operation struct {
 	Outcome  Outcome   `json:"outcome,omitempty"`
 	Error    string    `json:"error,omitempty"`
 	At       time.Time `json:"at,omitzero"`
+	// Blocker is the kind of the error, if the call was a drain.
+	Blocker Blocker `json:"blocker,omitempty"`
 }
 
 // Setback is a change that failed on a machine. It stops the cluster's rollout for as long as

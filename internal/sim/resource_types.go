@@ -8,6 +8,7 @@ import (
 
 	"github.com/roostmetal/roost/proto/cosi"
 	res "github.com/roostmetal/roost/proto/talos/resources"
+	timeapi "github.com/roostmetal/roost/proto/talos/time"
 )
 
 // specs are the resources of one type, by ID.
@@ -57,6 +58,7 @@ func init() {
 		{name: res.TypeDiagnostic, namespace: res.NamespaceRuntime, specs: func(*boot) specs { return nil }, columns: "message"},
 		{name: res.TypeMachineConfig, namespace: res.NamespaceConfig, specs: configSpecs, aliases: "mc mcs", sensitive: true},
 
+		{name: timeapi.TypeTimeServerStatus, namespace: res.NamespaceNetwork, specs: timeServerSpecs, aliases: "timeservers"},
 		{name: res.TypeHostnameStatus, namespace: res.NamespaceNetwork, specs: hostnameSpecs, columns: "hostname domainname", aliases: "hostname"},
 		{name: res.TypeNodeAddress, namespace: res.NamespaceNetwork, specs: addressSpecs, columns: "addresses"},
 		{name: res.TypeLinkStatus, namespace: res.NamespaceNetwork, specs: linkSpecs, columns: "type kind hardwareAddr linkState", aliases: "link links"},
