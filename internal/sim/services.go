@@ -80,7 +80,7 @@ func (b *boot) stepServices() {
 	if s.segment == nil {
 		return
 	}
-	s.clock.follow(!b.faults.unsyncedClock, b.fleet.work(clockSyncTime), b.poke)
+	s.clock.follow(!b.faults.unsyncedClock && b.getsTime(), b.fleet.work(clockSyncTime), b.poke)
 	b.stepKubelet()
 
 	b.share(func(tx *lan.Tx) {
