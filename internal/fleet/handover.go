@@ -66,6 +66,9 @@ const (
 	RotationAccept RotationStage = "accept"
 	// RotationSwitch has the new CA issue, and the old one trusted.
 	RotationSwitch RotationStage = "switch"
+	// RotationRenew has workers trust the new CA alone, while control planes still admit the old.
+	// Only that makes a kubelet ask for a new certificate. The Talos CA has no such stage.
+	RotationRenew RotationStage = "renew"
 	// RotationDrop has the new CA alone.
 	RotationDrop RotationStage = "drop"
 )

@@ -66,6 +66,18 @@ func (p *planner) everyoneHasIt(code fleet.WaitCode, what string) bool {
 	return false
 }
 
+// clusterFor returns the cluster as a member's config has it. Workers give up the old CA a stage
+// before the control planes do.
+func (p *planner) clusterFor(m *member) *fleet.Cluster {
+	rotation := p.Cluster.Rotation
+	if rotation == nil || rotation.Stage != fleet.RotationRenew || m.next.ControlPlane {
+		return p.Cluster
+	}
+	ahead := *p.Cluster
+	ahead.Secrets = ahead.Secrets.WithoutStandby(rotation.CA)
+	return &ahead
+}
+
 // rekeying reports whether the control plane's certificates are changing.
 func (p *planner) rekeying() bool { return p.cluster.Rotation != nil || p.cluster.Exit != nil }
 
