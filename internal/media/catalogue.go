@@ -111,7 +111,11 @@ func (f *Factory) find(ctx context.Context, talos version.Version, kind string, 
 	}
 	var found []entry
 	for _, name := range wanted {
-		if at := slices.Index(names, name); at >= 0 {
+		at := slices.Index(names, name)
+		if present, renamed := presentNames[name]; at < 0 && renamed {
+			at = slices.Index(names, present)
+		}
+		if at >= 0 {
 			found = append(found, entries[at])
 		} else if likely := yamlfile.Suggest(name, names); likely != "" {
 			return nil, fmt.Errorf("there is no %s %s for Talos %s; did you mean %s?", kind, name, talos.Tag(), likely)

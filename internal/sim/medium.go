@@ -40,7 +40,10 @@ func schematicMedium(o Options, text []byte) (image, error) {
 	}
 	medium := image{
 		Version: nodeconfig.Version(o.TalosVersion), SchematicID: o.Schematic, Schematic: string(text), Signed: o.Hardware.SecureBoot,
-		Extensions: custom.SystemExtensions.OfficialExtensions, Embedded: custom.EmbeddedMachineConfiguration, Meta: meta{},
+		Embedded: custom.EmbeddedMachineConfiguration, Meta: meta{},
+	}
+	if medium.Extensions, err = custom.Extensions(); err != nil {
+		return image{}, err
 	}
 	added := nodeconfig.ParseCmdline(strings.Join(args, " "))
 	medium.Cmdline, medium.UKI = slices.Concat(defaultArgs, added), o.Hardware.bootsUKI(medium)

@@ -1,8 +1,10 @@
 package factory
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
@@ -16,11 +18,35 @@ const ExtensionVersion = "v1.0.0"
 const extensionNames = `amd-ucode amdgpu binfmt-misc bnx2-bnx2x btrfs chelsio-drivers chelsio-firmware cloudflared crun
 	drbd ecr-credential-provider fuse3 gasket-driver glibc gvisor gvisor-debug hello-world-service i915 intel-ice-firmware
 	intel-ucode iscsi-tools kata-containers lldpd mdadm mei metal-agent multipath-tools nebula netbird nfs-utils nfsd nfsrahead
-	nonfree-kmod-nvidia nonfree-kmod-nvidia-lts nonfree-kmod-nvidia-production nut-client nvidia-container-toolkit
+	nonfree-kmod-nvidia-lts nonfree-kmod-nvidia-production nut-client
 	nvidia-container-toolkit-lts nvidia-container-toolkit-production nvidia-fabricmanager-lts nvidia-fabricmanager-production
 	nvidia-open-gpu-kernel-modules-lts nvidia-open-gpu-kernel-modules-production nvme-cli qemu-guest-agent qlogic-firmware
 	realtek-firmware spin stargz-snapshotter tailscale thunderbolt uinput usb-modem-drivers util-linux-tools v4l-uvc-drivers
 	vmtoolsd-guest-agent wasmedge xen-guest-agent zerotier zfs`
+
+// renamed has the names that the factory still builds and no longer lists. A name is of
+// use only if the catalogue has the one that it leads to.
+var renamed = map[string]string{
+	"amdgpu-firmware": "amdgpu", "gasket": "gasket-driver", "i915-ucode": "i915", "nonfree-kmod-nvidia": "nonfree-kmod-nvidia-lts",
+	"nvidia-container-toolkit": "nvidia-container-toolkit-lts", "nvidia-fabricmanager": "nvidia-fabric-manager-lts",
+	"nvidia-open-gpu-kernel-modules": "nvidia-open-gpu-kernel-modules-lts", "talos-vmtoolsd": "vmtoolsd-guest-agent",
+	"usb-modem": "usb-modem-drivers", "v4l-uvc": "v4l-uvc-drivers", "xe-guest-utilities": "xen-guest-agent",
+}
+
+// Extensions returns the extensions that an image gets, by their present names. A schematic may
+// name any: an unknown one is an error only here, when something is built.
+func (c Customization) Extensions() ([]string, error) {
+	var built []string
+	for _, asked := range c.SystemExtensions.OfficialExtensions {
+		name, official := strings.CutPrefix(asked, "siderolabs/")
+		name = cmp.Or(renamed[name], name)
+		if !official || !slices.Contains(strings.Fields(extensionNames), name) {
+			return nil, fmt.Errorf("official extension %q is not available", asked)
+		}
+		built = append(built, "siderolabs/"+name)
+	}
+	return built, nil
+}
 
 var overlayImages = [][2]string{
 	{"bananapi_m64", "sbc-allwinner"}, {"jetson_nano", "sbc-jetson"}, {"nanopi-r4s", "sbc-rockchip"},

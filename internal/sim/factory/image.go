@@ -65,10 +65,8 @@ func (f *factory) buildable(w http.ResponseWriter, r *http.Request, names *regex
 	if err != nil {
 		return refuse(http.StatusInternalServerError, err.Error())
 	}
-	for _, name := range schematic.Customization.SystemExtensions.OfficialExtensions {
-		if !slices.ContainsFunc(extensions(), func(e entry) bool { return e.Name == name }) {
-			return refuse(http.StatusBadRequest, fmt.Sprintf("official extension %q is not available", name))
-		}
+	if _, err := schematic.Customization.Extensions(); err != nil {
+		return refuse(http.StatusBadRequest, err.Error())
 	}
 	return schematic, true
 }
