@@ -41,6 +41,8 @@ type system struct {
 
 	// The EPHEMERAL partition.
 	Etcd *etcdData
+	// KubeletIssuer is the CA, as in lan.Host.Trust, that signed the kubelet's client certificate.
+	KubeletIssuer string
 }
 
 // meta is the META partition.
