@@ -29,6 +29,12 @@ type Member struct {
 	// StagedOn is the boot during which an upgrade may have written the disk. Until that boot
 	// ends, the image that runs says nothing of the one that starts next.
 	StagedOn string `json:"stagedOn,omitempty"`
+	// ImageLacksArgs means that the image on its disk booted without a kernel argument that it needs
+	// to come home, and is to be written again.
+	ImageLacksArgs bool `json:"imageLacksArgs,omitempty"`
+	// InstallFailedOn is the boot on which the machine reported that its first install had failed.
+	// Its unique token, which was only in memory, ends with that boot.
+	InstallFailedOn string `json:"installFailedOn,omitempty"`
 	// Detached means that it has been given the config that it leaves Roost with.
 	Detached bool `json:"detached,omitempty"`
 	// Patches are those of the last config that was seen to work.
@@ -38,6 +44,8 @@ type Member struct {
 	// EtcdID and NodeName are remembered so that a dead machine can be cleaned up.
 	EtcdID   uint64 `json:"etcdID,omitempty"`
 	NodeName string `json:"nodeName,omitempty"`
+	// EtcdMinor is the etcd that it was last seen to run, 6 for 3.6.
+	EtcdMinor int `json:"etcdMinor,omitempty"`
 	// OldEtcd is set by a recovery.
 	OldEtcd OldEtcd `json:"oldEtcd,omitempty"`
 	// FormerNodes are the names that it had before, whose Nodes are yet to be deleted.

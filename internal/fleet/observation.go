@@ -54,6 +54,8 @@ type Observation struct {
 	// Failure is the last error that Talos reported in an event. It outlives the boot.
 	Failure   string
 	FailureAt time.Time
+	// InstallFailedAt is when Talos last reported that a first install had failed.
+	InstallFailedAt time.Time
 	// Error says why the machine is not reachable.
 	Error string
 	// Foreign means that the machine runs a config that is not Roost's.
@@ -95,6 +97,8 @@ type Service struct {
 // Etcd is a control plane's view of its etcd.
 type Etcd struct {
 	MemberID uint64
+	// Minor is 6 for etcd 3.6, and zero if the member does not answer.
+	Minor int
 	// Healthy means that this member runs, votes, follows a leader and reports no errors.
 	Healthy bool
 	Leader  bool

@@ -43,6 +43,7 @@ const (
 	WaitBadConfig    WaitCode = "config-invalid"
 	WaitFirewall     WaitCode = "firewall"
 	WaitVersion      WaitCode = "version-gap"
+	WaitEtcdVersion  WaitCode = "etcd-version"
 	WaitLocked       WaitCode = "locked"
 	WaitRestored     WaitCode = "restored"
 	WaitTurn         WaitCode = "waiting-turn"

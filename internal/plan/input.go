@@ -132,6 +132,10 @@ type Step struct {
 	EtcdID uint64
 	// Force skips Talos's own etcd checks, which cannot pass for a machine outside etcd.
 	Force bool
+	// WriteOnly has an upgrade write the disk and leave the reboot to another call.
+	WriteOnly bool
+	// Installer is what the call has the machine pull. The image factory is told of it first.
+	Installer *fleet.Installer
 }
 
 // Machine returns the machine with this ID, or the zero value.

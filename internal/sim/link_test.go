@@ -206,7 +206,8 @@ func TestRule07META(t *testing.T) {
 	require.Equal(t, "unique", tokenInBoot(4), "the installer saves it and a reset keeps it")
 
 	must(n.insecure().Reset(l.ctx, &pb.ResetRequest{Reboot: true}))
-	n.await("the wipe", func(s sim.State) bool { return !s.Powered })
+	n.await("the wipe", func(s sim.State) bool { return s.InstalledDisk == nil })
+	n.PowerOff()
 	n.PowerOn()
 	require.Empty(t, tokenInBoot(5), "a whole-disk wipe loses it")
 	require.Equal(t, uuid.Nil.String(), l.lastProvision().GetNodeUuid())

@@ -27,12 +27,17 @@ func (s *sequence) yieldsTo(name string) bool {
 func (b *boot) request(name string, steps func(context.Context) error) (actor string) {
 	actor = uuid.NewString()
 	if !b.sequence.yieldsTo(name) {
-		b.publish(actor, &pb.SequenceEvent{Sequence: name, Error: &common.Error{Code: common.Code_LOCKED, Message: "sequence not started: locked"}})
-		b.warnf("%s sequence not started: %s is running", name, b.sequence.name)
+		b.turnAway(name, actor, b.sequence.name)
 		return actor
 	}
 	b.start(name, actor, steps)
 	return actor
+}
+
+// turnAway drops a sequence that another is in the way of. Locked.
+func (b *boot) turnAway(name, actor, running string) {
+	b.publish(actor, &pb.SequenceEvent{Sequence: name, Error: &common.Error{Code: common.Code_LOCKED, Message: "sequence not started: locked"}})
+	b.warnf("%s sequence not started: %s is running", name, running)
 }
 
 // start takes over from any other sequence. A failure reboots the machine. Locked.
@@ -92,15 +97,20 @@ func inOrder(steps ...func() error) error {
 }
 
 func (b *boot) bootSequence(ctx context.Context) error {
-	var installed bool
+	var installed, wiped bool
 	var staged string
 	if err := b.step(ctx, func() {
 		b.setStage(StageBooting)
+		wiped = b.services.diskWiped
 		if installed = b.record.System != nil; installed {
 			staged, b.record.System.Staged = b.record.System.Staged, ""
 		}
 	}); err != nil {
 		return err
+	}
+	if wiped {
+		// Talos found META earlier in this boot, so it installs nothing, and its volumes never come.
+		return errors.New("the system disk is gone")
 	}
 	if installed && staged == "" {
 		return b.startEverything(ctx)
