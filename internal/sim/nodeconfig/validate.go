@@ -37,6 +37,7 @@ func (c *Config) Validate(requiresInstall bool) error {
 	if c.Machine != nil && c.Cluster != nil {
 		c.validateRole(&p)
 		c.validateCluster(&p)
+		c.validateConflicts(&p)
 		if requiresInstall && !c.kinds["UnattendedInstallConfig"] {
 			c.validateInstall(&p)
 		}
@@ -94,7 +95,8 @@ func (c *Config) validateHostname(p *problems) {
 	}
 	auto := doc.Auto != "" && doc.Auto != "off"
 	label, _, _ := strings.Cut(doc.Hostname, ".")
-	p.when(!auto && doc.Hostname == "", "HostnameConfig: either 'auto' or 'hostname' must be set")
+	offAlone := doc.Auto == "off" && c.version.takesHostnameOff()
+	p.when(!auto && !offAlone && doc.Hostname == "", "HostnameConfig: either 'auto' or 'hostname' must be set")
 	p.when(auto && doc.Hostname != "", "HostnameConfig: 'auto' and 'hostname' cannot be set at the same time")
 	p.when(auto && doc.Auto != "stable", "HostnameConfig: invalid value for 'auto': %s", doc.Auto)
 	p.when(len(label) > 63, "HostnameConfig: invalid hostname %q", label)
@@ -102,6 +104,13 @@ func (c *Config) validateHostname(p *problems) {
 		p.when(c.Machine.Network.Hostname != "", "static hostname is already set in v1alpha1 config")
 		p.when(c.Machine.Features.StableHostname, "stable hostname is already set in v1alpha1 config")
 	}
+}
+
+// takesHostnameOff reports whether `auto: off` may stand with no host name.
+func (v Version) takesHostnameOff() bool {
+	var minor, patch int
+	_, _ = fmt.Sscanf(string(v), "v1.%d.%d", &minor, &patch) // ParseVersion has checked the form
+	return minor == 12 && patch >= 9 || minor == 13 && patch >= 3 || minor >= 14
 }
 
 func (c *Config) validateRole(p *problems) {
