@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -14,6 +15,9 @@ type draft struct {
 	documents documents
 	problems  yamlfile.Problems
 	warnings  yamlfile.Problems
+	// objections are to what Talos accepts. They stop a patch from being written, but not a
+	// config from being rendered, since machines may already run it.
+	objections yamlfile.Problems
 }
 
 func (d *draft) main() *value { return d.documents[0] }
@@ -25,18 +29,20 @@ func (d *draft) refuse(at origin, message, fix string) {
 	d.problems = append(d.problems, at.problem(message, fix))
 }
 
+func (d *draft) object(at origin, message, fix string) {
+	d.objections = append(d.objections, at.problem(message, fix))
+}
+
 func (d *draft) warn(at origin, message, fix string) {
 	d.warnings = append(d.warnings, at.problem(message, fix))
 }
 
 func (d *draft) apply(patch *Patch) {
 	d.warnings = append(d.warnings, patch.Warnings...)
-	node := d.in.Talos
-	node.Pre = "" // a pre-release has the keys of its release
 	for _, need := range patch.requirements {
-		if node.Compare(need.since) < 0 {
+		if !reaches(d.in.Talos, need.since) {
 			d.refuse(need.origin, fmt.Sprintf("%s needs Talos %s or later, and this config is for Talos %s", need.what, need.since, d.in.Talos),
-				"upgrade Talos first, or remove it")
+				cmp.Or(need.fix, "upgrade Talos first, or remove it"))
 		}
 	}
 	for _, document := range patch.documents {
@@ -144,7 +150,11 @@ func matchingItem(items []*value, item *value, keys []string) int {
 func (d *draft) delete(id documentID, del deletion) {
 	i := d.documents.index(id)
 	if i < 0 {
-		d.refuse(del.origin, fmt.Sprintf("there is no %s document to delete from this config", id), d.absentFix())
+		report := d.refuse
+		if d.atLeast(14) { // its patcher skips the deletion
+			report = d.warn
+		}
+		report(del.origin, fmt.Sprintf("there is no %s document to delete from this config", id), d.absentFix())
 		return
 	}
 	if len(del.path) == 0 {

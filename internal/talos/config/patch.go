@@ -42,11 +42,12 @@ type deletion struct {
 	origin     origin
 }
 
-// requirement is a key or kind that older nodes refuse.
+// requirement is a key, kind or form of patch that older nodes refuse.
 type requirement struct {
 	what   string
 	since  version.Version
 	origin origin
+	fix    string // if there is a better one than to upgrade
 }
 
 // ParsePatch reads and checks a patch. Its error is yamlfile.Problems, with all that is wrong.
@@ -68,8 +69,10 @@ func (r *patchReader) patchOf(nodes []*yaml.Node) (*Patch, error) {
 			continue
 		}
 		if line, twice := merged[document.id]; twice && document.body != nil {
-			r.refuse(node.Line, fmt.Sprintf("the %s document is already on line %d of this patch", document.id, line),
-				"join the two, or make one a patch of its own")
+			r.patch.requirements = append(r.patch.requirements, requirement{
+				what:  fmt.Sprintf("repeating the %s document of line %d in one patch", document.id, line),
+				since: version.Version{Major: 1, Minor: 14}, origin: r.origin(node.Line), fix: "join the two, or make one a patch of its own",
+			})
 		} else if document.body != nil {
 			merged[document.id] = node.Line
 		}

@@ -31,7 +31,6 @@ var refusedPatches = map[string]string{
 	"$patch: delete":                                 "the main document cannot be deleted",
 	"machine: {pods: [{a: {$patch: delete}}]}":       "cannot reach inside a list item",
 	"machine: {files: [{$patch: delete}]}":           "does not say which item",
-	"debug: true\n---\nmachine: {}":                  "p:3: the v1alpha1 document is already on line 1",
 	"kind: LinkConfig":                               "add apiVersion: v1alpha1",
 	"apiVersion: v1alpha1\nmachine: {}":              "no kind",
 	doc("LinkConfig"):                                "has no name",

@@ -63,7 +63,7 @@ func (r *patchReader) warn(line int, message, fix string) {
 
 func (r *patchReader) require(s *shape, what string, line int) {
 	if !s.since.IsZero() {
-		r.patch.requirements = append(r.patch.requirements, requirement{what, s.since, r.origin(line)})
+		r.patch.requirements = append(r.patch.requirements, requirement{what: what, since: s.since, origin: r.origin(line)})
 	}
 }
 

@@ -21,7 +21,9 @@ machine:
         tls: {clientIdentity: {key: s3cretAA}}
   network:
     interfaces:
-      - {interface: wg0, wireguard: {privateKey: s3cret, peers: [{publicKey: visible-6}]}, vip: {ip: 192.0.2.1, hcloud: {apiToken: s3cret}}}
+      - interface: wg0
+        wireguard: {privateKey: s3cretAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=, peers: [{publicKey: AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=, endpoint: "visible-6:1"}]}
+        vip: {ip: 192.0.2.1, hcloud: {apiToken: s3cret}}
   systemDiskEncryption: {state: {keys: [{static: {passphrase: s3cret}}]}}
   pods:
     - spec: {containers: [{env: [{name: DB_PASSWORD, value: s3cret}]}], tolerations: [{key: visible-7}]}
@@ -60,9 +62,13 @@ cluster:
         kind: Secret
         data: {broken: [s3cret
 ---
-{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: a, environment: [TS_AUTHKEY=s3cret, TS_ROUTES=visible-12], configFiles: [{content: s3cret}]}
+{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: a, environment: [TS_AUTHKEY=s3cret, TS_ROUTES=visible-12], configFiles: [{content: s3cret, mountPath: /a}]}
 ---
-{apiVersion: v1alpha1, kind: WireguardConfig, name: a, privateKey: s3cret, peers: [{presharedKey: s3cret}]}
+apiVersion: v1alpha1
+kind: WireguardConfig
+name: a
+privateKey: s3cretAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=
+peers: [{publicKey: AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=, presharedKey: s3cretAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=}]
 ---
 {apiVersion: v1alpha1, kind: RegistryAuthConfig, name: a, password: 1234, auth: s3cret}
 ---

@@ -83,7 +83,7 @@ func (r *patchReader) withSecrets(node *yaml.Node, s *shape, at place) *value {
 	case len(r.problems) > before:
 	case r.secretBytes > yamlfile.MaxSize:
 		r.refuse(at.line, "with its secrets filled in, the patch is too large", "use large secrets in fewer places")
-	case s != anything && !slices.Contains([]*scalarType{textType, argType, scalarTypes["word"], scalarTypes["url"], scalarTypes["base64"]}, s.scalar):
+	case s != anything && !s.scalar.takesSecret():
 		r.mismatch(node, at, s.scalar.want, "a secret can stand only for text, a URL or base64")
 	case len(names) == 0 && !malformed:
 		return text(filled)

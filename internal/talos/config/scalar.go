@@ -24,6 +24,9 @@ type scalarType struct {
 	read func(*yaml.Node) *value // nil if the node is not of this sort
 	// words lists the choices of an enumeration.
 	words []string
+	// judge is set for a word: text that is read as it is, and judged once the patches are merged
+	// and the Talos version is known.
+	judge func(setting)
 }
 
 var (
@@ -33,10 +36,8 @@ var (
 )
 
 var scalarTypes = map[string]*scalarType{
-	"text": textType,
-	"arg":  argType,
-	// A word is text with a grammar of its own, such as an expression, that is left to the node.
-	"word":          new(*textType),
+	"text":          textType,
+	"arg":           argType,
 	"bool":          {want: "a boolean", fix: "write true or false", read: readBool},
 	"int":           integer(math.MinInt64, math.MaxInt64),
 	"u8":            integer(0, math.MaxUint8),
@@ -54,6 +55,11 @@ var scalarTypes = map[string]*scalarType{
 	"base64":        checked("base64", "encode the PEM text with base64", parses(base64.StdEncoding.DecodeString)),
 	"bytes":         checked("a size", "write it as 100GB or 1TiB", parses(humanize.ParseBytes)),
 	"sizeCondition": checked("a size or a comparison", `write it as 100GB or ">= 1TB"`, isSizeCondition),
+}
+
+// takesSecret reports whether a reference to a secret may stand for such a scalar.
+func (t *scalarType) takesSecret() bool {
+	return t.judge != nil || slices.Contains([]*scalarType{textType, argType, scalarTypes["url"], scalarTypes["base64"]}, t)
 }
 
 // checked is text that passes a test. Empty text always does, as Talos takes it for "not set".

@@ -39,7 +39,12 @@ type shape struct {
 	by      []string
 	swap    bool
 	zero    string
-	network bool
+
+	// What the merged config is held to.
+	required    bool
+	filled      bool
+	least, most string
+	schemes     []string
 }
 
 // anything is the shape of all that is below a free mapping.
@@ -93,6 +98,9 @@ var talosSchema = sync.OnceValue(func() *schema {
 	for name, scalar := range scalarTypes {
 		p.named[name] = &shape{scalar: scalar}
 	}
+	for name, scalar := range wordTypes {
+		p.named[name] = &shape{scalar: scalar}
+	}
 	s := &schema{kinds: map[string]*shape{}}
 	for len(p.tokens) > 0 {
 		first, second := p.next(), p.next()
@@ -101,7 +109,7 @@ var talosSchema = sync.OnceValue(func() *schema {
 			p.named[first] = defined
 			continue
 		}
-		defined.network, defined.fields = first == "network", maps.Clone(defined.fields)
+		defined.fields = maps.Clone(defined.fields)
 		defined.fields["apiVersion"], defined.fields["kind"] = p.lookup("text"), p.lookup("text")
 		s.kinds[second] = defined
 	}
@@ -150,6 +158,8 @@ func (p *schemaParser) shape() *shape {
 		return &shape{class: classMap, element: p.shape()}
 	case token == "{":
 		return p.structure()
+	case strings.HasPrefix(token, "word("):
+		return &shape{scalar: wordOf(strings.Split(strings.Trim(token[len("word"):], "()"), "|"))}
 	case token[0] == '(':
 		return &shape{scalar: oneOf(strings.Split(strings.Trim(token, "()"), "|"))}
 	default:
@@ -174,10 +184,7 @@ func (p *schemaParser) structure() *shape {
 func (p *schemaParser) modifiers(s *shape) *shape {
 	for {
 		if release, ok := p.accept("@"); ok {
-			if !strings.Contains(release, ".") {
-				release += ".0"
-			}
-			s.since = version.MustParse("1." + release)
+			s.since = parseSince(release)
 			continue
 		}
 		modifier, ok := p.accept("+")
@@ -193,8 +200,26 @@ func (p *schemaParser) modifiers(s *shape) *shape {
 			s.by = strings.Split(argument, ",")
 		case "zero":
 			s.zero = argument
+		case "required":
+			s.required = true
+		case "filled":
+			s.filled = true
+		case "min":
+			s.least = argument
+		case "max":
+			s.most = argument
+		case "schemes":
+			s.schemes = strings.Split(argument, ",")
 		default:
 			panic("schema.txt: unknown modifier " + name)
 		}
 	}
+}
+
+// parseSince reads what follows an @: a minor of Talos 1, with or without a patch number.
+func parseSince(release string) version.Version {
+	if !strings.Contains(release, ".") {
+		release += ".0"
+	}
+	return version.MustParse("1." + release)
 }

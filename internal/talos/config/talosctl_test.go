@@ -313,26 +313,30 @@ var deliberateDifferences = []struct {
 	name            string
 	patches         []string
 	talosctl, roost outcome
+	// explains tells the mutants of the differential test on which the verdicts differ for this reason.
+	explains func(mutant) bool
 }{
-	{"Quoted number or boolean", []string{`machine: {features: {kubePrism: {port: "7446"}}}`}, refuses, accepts},
-	{"Unknown document kind", []string{doc("FutureConfig") + "a: b"}, refuses, accepts},
-	{"`machine.network.hostname` from contract 1.12", []string{"machine: {network: {hostname: a}}"}, refuses, accepts},
-	{"`HostnameConfig` with only `hostname`", []string{doc("HostnameConfig") + "hostname: a"}, refuses, accepts},
-	{"`stableHostname` from contract 1.12", []string{"machine: {features: {stableHostname: true}}"}, refuses, accepts},
-	{"`install.extraKernelArgs` from contract 1.12", []string{"machine: {install: {extraKernelArgs: [quiet]}}"}, refuses, accepts},
-	{"`install.diskSelector`", []string{"machine: {install: {diskSelector: {model: a}}}"}, accepts, accepts},
-	{"Deleting `install.disk`", []string{"machine: {install: {disk: {$patch: delete}}}"}, refuses, accepts},
-	{"Empty `install.diskSelector`", []string{"machine: {install: {diskSelector: {}}}"}, accepts, refuses},
-	{"`diskSelector.size` over another", []string{"machine: {install: {diskSelector: {size: 1GB}}}", "machine: {install: {diskSelector: {size: 2GB}}}"}, refuses, accepts},
+	{"Quoted number or boolean", []string{`machine: {features: {kubePrism: {port: "7446"}}}`}, refuses, accepts, isLooselyWritten},
+	{"`null` in a list or among registries", []string{"machine: {disks: [null]}"}, refuses, accepts, hasNull},
+	{"A choice in capitals", []string{doc("NetworkDefaultActionConfig") + "ingress: BLOCK"}, accepts, refuses, isChoiceInCapitals},
+	{"Unknown document kind", []string{doc("FutureConfig") + "a: b"}, refuses, accepts, nil},
+	{"`machine.network.hostname` from contract 1.12", []string{"machine: {network: {hostname: a}}"}, refuses, accepts, wroteAt("machine.network.hostname")},
+	{"`HostnameConfig` with only `hostname`", []string{doc("HostnameConfig") + "hostname: a"}, refuses, accepts, isOfKind("HostnameConfig")},
+	{"`stableHostname` from contract 1.12", []string{"machine: {features: {stableHostname: true}}"}, refuses, accepts, wroteAt("machine.features.stableHostname")},
+	{"`install.extraKernelArgs` from contract 1.12", []string{"machine: {install: {extraKernelArgs: [quiet]}}"}, refuses, accepts, wroteAt("machine.install.extraKernelArgs")},
+	{"`install.diskSelector`", []string{"machine: {install: {diskSelector: {model: a}}}"}, accepts, accepts, nil},
+	{"Deleting `install.disk`", []string{"machine: {install: {disk: {$patch: delete}}}"}, refuses, accepts, nil},
+	{"Empty `install.diskSelector`", []string{"machine: {install: {diskSelector: {}}}"}, accepts, refuses, selectsAnyDisk},
+	{"`diskSelector.size` over another", []string{"machine: {install: {diskSelector: {size: 1GB}}}", "machine: {install: {diskSelector: {size: 2GB}}}"}, refuses, accepts, nil},
 	{"A second patch of a document that leaves out `minSize` or an expression", []string{
 		doc("VolumeConfig") + "name: EPHEMERAL\nprovisioning: {minSize: 50GB}", doc("VolumeConfig") + "name: EPHEMERAL\nprovisioning: {grow: false}",
-	}, accepts, accepts},
-	{"A URL over a URL", []string{doc("KmsgLogConfig") + "name: a\nurl: tcp://a:1?x=y", doc("KmsgLogConfig") + "name: a\nurl: tcp://b:2"}, accepts, accepts},
-	{"`null` over a free-form value", []string{"machine: {kubelet: {extraConfig: {a: 1}}}", "machine: {kubelet: {extraConfig: {a: null}}}"}, refuses, accepts},
-	{"Deleting an item of a free-form list", []string{"cluster: {apiServer: {auditPolicy: {rules: [{level: Metadata, $patch: delete}]}}}"}, refuses, accepts},
-	{"Protected field", []string{"cluster: {clusterName: other}"}, accepts, refuses},
-	{"Malformed subnet, URL or file operation", []string{"cluster: {network: {podSubnets: [10.0.0.0]}}"}, accepts, refuses},
-	{"Kubernetes image outside the range of the Talos version", []string{"machine: {kubelet: {image: 'kubelet:v1.20.0'}}"}, accepts, refuses},
+	}, accepts, accepts, nil},
+	{"A URL over a URL", []string{doc("KmsgLogConfig") + "name: a\nurl: tcp://a:1?x=y", doc("KmsgLogConfig") + "name: a\nurl: tcp://b:2"}, accepts, accepts, nil},
+	{"`null` over a free-form value", []string{"machine: {kubelet: {extraConfig: {a: 1}}}", "machine: {kubelet: {extraConfig: {a: null}}}"}, refuses, accepts, nil},
+	{"Deleting an item of a free-form list", []string{"cluster: {apiServer: {auditPolicy: {rules: [{level: Metadata, $patch: delete}]}}}"}, refuses, accepts, nil},
+	{"Protected field", []string{"cluster: {clusterName: other}"}, accepts, refuses, isProtected},
+	{"Malformed subnet, URL or file operation", []string{"cluster: {network: {podSubnets: [10.0.0.0]}}"}, accepts, refuses, isMalformed},
+	{"Kubernetes image outside the range of the Talos version", []string{"machine: {kubelet: {image: 'kubelet:v1.20.0'}}"}, accepts, refuses, nil},
 }
 
 func TestDeliberateDifferences(t *testing.T) {

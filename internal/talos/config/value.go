@@ -30,6 +30,8 @@ type origin struct {
 	line int
 }
 
+func (o origin) String() string { return o.file + ":" + strconv.Itoa(o.line) }
+
 func (o origin) problem(message, fix string) yamlfile.Problem {
 	return yamlfile.Problem{File: o.file, Line: o.line, Message: message, Fix: fix}
 }
