@@ -144,16 +144,7 @@ func (c *Client) whyUnauthenticated(ctx context.Context) string {
 func (c *Client) clockSkew(ctx context.Context) (skew time.Duration, known bool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	scheme := "https"
-	if c.tls == nil {
-		scheme = "http"
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+"://"+c.address+"/healthz", nil)
-	if err != nil {
-		return 0, false
-	}
-	transport := &http.Transport{TLSClientConfig: c.tls.Clone(), Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
-	response, err := transport.RoundTrip(request)
+	response, err := c.httpGet(ctx, "/healthz", http.Header{})
 	if err != nil {
 		return 0, false
 	}

@@ -2,6 +2,10 @@ package client
 
 import (
 	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -10,15 +14,16 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// Kubernetes makes the credentials for clusters' Kubernetes APIs.
+// Kubernetes makes the credentials for clusters' Kubernetes APIs, and reads from those APIs.
 type Kubernetes struct {
+	client     *Client
 	management management.ManagementServiceClient
 	tokens     roost.KubernetesServiceClient
 }
 
 // Kubernetes returns the sub-client for kubeconfigs and their tokens.
 func (c *Client) Kubernetes() Kubernetes {
-	return Kubernetes{management.NewManagementServiceClient(c.conn), roost.NewKubernetesServiceClient(c.conn)}
+	return Kubernetes{c, management.NewManagementServiceClient(c.conn), roost.NewKubernetesServiceClient(c.conn)}
 }
 
 // Kubeconfig is a file for kubectl.
@@ -88,4 +93,30 @@ type KubeCredential = roost.KubeCredentialResponse
 // Credential returns a token for the caller itself. It also ends with the key that asked for it.
 func (k Kubernetes) Credential(ctx context.Context, cluster string) (*KubeCredential, error) {
 	return k.tokens.KubeCredential(ctx, &roost.KubeCredentialRequest{Cluster: cluster})
+}
+
+// Get reads a path of a cluster's Kubernetes API, such as /api/v1/nodes, and returns its JSON. It
+// goes through Roost as the caller, so it needs no kubeconfig.
+func (k Kubernetes) Get(ctx context.Context, cluster, path string) ([]byte, error) {
+	if !strings.HasPrefix(path, "/") {
+		return nil, fmt.Errorf("%q is not a path of the Kubernetes API; start it with /, as in /api/v1/nodes", path)
+	}
+	credential, err := k.Credential(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	// The token tells Roost which cluster is meant.
+	response, err := k.client.httpGet(ctx, path, http.Header{"Authorization": {"Bearer " + credential.Token}, "Accept": {"application/json"}})
+	if err != nil {
+		return nil, fmt.Errorf("read %s of cluster %q: %w", path, cluster, err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("read %s of cluster %q: %w", path, cluster, err)
+	case response.StatusCode != http.StatusOK:
+		return nil, fmt.Errorf("read %s of cluster %q: %s: %.300s", path, cluster, response.Status, body)
+	}
+	return body, nil
 }
