@@ -63,7 +63,7 @@ func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*r
 func wireStep(step plan.ForecastStep) *roost.PlanStep {
 	wire := &roost.PlanStep{
 		Machine: step.Machine, Hostname: step.Hostname, MachineSet: step.Set, Action: string(step.Action), Detail: step.Detail,
-		AllocatedFrom: step.AllocatedFrom, Diff: step.Diff, Reboot: step.Reboot, Wipes: step.Wipes,
+		AllocatedFrom: step.AllocatedFrom, Diff: step.Diff, Reboot: step.Reboot, Wipes: step.Wipes, InstallDisk: step.InstallDisk,
 		TryMode: step.TryMode, Irreversible: step.Irreversible, Canary: step.Canary, UnderWay: step.UnderWay,
 	}
 	if step.QuorumMargin != nil {

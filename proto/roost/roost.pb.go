@@ -685,7 +685,9 @@ type PlanStep struct {
 	// unset while there is no etcd to protect.
 	QuorumMargin *int32 `protobuf:"varint,13,opt,name=quorum_margin,json=quorumMargin,proto3,oneof" json:"quorum_margin,omitempty"`
 	// It has started already.
-	UnderWay      bool `protobuf:"varint,14,opt,name=under_way,json=underWay,proto3" json:"under_way,omitempty"`
+	UnderWay bool `protobuf:"varint,14,opt,name=under_way,json=underWay,proto3" json:"under_way,omitempty"`
+	// For an install: the device that Talos is written to, or is on already, such as /dev/sda.
+	InstallDisk   string `protobuf:"bytes,15,opt,name=install_disk,json=installDisk,proto3" json:"install_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -816,6 +818,13 @@ func (x *PlanStep) GetUnderWay() bool {
 		return x.UnderWay
 	}
 	return false
+}
+
+func (x *PlanStep) GetInstallDisk() string {
+	if x != nil {
+		return x.InstallDisk
+	}
+	return ""
 }
 
 type PlanResponse struct {
@@ -1520,7 +1529,7 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\x11ClusterReportSpec\x12$\n" +
 	"\x05waits\x18\x01 \x03(\v2\x0e.roost.v1.WaitR\x05waits\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12\x18\n" +
-	"\asettled\x18\x03 \x01(\bR\asettled\"\xaa\x03\n" +
+	"\asettled\x18\x03 \x01(\bR\asettled\"\xcd\x03\n" +
 	"\bPlanStep\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1f\n" +
@@ -1537,7 +1546,8 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\firreversible\x18\v \x01(\bR\firreversible\x12\x16\n" +
 	"\x06canary\x18\f \x01(\bR\x06canary\x12(\n" +
 	"\rquorum_margin\x18\r \x01(\x05H\x00R\fquorumMargin\x88\x01\x01\x12\x1b\n" +
-	"\tunder_way\x18\x0e \x01(\bR\bunderWayB\x10\n" +
+	"\tunder_way\x18\x0e \x01(\bR\bunderWay\x12!\n" +
+	"\finstall_disk\x18\x0f \x01(\tR\vinstallDiskB\x10\n" +
 	"\x0e_quorum_margin\"\xbf\x01\n" +
 	"\fPlanResponse\x12-\n" +
 	"\x05apply\x18\x01 \x01(\v2\x17.roost.v1.ApplyResponseR\x05apply\x12(\n" +

@@ -20,6 +20,7 @@ type stepJSON struct {
 	AllocatedFrom string `json:"allocated_from"`
 	Reboot        bool   `json:"reboot"`
 	Wipes         string `json:"wipes"`
+	InstallDisk   string `json:"install_disk"`
 	TryMode       bool   `json:"try_mode"`
 	Irreversible  bool   `json:"irreversible"`
 	Canary        bool   `json:"canary"`
@@ -56,7 +57,8 @@ func PlansJSON(w io.Writer, plans []ClusterPlan) error {
 		for _, s := range plan.Steps {
 			out.Steps = append(out.Steps, stepJSON{
 				Cluster: plan.Cluster, Machine: s.Machine, Hostname: s.Hostname, MachineSet: s.MachineSet, Action: s.Action, Detail: s.Detail,
-				AllocatedFrom: s.AllocatedFrom, Reboot: s.Reboot, Wipes: s.Wipes, TryMode: s.TryMode, Irreversible: s.Irreversible,
+				AllocatedFrom: s.AllocatedFrom, Reboot: s.Reboot, Wipes: s.Wipes, InstallDisk: s.InstallDisk,
+				TryMode: s.TryMode, Irreversible: s.Irreversible,
 				Canary: s.Canary, QuorumMargin: s.QuorumMargin, UnderWay: s.UnderWay, Diff: s.Diff,
 			})
 		}
