@@ -47,6 +47,8 @@ type Watcher struct {
 	Status func(fleet.Status)
 	Disks  func()
 	Config func()
+	// Hardware is for the volumes and the addresses of a configured machine.
+	Hardware func()
 }
 
 // Node is a connection to a machine's Talos API.

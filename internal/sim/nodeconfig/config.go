@@ -164,7 +164,7 @@ func (c *Config) addKind(node *yaml.Node, kind string) error {
 	switch kind {
 	case "SideroLinkConfig", "EventSinkConfig", "KmsgLogConfig", "TrustedRootsConfig":
 		return c.addLinkDocument(node, kind)
-	case "VolumeConfig":
+	case "VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig":
 		return c.addVolume(node)
 	case "HostnameConfig":
 		return node.Decode(&c.hostname)
