@@ -39,6 +39,7 @@ const (
 	ModeNoReboot
 	ModeReboot
 	ModeTry
+	ModeStaged
 )
 
 // Watcher is told of changes on a machine. Its functions may be called at the same time.
