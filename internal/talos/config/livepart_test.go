@@ -1,6 +1,8 @@
 package config
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -62,4 +64,37 @@ func TestLivePartReturnsALiveChangeAsItIs(t *testing.T) {
 
 	_, err = LivePart([]byte("["), after, talos)
 	require.ErrorContains(t, err, "running config")
+}
+
+// takenLive is what CanApplyImmediate allows, the same in Talos 1.9 to 1.13.
+var takenLive = strings.Fields(`debug cluster
+	machine.ca machine.acceptedCAs machine.certSANs machine.time machine.install machine.network machine.sysfs machine.sysctls
+	machine.logging machine.controlPlane machine.kubelet machine.kernel machine.registries machine.pods machine.seccompProfiles
+	machine.nodeLabels machine.nodeAnnotations machine.nodeTaints
+	machine.features.kubernetesTalosAPIAccess machine.features.kubePrism machine.features.hostDNS machine.features.imageCache
+	machine.features.nodeAddressSortAlgorithm`)
+
+func TestLivePartHoldsBackExactlyWhatTalosRefuses(t *testing.T) {
+	base := mapping(fields{"machine": mapping(fields{"type": text("controlplane")})})
+	before := documents{base}.encode()
+	for minor := 9; minor <= 14; minor++ {
+		eachSchemaKey(minor, func(id documentID, path []string) {
+			if id.kind != "" {
+				return
+			}
+			live := minor == 14 || slices.ContainsFunc(takenLive, func(section string) bool {
+				return hasPrefix(path, strings.Split(section, ".")...)
+			})
+			after := documents{base.with(text("changed"), path...)}.encode()
+			assert.Equal(t, !live, Compare(before, after, talosMinor(minor)).RefusedLive, "%s on 1.%d", path, minor)
+
+			want := before
+			if live {
+				want = after
+			}
+			part, err := LivePart(before, after, talosMinor(minor))
+			require.NoError(t, err)
+			assert.Equal(t, string(want), string(part), "%s on 1.%d", path, minor)
+		})
+	}
 }
