@@ -87,3 +87,27 @@ func TestPowerCredentialsAndExpiry(t *testing.T) {
 		require.Empty(t, s.hosts[1].BootSources())
 	})
 }
+
+func TestASystemDiskIsWipedAndSeenBlankOnTheNextBoot(t *testing.T) {
+	for _, talos := range []string{"v1.12.6", "v1.13.9", "v1.14.0"} {
+		t.Run(talos, func(t *testing.T) {
+			s := newSite(t)
+			s.mount(sim.RackOptions{Options: sim.Options{Count: 1}})
+			h := s.hosts[0]
+			s.declare()
+			s.feed(strings.Replace(s.cluster(1, 0), "v1.12.6", talos, 1), "cluster", "template", "sync", "-f", "-")
+			s.settle()
+			require.Equal(t, talos, h.State().Version)
+			serial := h.State().InstalledDisk.Serial
+
+			s.roost("cluster", "delete", "edge")
+			s.awaitAllOff()
+			require.Nil(t, h.State().InstalledDisk)
+			require.Equal(t, "wiped", s.status(0).Wipe[0].Result)
+			done := writes(h, serial)
+			require.Equal(t, "wipe", done[len(done)-1])
+			sources := h.BootSources()
+			require.Equal(t, sim.FromCD, sources[len(sources)-1], "it was booted once more, to be looked at")
+		})
+	}
+}

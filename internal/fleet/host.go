@@ -26,7 +26,8 @@ type Host struct {
 	Rejected []string `json:"rejected,omitempty"`
 	// EndedBoot is the machine's last boot before the BMC said "off". Its link outlives it.
 	EndedBoot string `json:"endedBoot,omitempty"`
-	// ResetBoot is the boot on which Talos was last told to wipe its own disk.
+	// ResetBoot is the boot on which Talos was last told to wipe its own disk. Talos still takes
+	// itself for installed on that boot, so no cluster can claim it.
 	ResetBoot string `json:"resetBoot,omitempty"`
 	// Tended means that Roost powered it on for a set or got it back from one, and so may power it off.
 	Tended bool `json:"tended,omitempty"`
@@ -159,6 +160,9 @@ type DiskWipe struct {
 	Detail   string     `json:"detail,omitempty"`
 	Attempts int        `json:"attempts,omitempty"`
 	At       time.Time  `json:"at,omitzero"`
+	// WrittenOn is the boot on which Talos said that it had wiped its own disk. Only what a later
+	// boot finds there gives the result.
+	WrittenOn string `json:"writtenOn,omitempty"`
 }
 
 // HostEvent is one line of a host's history.

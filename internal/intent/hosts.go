@@ -92,6 +92,8 @@ func Terms(r store.Reader, identity *fleet.Machine, hardware *fleet.Hardware) (t
 		terms.Hold = "is powered off"
 	case !record.Stopping.IsZero():
 		terms.Hold = "is being powered off"
+	case record.ResetBoot != "" && record.ResetBoot == identity.Peer.Boot:
+		terms.Hold = "has not been powered off since a wipe of its system disk began"
 	}
 	return terms
 }

@@ -157,7 +157,7 @@ func (h *host) wipe(in input, step lifecycle.Step) {
 	case node == nil || !node.Maintenance() || h.Inventory.Get(in.Host.Machine).Boot != in.Machine.Seen.Boot:
 		err = errors.New("its machine went away")
 	case step.Call == lifecycle.WipeSystem:
-		err = talos.WipeSystemDisk(ctx, node)
+		err = talos.WipeSystemDisk(ctx, node, step.Path)
 	default:
 		err = talos.WipeDisk(ctx, node, step.Path, zeroes)
 	}
@@ -170,13 +170,16 @@ func (h *host) wipe(in input, step lifecycle.Step) {
 		entry.At, entry.Detail = now, ""
 		switch {
 		case err != nil:
-			if entry.Detail = err.Error(); step.Call == lifecycle.WipeSystem && errors.Is(err, talos.ErrFailed) {
-				next.ResetBoot = ""
+			entry.Detail = err.Error()
+			if step.Call == lifecycle.WipeSystem && errors.Is(err, talos.ErrFailed) {
+				next.ResetBoot = step.EarlierResetBoot // Talos refused, so this call wrote nothing
 			}
 			return
+		case step.Call == lifecycle.WipeSystem:
+			entry.WrittenOn = in.Host.ResetBoot
 		case zeroes:
 			entry.Result = fleet.DiskZeroed
-		case step.Call == lifecycle.WipeDisk:
+		default:
 			entry.Result = fleet.DiskWiped
 		}
 		w.Expires = now.Add(w.Lifetime)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/google/uuid"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -38,9 +39,28 @@ func (s machineService) Reset(_ context.Context, request *pb.ResetRequest) (*pb.
 		}
 		s.record.Counts.Resets++
 		s.save()
-		reply.ActorId = s.request("reset", s.resetSequence(plan))
+		if s.active.Complete() {
+			reply.ActorId = s.request("reset", s.resetSequence(plan))
+		} else {
+			reply.ActorId = s.resetInMaintenance(plan)
+		}
 		return nil
 	})
+}
+
+// resetInMaintenance starts no sequence: the one that waits for a config does not give way to it.
+// Up to Talos 1.12 the call itself wipes, so only the power-off or the reboot is lost. Locked.
+func (b *boot) resetInMaintenance(plan resetPlan) (actor string) {
+	lost := "reset"
+	if b.minor() < 13 {
+		b.wipe(plan)
+		if lost = "shutdown"; plan.reboot {
+			lost = "reboot"
+		}
+	}
+	actor = uuid.NewString()
+	b.turnAway(lost, actor, "initialize")
+	return actor
 }
 
 // planReset is locked.
@@ -149,27 +169,54 @@ func diskType(d Disk) storage.Disk_DiskType {
 
 func (s storageService) BlockDeviceWipe(_ context.Context, request *storage.BlockDeviceWipeRequest) (*storage.BlockDeviceWipeResponse, error) {
 	return &storage.BlockDeviceWipeResponse{Messages: []*storage.BlockDeviceWipe{{}}}, s.update(func() error {
-		systemDisk, _ := s.record.systemDisk()
-		var plan resetPlan
+		var disks []Disk
 		for _, device := range request.GetDevices() {
-			disk, found := s.record.diskAt("/dev/" + device.GetDevice())
-			switch {
-			case !found:
-				return status.Errorf(codes.NotFound, "blockdevice %q not found", device.GetDevice())
-			case disk == systemDisk || !writable(disk):
-				return status.Errorf(codes.FailedPrecondition, "blockdevice %q is in use or read-only", device.GetDevice())
-			case disk.Serial != "" && disk.Serial == s.faults.stuckDisk:
-				s.wrote(disk, "failed wipe")
-				return fmt.Errorf("failed to wipe %q: input/output error", device.GetDevice())
+			disk, err := s.diskToWipe(device)
+			if err != nil {
+				return err
 			}
-			plan.userDisks = append(plan.userDisks, disk)
+			disks = append(disks, disk)
 		}
-		s.wipe(plan)
 		for i, device := range request.GetDevices() {
-			if device.GetMethod() == storage.BlockDeviceWipeDescriptor_ZEROES {
-				s.wrote(plan.userDisks[i], "zeroes")
+			if err := s.wipeDevice(disks[i], device.GetMethod()); err != nil {
+				return err
 			}
 		}
 		return nil
 	})
+}
+
+// diskToWipe is locked.
+func (b *boot) diskToWipe(device *storage.BlockDeviceWipeDescriptor) (Disk, error) {
+	systemDisk, _ := b.record.systemDisk()
+	disk, found := b.record.diskAt("/dev/" + device.GetDevice())
+	switch {
+	case !found:
+		return disk, status.Errorf(codes.NotFound, "blockdevice %q not found", device.GetDevice())
+	case !writable(disk):
+		return disk, status.Errorf(codes.FailedPrecondition, "blockdevice %q is read-only", device.GetDevice())
+	case disk == systemDisk && !device.GetSkipVolumeCheck():
+		return disk, status.Errorf(codes.FailedPrecondition, "blockdevice %q is in use by a volume", device.GetDevice())
+	case disk == systemDisk && b.active.Complete():
+		// Talos before 1.12 does not look, and wrecks the running system. That is not simulated.
+		return disk, status.Errorf(codes.FailedPrecondition, "block device %q is mounted", device.GetDevice())
+	}
+	return disk, nil
+}
+
+// wipeDevice leaves the machine running: Talos is in memory, with its link and its copy of META. Locked.
+func (b *boot) wipeDevice(disk Disk, method storage.BlockDeviceWipeDescriptor_Method) error {
+	if disk.Serial != "" && disk.Serial == b.faults.stuckDisk {
+		b.wrote(disk, "failed wipe")
+		return status.Errorf(codes.Internal, "failed to wipe %q: input/output error", disk.Name)
+	}
+	if systemDisk, _ := b.record.systemDisk(); disk == systemDisk {
+		b.wipe(resetPlan{wholeDisk: true})
+	} else {
+		b.wipe(resetPlan{userDisks: []Disk{disk}})
+	}
+	if method == storage.BlockDeviceWipeDescriptor_ZEROES {
+		b.wrote(disk, "zeroes")
+	}
+	return nil
 }

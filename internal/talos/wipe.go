@@ -15,13 +15,21 @@ func WipeDisk(ctx context.Context, n Node, device string, zeroes bool) error {
 	if zeroes {
 		disk.Method = storage.BlockDeviceWipeDescriptor_ZEROES
 	}
-	_, err := storage.NewStorageServiceClient(n.Conn()).BlockDeviceWipe(ctx, &storage.BlockDeviceWipeRequest{Devices: []*storage.BlockDeviceWipeDescriptor{disk}})
-	return outcome(err)
+	return wipe(ctx, n, disk)
 }
 
-// WipeSystemDisk has Talos erase itself and power off. It returns before the work starts.
-func WipeSystemDisk(ctx context.Context, n Node) error {
-	_, err := machine.NewMachineServiceClient(n.Conn()).Reset(ctx, &machine.ResetRequest{Mode: machine.ResetRequest_SYSTEM_DISK})
+// WipeSystemDisk erases the partition table and signatures of the disk that a machine in maintenance
+// mode is installed on. Talos goes on running from memory and still takes itself for installed, so
+// the caller must end that boot.
+//
+// Reset cannot do this. In maintenance mode it answers OK, and from Talos 1.13 it then does nothing.
+func WipeSystemDisk(ctx context.Context, n Node, device string) error {
+	return wipe(ctx, n, &storage.BlockDeviceWipeDescriptor{Device: path.Base(device), SkipVolumeCheck: true})
+}
+
+func wipe(ctx context.Context, n Node, disk *storage.BlockDeviceWipeDescriptor) error {
+	request := &storage.BlockDeviceWipeRequest{Devices: []*storage.BlockDeviceWipeDescriptor{disk}}
+	_, err := storage.NewStorageServiceClient(n.Conn()).BlockDeviceWipe(ctx, request)
 	return outcome(err)
 }
 

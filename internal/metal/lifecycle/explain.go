@@ -27,6 +27,9 @@ func (d *decision) explain() {
 		d.wait(fleet.WaitBMC, "Roost has no way to boot it into Talos, so no cluster can have it", BootRemedy)
 	case m.Identity != nil && !h.Verified && h.Inventory != nil:
 		d.waitForIdentity()
+	case d.runsWithoutDisk() && m.Member == nil:
+		d.wait(fleet.WaitHostHeld, "Talos has been running since a wipe of its system disk began, and cannot be installed until it boots again",
+			fmt.Sprintf("run `roost metal power off %s`", h.Name))
 	case d.Up() && m.Member == nil && plan.Unclaimed(m).Code != fleet.WaitWorking:
 		d.out.Wait = cmp.Or(d.out.Wait, plan.Unclaimed(m))
 	case d.Phase() == "occupied":

@@ -89,7 +89,7 @@ const (
 	PowerOff      Call = "power off"
 	Eject         Call = "eject the virtual media"
 	WipeDisk      Call = "wipe a disk"
-	// WipeSystem has Talos wipe its own disk and power off.
+	// WipeSystem has Talos wipe its own disk. It goes on running.
 	WipeSystem Call = "wipe the system disk"
 	// ResetQuarantined gives the engine consent to reset the machine.
 	ResetQuarantined Call = "reset the machine"
@@ -111,6 +111,8 @@ type Step struct {
 	// Disk is the index in the wipe's disks, and Path that disk's name on this boot.
 	Disk int
 	Path string
+	// EarlierResetBoot is the host's ResetBoot before a WipeSystem, which holds again if Talos refuses.
+	EarlierResetBoot string
 	// Wait has no code if nothing waits.
 	Wait fleet.Wait
 	// Again is when to decide again if nothing has changed. It is zero for never.

@@ -32,6 +32,9 @@ func (in Input) Installed() bool {
 	return m.Identity != nil && in.boot() != in.Host.ResetBoot && (m.Seen.Hardware.Installed() || m.Member != nil && m.Member.Joined)
 }
 
+// runsWithoutDisk reports whether the machine is still on the boot on which it was told to wipe its own disk.
+func (in Input) runsWithoutDisk() bool { return in.Up() && in.boot() == in.Host.ResetBoot }
+
 // CanBoot reports whether Roost has a way to make the host boot Talos.
 func (in Input) CanBoot() bool { return in.Source != roost.BMCCommand_SOURCE_DEFAULT }
 
@@ -42,6 +45,8 @@ func (in Input) Allocatable() bool {
 	case in.Spec.Paused || h.Parked != "" || h.Retired || h.Wipe != nil || h.Inventory == nil || !in.Power.Known():
 		return false
 	case m.Identity != nil && (m.Member != nil || m.Identity.Quarantine != nil || m.Seen.Hardware == nil) || in.foreign():
+		return false
+	case in.runsWithoutDisk() && in.Power.On:
 		return false
 	case m.Identity == nil && !in.CanBoot() || Identify(in).Doubt != "":
 		return false

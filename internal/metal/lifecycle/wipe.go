@@ -53,9 +53,6 @@ func (d *decision) continueWipe() {
 	case d.Up() && m.Seen.InMaintenance():
 		w.Machine = h.Machine
 		d.wipeDisks()
-	case m.Identity != nil && d.boot() == h.ResetBoot:
-		d.watching = true
-		d.wait(fleet.WaitWorking, "Talos is wiping its own disk, and powers off after that", "")
 	default:
 		d.wait(fleet.WaitOffline, "it is on, and no machine in maintenance mode answers; Roost does not cut the power of what it cannot see",
 			fmt.Sprintf("if nothing that matters runs on it, run `roost metal power off %s`, and the wipe goes on", h.Name))
@@ -80,6 +77,11 @@ func (d *decision) wipeDisks() {
 	if missing := fleet.MissingDisks(present, h.Protected); len(missing) > 0 {
 		d.wait(fleet.WaitDisk, fmt.Sprintf("it protects %s, which is not among its disks, so none is wiped", strings.Join(missing, " and ")),
 			"correct its protected disks, and import it again")
+		return
+	}
+	if w.ListedOn == "" && d.boot() == h.ResetBoot {
+		// An earlier wipe got this far, and Talos may no longer know which disk is its own.
+		d.stopToLook()
 		return
 	}
 	if w.ListedOn == "" {
@@ -142,17 +144,23 @@ func (d *decision) wipeDisk(index int, present []fleet.Disk) {
 		settle(fleet.DiskFailed, "it is no longer there, or cannot be told from another")
 		return
 	}
-	switch disk := found[0]; {
+	// What Talos says on the boot that wrote its own disk proves nothing: it may still know the old
+	// partitions, or have lost sight of them while they are whole.
+	disk := found[0]
+	seenBlank := entry.Disk.System && !disk.System && d.boot() != h.ResetBoot
+	switch {
+	case d.Machine.Seen.Boot != d.boot():
+		// Its disks have not been read on this boot yet.
+	case entry.WrittenOn == d.boot():
+		d.stopToLook()
 	case disk.Among(d.Machine.Host.Protected):
 		settle(fleet.DiskProtected, "")
 	case disk.ReadOnly:
 		settle(fleet.DiskFailed, "it is read-only")
-	case entry.Disk.System && !disk.System && w.Zeroes:
+	case seenBlank && w.Zeroes:
 		entry.Disk.System, entry.Attempts, entry.Detail = false, 0, ""
-	case entry.Disk.System && !disk.System:
+	case seenBlank:
 		settle(fleet.DiskWiped, "Talos was gone from it on the next boot")
-	case disk.System && d.boot() == h.ResetBoot && !d.reached(entry.At.Add(d.Timing.Settle)):
-		d.watching = true
 	case entry.Attempts >= MaxAttempts:
 		settle(fleet.DiskFailed, cmp.Or(entry.Detail, "it was not seen to be wiped")+fmt.Sprintf(", in %d tries", entry.Attempts))
 	case entry.Attempts > 0 && !d.reached(entry.At.Add(d.Timing.Poll)):
@@ -161,10 +169,24 @@ func (d *decision) wipeDisk(index int, present []fleet.Disk) {
 	default:
 		entry.Attempts, entry.At = entry.Attempts+1, d.Now
 		d.out.Call, d.out.Disk, d.out.Path = WipeDisk, index, disk.Path
-		if disk.System {
-			d.out.Call, h.ResetBoot = WipeSystem, d.boot()
+		if disk.System || entry.Disk.System {
+			d.out.Call, d.out.EarlierResetBoot = WipeSystem, h.ResetBoot
+			h.ResetBoot = d.boot()
 		}
 	}
+}
+
+// stopToLook ends the boot on which Talos wiped its own disk, so that the next can show what is left.
+// The BMC does it, since Talos up to 1.12 cannot stop from maintenance mode.
+func (d *decision) stopToLook() {
+	h := d.next
+	if h.Stops >= MaxAttempts {
+		h.Stops = 0
+		d.park("it was still on after %d tries to power it off, so its system disk could not be seen to be blank", MaxAttempts)
+		return
+	}
+	h.Stopping, h.Stops, d.out.Call = d.Now, h.Stops+1, PowerOff
+	d.note("powering off, to see on the next boot that its system disk is blank")
 }
 
 func describeDisks(disks []fleet.DiskWipe, results ...fleet.WipeResult) string {

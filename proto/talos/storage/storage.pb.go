@@ -342,10 +342,12 @@ func (x *DisksResponse) GetMessages() []*Disks {
 type BlockDeviceWipeDescriptor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Without /dev/.
-	Device        string                           `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
-	Method        BlockDeviceWipeDescriptor_Method `protobuf:"varint,2,opt,name=method,proto3,enum=storage.BlockDeviceWipeDescriptor_Method" json:"method,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Device string                           `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	Method BlockDeviceWipeDescriptor_Method `protobuf:"varint,2,opt,name=method,proto3,enum=storage.BlockDeviceWipeDescriptor_Method" json:"method,omitempty"`
+	// Wipe it even if it holds a volume, as the system disk does.
+	SkipVolumeCheck bool `protobuf:"varint,3,opt,name=skip_volume_check,json=skipVolumeCheck,proto3" json:"skip_volume_check,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *BlockDeviceWipeDescriptor) Reset() {
@@ -390,6 +392,13 @@ func (x *BlockDeviceWipeDescriptor) GetMethod() BlockDeviceWipeDescriptor_Method
 		return x.Method
 	}
 	return BlockDeviceWipeDescriptor_FAST
+}
+
+func (x *BlockDeviceWipeDescriptor) GetSkipVolumeCheck() bool {
+	if x != nil {
+		return x.SkipVolumeCheck
+	}
+	return false
 }
 
 type BlockDeviceWipeRequest struct {
@@ -554,10 +563,11 @@ const file_talos_storage_storage_proto_rawDesc = "" +
 	"\bmetadata\x18\x01 \x01(\v2\x10.common.MetadataR\bmetadata\x12#\n" +
 	"\x05disks\x18\x02 \x03(\v2\r.storage.DiskR\x05disks\";\n" +
 	"\rDisksResponse\x12*\n" +
-	"\bmessages\x18\x01 \x03(\v2\x0e.storage.DisksR\bmessages\"\x96\x01\n" +
+	"\bmessages\x18\x01 \x03(\v2\x0e.storage.DisksR\bmessages\"\xc2\x01\n" +
 	"\x19BlockDeviceWipeDescriptor\x12\x16\n" +
 	"\x06device\x18\x01 \x01(\tR\x06device\x12A\n" +
-	"\x06method\x18\x02 \x01(\x0e2).storage.BlockDeviceWipeDescriptor.MethodR\x06method\"\x1e\n" +
+	"\x06method\x18\x02 \x01(\x0e2).storage.BlockDeviceWipeDescriptor.MethodR\x06method\x12*\n" +
+	"\x11skip_volume_check\x18\x03 \x01(\bR\x0fskipVolumeCheck\"\x1e\n" +
 	"\x06Method\x12\b\n" +
 	"\x04FAST\x10\x00\x12\n" +
 	"\n" +
