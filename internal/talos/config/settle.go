@@ -70,12 +70,8 @@ func (d *draft) settleHostname() {
 	}
 	d.set(nil, hostnamePath...)
 	d.set(nil, stableHostnamePath...)
-	switch {
-	case !name.blank() && auto != nil:
+	if !name.blank() && auto != nil {
 		d.documents[i] = document.with(text("off"), "auto")
-	case name.blank() && auto.str() != "stable":
-		d.refuse(document.origin, "HostnameConfig has neither a hostname nor auto: stable",
-			"set one of them, or remove the document with $patch: delete")
 	}
 }
 
