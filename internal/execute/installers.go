@@ -1,6 +1,9 @@
 package execute
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,16 +15,21 @@ import (
 const (
 	maxRegistrations = 4
 	longestPause     = 15 * time.Second
+	// maxIDs keeps a factory that never gives one answer twice from holding up every install.
+	maxIDs = 16
 )
 
 // installers registers recipes with the image factory. An answer is stored, so that a factory that
-// is down holds up only what needs a new schematic.
+// is down holds up only what needs a new schematic. A row of store.Schematics has the ID that the
+// factory gave last, and after it any that it gave before, separated by spaces.
 type installers struct {
 	engine *Engine
 	slots  chan struct{}
 
 	mu       sync.Mutex
 	attempts map[string]*attempt
+	// reminders has the latest of each recipe.
+	reminders map[string]*reminder
 }
 
 // attempt is a registration that has not succeeded yet.
@@ -38,8 +46,13 @@ func (i *installers) key(recipe fleet.Recipe) string {
 func (i *installers) lookup(r store.Reader) func(fleet.Recipe) fleet.Installer {
 	return func(recipe fleet.Recipe) fleet.Installer {
 		key := i.key(recipe)
-		if id := store.Schematics.Get(r, key); id != nil {
-			return fleet.Installer{Schematic: *id, Image: i.engine.Factory.Image(recipe, *id)}
+		var known []fleet.Installer
+		for _, id := range storedIDs(r, key) {
+			known = append(known, fleet.Installer{Schematic: id, Image: i.engine.Factory.Image(recipe, id), Recipe: recipe})
+		}
+		if len(known) > 0 {
+			known[0].Former = known[1:]
+			return known[0]
 		}
 		i.mu.Lock()
 		defer i.mu.Unlock()
@@ -48,6 +61,35 @@ func (i *installers) lookup(r store.Reader) func(fleet.Recipe) fleet.Installer {
 		}
 		return fleet.Installer{}
 	}
+}
+
+func storedIDs(r store.Reader, key string) []string {
+	if row := store.Schematics.Get(r, key); row != nil {
+		return strings.Fields(*row)
+	}
+	return nil
+}
+
+// registerOnce asks the factory, and stores its answer if that is news.
+func (i *installers) registerOnce(recipe fleet.Recipe) error {
+	e, key := i.engine, i.key(recipe)
+	i.slots <- struct{}{}
+	id, err := e.Factory.Register(e.ctx, recipe)
+	<-i.slots
+	if err != nil {
+		return err
+	}
+	return e.Store.Update(e.ctx, func(tx *store.Tx) error {
+		former := storedIDs(tx, key)
+		if len(former) > 0 && former[0] == id {
+			return nil
+		}
+		if former = slices.DeleteFunc(former, func(old string) bool { return old == id }); len(former) >= maxIDs {
+			return fmt.Errorf("%s has given one installer more than %d schematic IDs", e.Factory.URL(), maxIDs)
+		}
+		store.Schematics.Put(tx, key, new(strings.Join(append([]string{id}, former...), " ")))
+		return nil
+	})
 }
 
 // register keeps trying for as long as some cluster keeps asking.
@@ -70,13 +112,7 @@ func (i *installers) register(recipe fleet.Recipe, cluster string) {
 
 // try reports whether to try again.
 func (i *installers) try(recipe fleet.Recipe, key string, a *attempt) bool {
-	e := i.engine
-	i.slots <- struct{}{}
-	id, err := e.Factory.Register(e.ctx, recipe)
-	<-i.slots
-	if err == nil {
-		err = e.Store.Update(e.ctx, func(tx *store.Tx) error { store.Schematics.Put(tx, key, &id); return nil })
-	}
+	e, err := i.engine, i.registerOnce(recipe)
 	i.mu.Lock()
 	waiting := a.waiting
 	again := err != nil && len(waiting) > 0

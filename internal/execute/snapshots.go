@@ -89,7 +89,9 @@ func (l *loop) save(ctx context.Context, in plan.Input, m plan.Machine, rescued 
 		return fleet.Snapshot{}, err
 	}
 	defer node.Close()
-	return l.Snapshots.Save(ctx, snapshot.Source{Cluster: in.Cluster, Machine: m.ID, Nodes: nodeNames(in), Rescued: rescued}, func(w io.Writer) error { return read(ctx, node.Conn(), w) })
+	etcd := fleet.EtcdData(store.Members.By(l.Store.Snapshot(), in.Cluster.Name))
+	source := snapshot.Source{Cluster: in.Cluster, Machine: m.ID, Nodes: nodeNames(in), Etcd: etcd, Rescued: rescued}
+	return l.Snapshots.Save(ctx, source, func(w io.Writer) error { return read(ctx, node.Conn(), w) })
 }
 
 // rescue saves a control plane's data, whether or not its etcd runs.

@@ -27,6 +27,9 @@ func (r Recipe) Key() string {
 type Installer struct {
 	Schematic string
 	Image     string
+	Recipe    Recipe
+	// Former has the installers that the factory once gave for this recipe, under other IDs.
+	Former []Installer
 	// Error is why the last try to register it failed.
 	Error string
 }

@@ -30,6 +30,8 @@ type SnapshotHeader struct {
 	Machine    string          `json:"machine"`
 	Kubernetes version.Version `json:"kubernetes"`
 	Secrets    *config.Secrets `json:"secrets"`
+	// Etcd is the version of the data, or zero if that was not known.
+	Etcd version.Etcd `json:"etcd,omitempty"`
 	// Nodes are the names of the members' Nodes, which come back with the data.
 	Nodes []string `json:"nodes,omitempty"`
 }

@@ -9,8 +9,12 @@ import (
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/talos"
+	"github.com/roostmetal/roost/proto/talos/common"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
+
+// installPhase is the one in which Talos pulls and runs the installer.
+const installPhase = "install"
 
 // Event takes in what a machine sent to the event sink. Events show the stages during which its
 // API is down, and the cause of a failure that ends in a reboot.
@@ -44,8 +48,16 @@ func (inv *Inventory) Event(id string, event proto.Message) {
 			if event.Service == "etcd" || event.Service == "apid" {
 				ask(0)
 			}
+		case *pb.PhaseEvent:
+			if event.Action == pb.PhaseEvent_START {
+				m.phase = talos.Text(event.Phase)
+			}
 		case *pb.SequenceEvent:
 			failure = event.GetError().GetMessage()
+			// An install that works ends with a fatal error too, which is how Talos reboots.
+			if event.GetError().GetCode() == common.Code_FATAL && failure != "" && m.phase == installPhase {
+				seen.InstallFailedAt = time.Now()
+			}
 		case *pb.ConfigLoadErrorEvent, *pb.ConfigValidationErrorEvent:
 			failure = "Talos could not load its config" // the event's own text may quote secrets
 		}

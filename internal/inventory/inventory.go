@@ -57,7 +57,9 @@ type machine struct {
 	// visit is nil while the machine is offline.
 	visit       *visit
 	heardEvents bool
-	joined      joining
+	// phase is the part of a sequence that the machine last began.
+	phase  string
+	joined joining
 }
 
 // joining is when a boot's hardware was read in order to identify it.

@@ -16,7 +16,7 @@ func (p *planner) installerFor(m *member, talos version.Version) (fleet.Installe
 	}
 	installer := p.Installer(recipe)
 	if installer.Image != "" {
-		return installer, nil
+		return m.orFormer(installer, talos), nil
 	}
 	p.out.Recipes = append(p.out.Recipes, recipe)
 	if installer.Error == "" {
@@ -28,6 +28,23 @@ func (p *planner) installerFor(m *member, talos version.Version) (fleet.Installe
 	}
 }
 
+// orFormer lets a machine keep what it has installed when the factory gives the same recipe a new ID.
+func (m *member) orFormer(installer fleet.Installer, talos version.Version) fleet.Installer {
+	for _, former := range installer.Former {
+		if m.Seen.Hardware.Installed() && m.hasImage(fleet.Target{Talos: talos, Schematic: former.Schematic}) {
+			return former
+		}
+	}
+	return installer
+}
+
+// learnImage records what must outlive an observation of what a member boots and runs.
+func (m *member) learnImage() {
+	m.learnStaged()
+	m.learnLostArgs()
+	m.learnEtcdVersion()
+}
+
 func (m *member) runsImage(target fleet.Target) bool {
 	return m.Seen.Hardware != nil && m.running() == target.Talos && m.Seen.Hardware.Schematic.ID == target.Schematic
 }
@@ -36,8 +53,11 @@ func (m *member) imageTarget() fleet.Target {
 	return fleet.Target{Talos: m.talos, Schematic: m.installer.Schematic}
 }
 
-// hasImage reports whether an image both runs and is the one that the next boot will use.
-func (m *member) hasImage(target fleet.Target) bool { return m.runsImage(target) && !m.staged() }
+// hasImage reports whether an image both runs and is the one that the next boot will use, and
+// need not be written again.
+func (m *member) hasImage(target fleet.Target) bool {
+	return m.runsImage(target) && !m.staged() && !m.needsRewrite()
+}
 
 func (m *member) staged() bool { return m.next.StagedOn != "" && m.next.StagedOn == m.Seen.Boot }
 

@@ -20,6 +20,9 @@ func (p *planner) startInstall(m *member) {
 	if m.config == nil || !p.mayChange(m, m.config.Risky) {
 		return
 	}
+	if !p.etcdWouldStart(m, m.talos, m.config.Data) {
+		return
+	}
 	op := fleet.Operation{
 		Action: fleet.ActionInstall, Reboots: !m.Seen.Hardware.Installed(),
 		Risky: len(m.config.Risky) > 0, Suspects: m.config.Risky,
@@ -38,7 +41,7 @@ func (p *planner) sendFirstConfig(m *member) {
 		return
 	}
 	m.verifySelf()
-	m.next.EtcdID, m.op.Reboots = 0, !m.Seen.Hardware.Installed()
+	m.next.EtcdID, m.next.EtcdMinor, m.op.Reboots = 0, 0, !m.Seen.Hardware.Installed()
 	m.pending.Config = m.config.Data
 	m.op.Target, m.op.Committed = fleet.Target{Config: m.config.Hash}, true
 	m.next.Touched, m.next.Disk = true, m.disk
@@ -46,17 +49,25 @@ func (p *planner) sendFirstConfig(m *member) {
 		m.next.Disk = refTo(m.installDisk(), m.Seen.Hardware.Disks) // for the day that the patch goes
 	}
 	if m.op.Reboots {
-		m.next.Installer = m.installer.Schematic
+		m.next.Installer, m.next.ImageLacksArgs, m.pending.Installer = m.installer.Schematic, false, &m.installer
 	}
 }
 
 func (p *planner) continueInstall(m *member) {
 	op := m.op
 	p.watch(m)
+	reportedFailure := op.Reboots && op.Committed && m.Seen.InstallFailedAt.After(op.Started)
+	if reportedFailure && m.next.InstallFailedOn != op.Boot {
+		m.edit().InstallFailedOn = op.Boot
+	}
+	installed := m.configured() && m.observed() && m.Seen.Hardware.Installed() && (m.rebooted() || !op.Reboots || !op.Landed.IsZero())
 	switch {
 	case m.failed() || op.Call == fleet.CallUncordon:
 		p.finish(m, m.closingNote("joined"))
-	case m.configured() && m.observed() && m.Seen.Hardware.Installed() && (m.rebooted() || !op.Reboots || !op.Landed.IsZero()):
+	case installed && op.Reboots && m.lostArgs() != "":
+		m.edit().Joined = true
+		p.stopForLostArgs(m)
+	case installed:
 		p.land(m)
 		// Only a patch that could cut the link needs to be seen to hold.
 		if !op.Risky || p.recovered(m) {
@@ -69,7 +80,7 @@ func (p *planner) continueInstall(m *member) {
 	case !m.Seen.InMaintenance() || !m.observed():
 	case op.Outcome == fleet.OutcomeRefused:
 		p.fail(m, fleet.WaitRefused, "Talos refused its config: "+op.Error)
-	case m.rebooted() && (op.Outcome == fleet.OutcomeAccepted || op.Outcome == fleet.OutcomeUnknown && op.Attempts > 2):
+	case m.rebooted() && (reportedFailure || op.Outcome == fleet.OutcomeAccepted || op.Outcome == fleet.OutcomeUnknown && op.Attempts > 2):
 		p.fail(m, fleet.WaitInstallFailed, "the install failed, and it is back in maintenance"+p.lastFailure(m, op.Started))
 	case m.wanted && m.config != nil:
 		p.sendFirstConfig(m)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/link/joinargs"
 	"github.com/roostmetal/roost/internal/talos/version"
 )
 
@@ -26,16 +25,6 @@ func (m *member) nextTalos() version.Version {
 	}
 }
 
-// keepsWayHomeWithoutConfig reports whether an upgrade in maintenance keeps the kernel arguments.
-// Before 1.12 GRUB takes them from the config, and before 1.10 an installer holds none.
-func (p *planner) keepsWayHomeWithoutConfig(m *member) bool {
-	next := m.nextTalos()
-	if m.Seen.Hardware.Security.UKI {
-		return next.AtLeast(1, 10) || m.Seen.Hardware.Security.SecureBoot
-	}
-	return next.AtLeast(1, 12) || joinargs.CarriedOver(m.Identity.Origin)
-}
-
 func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 	if err := version.CheckTalos(m.running()); err != nil {
 		return fleet.Operation{}, "", false // its obstacle says so
@@ -46,6 +35,9 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 			"use Talos 1.10 or later, or wipe its disk and boot it from media")
 		return fleet.Operation{}, "", false
 	}
+	if m.next.Joined && !p.etcdWouldStart(m, next, m.Seen.Config) {
+		return fleet.Operation{}, "", false
+	}
 	installer, obstacle := p.installerFor(m, next)
 	if obstacle != nil {
 		p.wait(m, obstacle.Code, obstacle.Message, obstacle.Remedy)
@@ -53,9 +45,12 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 	}
 	target := fleet.Target{Talos: next, Schematic: installer.Schematic}
 	note := fmt.Sprintf("upgrading Talos from %s to %s", m.running(), next)
-	if m.runsImage(target) {
+	switch {
+	case m.runsImage(target) && m.needsRewrite():
+		note = "writing its image again, to bring back the kernel argument " + m.lostArgs()
+	case m.runsImage(target):
 		note = "replacing the image that an interrupted upgrade may have left on its disk"
-	} else if next == m.running() {
+	case next == m.running():
 		note = "changing its extensions or kernel arguments"
 	}
 	op := fleet.Operation{Action: fleet.ActionUpgrade, Target: target, Image: installer.Image, Reboots: true, Health: m.Health()}
@@ -118,16 +113,21 @@ func (p *planner) continueUpgrade(m *member) {
 	p.watch(m)
 	up := m.configured() || m.Seen.InMaintenance()
 	written := m.accepted(fleet.CallUpgrade) || op.Call == fleet.CallReboot
+	// One that is being written again runs the same image before its reboot as after it.
+	booted := m.runsImage(op.Target) && !m.staged() && (!m.next.ImageLacksArgs || m.rebooted())
 	switch {
 	case m.failed() || op.Call == fleet.CallUncordon:
 		p.finish(m, m.closingNote("upgraded"))
 	case p.leftUntouched(m):
 		p.finish(m, "upgrade put off: it is offline")
 	case !up || !m.observed():
+	case booted && m.lostArgs() != "":
+		m.edit().Installer = op.Target.Schematic
+		p.stopForLostArgs(m)
 	case m.hasImage(op.Target):
 		p.land(m)
-		if m.next.Installer != op.Target.Schematic {
-			m.edit().Installer = op.Target.Schematic
+		if m.next.Installer != op.Target.Schematic || m.next.ImageLacksArgs {
+			m.edit().Installer, m.next.ImageLacksArgs = op.Target.Schematic, false
 		}
 		if m.next.Joined {
 			p.awaitRecovery(m, "upgraded")
@@ -138,7 +138,6 @@ func (p *planner) continueUpgrade(m *member) {
 		p.fail(m, fleet.WaitUpgradeFailed, fmt.Sprintf("it came back on Talos %s with schematic %.12s, not on %s with %.12s%s",
 			m.running(), m.Seen.Hardware.Schematic.ID, op.Target.Talos, op.Target.Schematic, p.lastFailure(m, op.Started)))
 	case written && m.running().AtLeast(1, 13):
-		// LifecycleService only writes the disk.
 		if p.mayInterrupt(m, false) && p.call(m, fleet.CallReboot) {
 			m.verifySelf()
 		}
@@ -158,10 +157,19 @@ func (p *planner) stillWants(m *member) bool {
 }
 
 func (p *planner) sendUpgrade(m *member) {
+	// The member that kept etcd's data old may have left while this one was being drained.
+	if m.next.Joined && !m.mayHaveActed(fleet.CallUpgrade) && !p.etcdWouldStart(m, m.op.Target.Talos, m.Seen.Config) {
+		p.finish(m, "upgrade called off")
+		return
+	}
 	if m.next.Joined && (!p.drained(m) || !p.mayGoOn(m, true)) || !p.call(m, fleet.CallUpgrade) {
 		return
 	}
 	m.verifySelf()
 	m.op.Committed = true
 	m.pending.Force = m.next.Joined && m.next.ControlPlane && !m.etcdHealthy()
+	m.pending.WriteOnly = m.upgradesByWriting()
+	if installer, _ := p.installerFor(m, m.op.Target.Talos); installer.Image == m.op.Image {
+		m.pending.Installer = &installer
+	}
 }

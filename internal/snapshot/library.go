@@ -22,6 +22,7 @@ import (
 	"github.com/roostmetal/roost/internal/backup/shelf"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/talos/version"
 )
 
 const (
@@ -98,6 +99,7 @@ type Source struct {
 	Cluster *fleet.Cluster
 	Machine string
 	Nodes   []string
+	Etcd    version.Etcd
 	Rescued bool
 }
 
@@ -116,7 +118,7 @@ func (l *Library) Save(ctx context.Context, from Source, fetch func(io.Writer) e
 	saved.SnapshotRef = fleet.SnapshotRef{ClusterUUID: cluster.UUID, Name: path.Base(name)}
 	header := fleet.SnapshotHeader{
 		SnapshotRef: saved.SnapshotRef, Cluster: cluster.Name, Machine: from.Machine, Nodes: from.Nodes,
-		Kubernetes: cluster.Kubernetes.APIServer, Secrets: cluster.Secrets,
+		Kubernetes: cluster.Kubernetes.APIServer, Secrets: cluster.Secrets, Etcd: from.Etcd,
 	}
 	if err := s.Put(ctx, path.Join(indexFolder, cluster.UUID+"."+cluster.Name), func(w io.Writer) error {
 		_, err := fmt.Fprintf(w, "The snapshots of cluster %s are in %s.\n", cluster.Name, path.Dir(name))

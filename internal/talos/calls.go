@@ -93,13 +93,13 @@ func (n *node) Upgrade(ctx context.Context, image string, force bool) error {
 		return answer{ErrFailed, err.Error()}
 	}
 	if running.AtLeast(1, 13) {
-		return n.writeUpgrade(ctx, image)
+		return n.WriteUpgrade(ctx, image)
 	}
 	_, err = n.machine.Upgrade(ctx, &machine.UpgradeRequest{Image: image, Force: force})
 	return outcome(err)
 }
 
-func (n *node) writeUpgrade(ctx context.Context, image string) error {
+func (n *node) WriteUpgrade(ctx context.Context, image string) error {
 	system := &common.ContainerdInstance{Driver: common.ContainerDriver_CONTAINERD, Namespace: common.ContainerdNamespace_NS_SYSTEM}
 	if !n.maintenance {
 		system.Driver = common.ContainerDriver_CRI // whose images are on disk, not in memory

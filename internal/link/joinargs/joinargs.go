@@ -193,14 +193,23 @@ func ForLink(arg string) bool {
 }
 
 // Missing returns the names of the arguments that a command line lacks and that the machine needs
-// to come home without a config.
+// to come home without a config. One with another value, as a line that was cut off has, is missing
+// too. No name holds a value: that of talos.environment ends with the variable's name.
 func Missing(cmdline string, origin fleet.Origin) []string {
 	booted := strings.Fields(cmdline)
 	var missing []string
 	for _, arg := range origin.KernelArgs {
 		name := key(arg)
-		elsewhere := name == argAPI && parseURL(APIURL(booted)).Host != parseURL(APIURL(origin.KernelArgs)).Host
-		if name != argEvents && name != argLog && (find(booted, name) == "" || elsewhere) && !slices.Contains(missing, name) {
+		present := slices.Contains(booted, arg)
+		switch name {
+		case argEvents, argLog:
+			continue
+		case argAPI: // any token will do, as a machine proves itself with its own
+			present = APIURL(booted) != "" && parseURL(APIURL(booted)).Host == parseURL(APIURL(origin.KernelArgs)).Host
+		case argEnvironment:
+			name += "=" + key(strings.TrimPrefix(arg, argEnvironment+"="))
+		}
+		if !present && !slices.Contains(missing, name) {
 			missing = append(missing, name)
 		}
 	}

@@ -33,7 +33,10 @@ func TestOriginKeepsTheWayHome(t *testing.T) {
 	require.ElementsMatch(t, slices.Concat(alias, network), origin.KernelArgs)
 	require.False(t, CarriedOver(origin))
 	require.Empty(t, Missing(strings.Join(origin.KernelArgs, " "), origin))
-	require.Equal(t, []string{argInline, "talos.environment", "ip", "bond", "vlan"}, Missing(strings.Join(alias[:3], " "), origin))
+	require.Equal(t, []string{argInline, "talos.environment=https_proxy", "talos.environment=no_proxy", "ip", "bond", "vlan"},
+		Missing(strings.Join(alias[:3], " "), origin))
+	whole := strings.Join(origin.KernelArgs, " ")
+	require.Equal(t, []string{"vlan"}, Missing(whole[:len(whole)-2], origin), "a line that was cut off")
 
 	require.Equal(t, home.KernelArgs(token, false), home.Origin(nil, "", token, false).KernelArgs, "a machine that joined by user data")
 	require.True(t, CarriedOver(Home{URL: home.URL}.Origin(nil, "", token, false)))
