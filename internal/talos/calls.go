@@ -61,6 +61,7 @@ var modes = map[Mode]machine.ApplyConfigurationRequest_Mode{
 	ModeNoReboot: machine.ApplyConfigurationRequest_NO_REBOOT,
 	ModeReboot:   machine.ApplyConfigurationRequest_REBOOT,
 	ModeTry:      machine.ApplyConfigurationRequest_TRY,
+	ModeStaged:   machine.ApplyConfigurationRequest_STAGED,
 }
 
 func (n *node) Apply(ctx context.Context, data []byte, mode Mode, timeout time.Duration) error {
