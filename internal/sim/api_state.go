@@ -57,14 +57,6 @@ func (b *boot) render(t *resourceType) map[string]resource {
 	return all
 }
 
-// versionOf returns the version of a type's only resource. Locked.
-func (b *boot) versionOf(typeName string) int {
-	for _, r := range b.render(findResourceType(typeName, b.minor())) {
-		return r.number
-	}
-	return 0
-}
-
 func (t *resourceType) export(namespace, id string, r resource) (*cosi.Resource, error) {
 	out := &cosi.Resource{Metadata: &cosi.Metadata{Namespace: namespace, Type: t.name, Id: id, Version: "undefined", Phase: "running"}}
 	if r.spec == nil {

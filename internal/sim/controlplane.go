@@ -53,8 +53,10 @@ type kubernetes struct {
 	server *apiServer
 	// upstream is where the kubelet can go.
 	upstream upstream
-	client   *kubeapi.Client
-	node     nodeStatus
+	// lockedOut is set while API servers are up, and none of them and the kubelet trust each other.
+	lockedOut bool
+	client    *kubeapi.Client
+	node      nodeStatus
 }
 
 // apiServer is the open port 6443.
@@ -73,7 +75,7 @@ func (b *boot) stepControlPlane(tx *lan.Tx) {
 	for i, kind := range staticPodKinds {
 		var pod staticPod
 		if b.etcdHealthy() || s.etcd.running.value != 0 && s.pods[i].value != pod {
-			pod = staticPod{kind.component(b.active.Cluster).Image, b.versionOf(kind.configType), secretsVersion(b.active.Cluster)}
+			pod = staticPod{kind.component(b.active.Cluster).Image, b.settingsVersion(kind.configType, kind.name), secretsVersion(b.active.Cluster)}
 		}
 		if pod != (staticPod{}) && !s.kubelet.working() {
 			pod = s.pods[i].value // pods outlive their kubelet, but only a kubelet starts or replaces one

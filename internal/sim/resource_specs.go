@@ -250,27 +250,6 @@ func kubeletSpecs(b *boot) specs {
 	return specs{res.IDKubeletSpec: &res.KubeletSpecSpec{Image: b.active.Machine.Kubelet.Image}}
 }
 
-func apiServerSpecs(b *boot) specs {
-	if !b.active.ControlPlane() {
-		return nil
-	}
-	return specs{res.IDAPIServerConfig: &res.APIServerConfigSpec{Image: b.active.Cluster.APIServer.Image}}
-}
-
-func controllerManagerSpecs(b *boot) specs {
-	if !b.active.ControlPlane() {
-		return nil
-	}
-	return specs{res.IDControllerManagerConfig: &res.ControllerManagerConfigSpec{Enabled: true, Image: b.active.Cluster.ControllerManager.Image}}
-}
-
-func schedulerSpecs(b *boot) specs {
-	if !b.active.ControlPlane() {
-		return nil
-	}
-	return specs{res.IDSchedulerConfig: &res.SchedulerConfigSpec{Enabled: true, Image: b.active.Cluster.Scheduler.Image}}
-}
-
 func staticPodSpecs(b *boot) specs {
 	if !b.services.kubelet.working() { // Talos has their status from the kubelet
 		return nil

@@ -56,6 +56,13 @@ func plainMessage(message proto.Message) any {
 }
 
 func plainValue(field protoreflect.FieldDescriptor, value protoreflect.Value) any {
+	if field.IsMap() {
+		entries := map[string]any{}
+		for key, entry := range value.Map().Range {
+			entries[key.String()] = plainValue(field.MapValue(), entry)
+		}
+		return entries
+	}
 	switch field.Kind() {
 	case protoreflect.MessageKind:
 		return plainMessage(value.Message().Interface())

@@ -86,14 +86,28 @@ func (n *node) readPods(ctx context.Context) (map[string]fleet.StaticPod, error)
 		return nil, err
 	}
 	for component, pod := range pods {
-		reply, err := n.state.Get(ctx, &cosi.GetRequest{Namespace: resources.NamespaceControlPlane, Type: componentSettings[component], Id: component})
-		if err != nil && !absent(err) {
-			return nil, plain(err)
+		settings, err := n.settingsVersion(ctx, component)
+		if err != nil {
+			return nil, err
 		}
-		pod.Settings, pod.Keys = Text(reply.GetResource().GetMetadata().GetVersion()), Text(keys.Version)
+		pod.Settings, pod.Keys = settings, Text(keys.Version)
 		pods[component] = pod
 	}
 	return pods, nil
+}
+
+// settingsVersion returns the version that Talos stamps on a static pod: that of the final settings
+// where it has them, and that of the config's own before 1.14. The two do not count alike.
+func (n *node) settingsVersion(ctx context.Context, component string) (string, error) {
+	for _, id := range []string{resources.FinalPrefix + component, component} {
+		reply, err := n.state.Get(ctx, &cosi.GetRequest{Namespace: resources.NamespaceControlPlane, Type: componentSettings[component], Id: id})
+		if err == nil {
+			return Text(reply.GetResource().GetMetadata().GetVersion()), nil
+		} else if !absent(err) {
+			return "", plain(err)
+		}
+	}
+	return "", nil
 }
 
 // readEtcd reports a failure as an unhealthy member, since the machine itself did answer.

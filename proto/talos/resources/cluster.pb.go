@@ -260,16 +260,63 @@ func (x *KubeletSpecSpec) GetImage() string {
 	return ""
 }
 
+// The values of one flag, as from Talos 1.13.
+type ArgValues struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        []string               `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ArgValues) Reset() {
+	*x = ArgValues{}
+	mi := &file_talos_resources_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ArgValues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ArgValues) ProtoMessage() {}
+
+func (x *ArgValues) ProtoReflect() protoreflect.Message {
+	mi := &file_talos_resources_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ArgValues.ProtoReflect.Descriptor instead.
+func (*ArgValues) Descriptor() ([]byte, []int) {
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ArgValues) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 type APIServerConfigSpec struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Image         string                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
+	ExtraArgs     map[string]*ArgValues  `protobuf:"bytes,13,rep,name=extra_args,json=extraArgs,proto3" json:"extra_args,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Args          []string               `protobuf:"bytes,16,rep,name=args,proto3" json:"args,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *APIServerConfigSpec) Reset() {
 	*x = APIServerConfigSpec{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[5]
+	mi := &file_talos_resources_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +328,7 @@ func (x *APIServerConfigSpec) String() string {
 func (*APIServerConfigSpec) ProtoMessage() {}
 
 func (x *APIServerConfigSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[5]
+	mi := &file_talos_resources_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +341,7 @@ func (x *APIServerConfigSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use APIServerConfigSpec.ProtoReflect.Descriptor instead.
 func (*APIServerConfigSpec) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{5}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *APIServerConfigSpec) GetImage() string {
@@ -304,17 +351,33 @@ func (x *APIServerConfigSpec) GetImage() string {
 	return ""
 }
 
+func (x *APIServerConfigSpec) GetExtraArgs() map[string]*ArgValues {
+	if x != nil {
+		return x.ExtraArgs
+	}
+	return nil
+}
+
+func (x *APIServerConfigSpec) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
 type ControllerManagerConfigSpec struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Enabled       bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
 	Image         string                 `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
+	ExtraArgs     map[string]*ArgValues  `protobuf:"bytes,10,rep,name=extra_args,json=extraArgs,proto3" json:"extra_args,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Args          []string               `protobuf:"bytes,11,rep,name=args,proto3" json:"args,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ControllerManagerConfigSpec) Reset() {
 	*x = ControllerManagerConfigSpec{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[6]
+	mi := &file_talos_resources_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +389,7 @@ func (x *ControllerManagerConfigSpec) String() string {
 func (*ControllerManagerConfigSpec) ProtoMessage() {}
 
 func (x *ControllerManagerConfigSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[6]
+	mi := &file_talos_resources_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +402,7 @@ func (x *ControllerManagerConfigSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ControllerManagerConfigSpec.ProtoReflect.Descriptor instead.
 func (*ControllerManagerConfigSpec) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{6}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ControllerManagerConfigSpec) GetEnabled() bool {
@@ -356,17 +419,33 @@ func (x *ControllerManagerConfigSpec) GetImage() string {
 	return ""
 }
 
+func (x *ControllerManagerConfigSpec) GetExtraArgs() map[string]*ArgValues {
+	if x != nil {
+		return x.ExtraArgs
+	}
+	return nil
+}
+
+func (x *ControllerManagerConfigSpec) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
 type SchedulerConfigSpec struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Enabled       bool                   `protobuf:"varint,1,opt,name=enabled,proto3" json:"enabled,omitempty"`
 	Image         string                 `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
+	ExtraArgs     map[string]*ArgValues  `protobuf:"bytes,8,rep,name=extra_args,json=extraArgs,proto3" json:"extra_args,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Args          []string               `protobuf:"bytes,9,rep,name=args,proto3" json:"args,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SchedulerConfigSpec) Reset() {
 	*x = SchedulerConfigSpec{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[7]
+	mi := &file_talos_resources_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +457,7 @@ func (x *SchedulerConfigSpec) String() string {
 func (*SchedulerConfigSpec) ProtoMessage() {}
 
 func (x *SchedulerConfigSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[7]
+	mi := &file_talos_resources_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +470,7 @@ func (x *SchedulerConfigSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SchedulerConfigSpec.ProtoReflect.Descriptor instead.
 func (*SchedulerConfigSpec) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{7}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SchedulerConfigSpec) GetEnabled() bool {
@@ -408,6 +487,20 @@ func (x *SchedulerConfigSpec) GetImage() string {
 	return ""
 }
 
+func (x *SchedulerConfigSpec) GetExtraArgs() map[string]*ArgValues {
+	if x != nil {
+		return x.ExtraArgs
+	}
+	return nil
+}
+
+func (x *SchedulerConfigSpec) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
 type SecretsStatusSpec struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ready         bool                   `protobuf:"varint,1,opt,name=ready,proto3" json:"ready,omitempty"`
@@ -418,7 +511,7 @@ type SecretsStatusSpec struct {
 
 func (x *SecretsStatusSpec) Reset() {
 	*x = SecretsStatusSpec{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[8]
+	mi := &file_talos_resources_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +523,7 @@ func (x *SecretsStatusSpec) String() string {
 func (*SecretsStatusSpec) ProtoMessage() {}
 
 func (x *SecretsStatusSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[8]
+	mi := &file_talos_resources_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +536,7 @@ func (x *SecretsStatusSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretsStatusSpec.ProtoReflect.Descriptor instead.
 func (*SecretsStatusSpec) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{8}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SecretsStatusSpec) GetReady() bool {
@@ -469,7 +562,7 @@ type StaticPodStatusSpec struct {
 
 func (x *StaticPodStatusSpec) Reset() {
 	*x = StaticPodStatusSpec{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[9]
+	mi := &file_talos_resources_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +574,7 @@ func (x *StaticPodStatusSpec) String() string {
 func (*StaticPodStatusSpec) ProtoMessage() {}
 
 func (x *StaticPodStatusSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[9]
+	mi := &file_talos_resources_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +587,7 @@ func (x *StaticPodStatusSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StaticPodStatusSpec.ProtoReflect.Descriptor instead.
 func (*StaticPodStatusSpec) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{9}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StaticPodStatusSpec) GetPodStatus() *structpb.Struct {
@@ -513,7 +606,7 @@ type SingleManifest struct {
 
 func (x *SingleManifest) Reset() {
 	*x = SingleManifest{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[10]
+	mi := &file_talos_resources_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +618,7 @@ func (x *SingleManifest) String() string {
 func (*SingleManifest) ProtoMessage() {}
 
 func (x *SingleManifest) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[10]
+	mi := &file_talos_resources_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +631,7 @@ func (x *SingleManifest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SingleManifest.ProtoReflect.Descriptor instead.
 func (*SingleManifest) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{10}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SingleManifest) GetObject() *structpb.Struct {
@@ -557,7 +650,7 @@ type ManifestSpec struct {
 
 func (x *ManifestSpec) Reset() {
 	*x = ManifestSpec{}
-	mi := &file_talos_resources_cluster_proto_msgTypes[11]
+	mi := &file_talos_resources_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +662,7 @@ func (x *ManifestSpec) String() string {
 func (*ManifestSpec) ProtoMessage() {}
 
 func (x *ManifestSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_talos_resources_cluster_proto_msgTypes[11]
+	mi := &file_talos_resources_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +675,7 @@ func (x *ManifestSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ManifestSpec.ProtoReflect.Descriptor instead.
 func (*ManifestSpec) Descriptor() ([]byte, []int) {
-	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{11}
+	return file_talos_resources_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ManifestSpec) GetItems() []*SingleManifest {
@@ -609,15 +702,36 @@ const file_talos_resources_cluster_proto_rawDesc = "" +
 	"node_ready\x18\x02 \x01(\bR\tnodeReady\x12$\n" +
 	"\runschedulable\x18\x03 \x01(\bR\runschedulable\"'\n" +
 	"\x0fKubeletSpecSpec\x12\x14\n" +
-	"\x05image\x18\x01 \x01(\tR\x05image\"+\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\"#\n" +
+	"\tArgValues\x12\x16\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\"\xed\x01\n" +
 	"\x13APIServerConfigSpec\x12\x14\n" +
-	"\x05image\x18\x01 \x01(\tR\x05image\"M\n" +
+	"\x05image\x18\x01 \x01(\tR\x05image\x12R\n" +
+	"\n" +
+	"extra_args\x18\r \x03(\v23.talos.resources.APIServerConfigSpec.ExtraArgsEntryR\textraArgs\x12\x12\n" +
+	"\x04args\x18\x10 \x03(\tR\x04args\x1aX\n" +
+	"\x0eExtraArgsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.talos.resources.ArgValuesR\x05value:\x028\x01\"\x97\x02\n" +
 	"\x1bControllerManagerConfigSpec\x12\x18\n" +
 	"\aenabled\x18\x01 \x01(\bR\aenabled\x12\x14\n" +
-	"\x05image\x18\x02 \x01(\tR\x05image\"E\n" +
+	"\x05image\x18\x02 \x01(\tR\x05image\x12Z\n" +
+	"\n" +
+	"extra_args\x18\n" +
+	" \x03(\v2;.talos.resources.ControllerManagerConfigSpec.ExtraArgsEntryR\textraArgs\x12\x12\n" +
+	"\x04args\x18\v \x03(\tR\x04args\x1aX\n" +
+	"\x0eExtraArgsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.talos.resources.ArgValuesR\x05value:\x028\x01\"\x87\x02\n" +
 	"\x13SchedulerConfigSpec\x12\x18\n" +
 	"\aenabled\x18\x01 \x01(\bR\aenabled\x12\x14\n" +
-	"\x05image\x18\x02 \x01(\tR\x05image\"C\n" +
+	"\x05image\x18\x02 \x01(\tR\x05image\x12R\n" +
+	"\n" +
+	"extra_args\x18\b \x03(\v23.talos.resources.SchedulerConfigSpec.ExtraArgsEntryR\textraArgs\x12\x12\n" +
+	"\x04args\x18\t \x03(\tR\x04args\x1aX\n" +
+	"\x0eExtraArgsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.talos.resources.ArgValuesR\x05value:\x028\x01\"C\n" +
 	"\x11SecretsStatusSpec\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\"M\n" +
@@ -641,31 +755,41 @@ func file_talos_resources_cluster_proto_rawDescGZIP() []byte {
 	return file_talos_resources_cluster_proto_rawDescData
 }
 
-var file_talos_resources_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_talos_resources_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_talos_resources_cluster_proto_goTypes = []any{
 	(*EtcdMemberSpec)(nil),              // 0: talos.resources.EtcdMemberSpec
 	(*IdentitySpec)(nil),                // 1: talos.resources.IdentitySpec
 	(*NodenameSpec)(nil),                // 2: talos.resources.NodenameSpec
 	(*NodeStatusSpec)(nil),              // 3: talos.resources.NodeStatusSpec
 	(*KubeletSpecSpec)(nil),             // 4: talos.resources.KubeletSpecSpec
-	(*APIServerConfigSpec)(nil),         // 5: talos.resources.APIServerConfigSpec
-	(*ControllerManagerConfigSpec)(nil), // 6: talos.resources.ControllerManagerConfigSpec
-	(*SchedulerConfigSpec)(nil),         // 7: talos.resources.SchedulerConfigSpec
-	(*SecretsStatusSpec)(nil),           // 8: talos.resources.SecretsStatusSpec
-	(*StaticPodStatusSpec)(nil),         // 9: talos.resources.StaticPodStatusSpec
-	(*SingleManifest)(nil),              // 10: talos.resources.SingleManifest
-	(*ManifestSpec)(nil),                // 11: talos.resources.ManifestSpec
-	(*structpb.Struct)(nil),             // 12: google.protobuf.Struct
+	(*ArgValues)(nil),                   // 5: talos.resources.ArgValues
+	(*APIServerConfigSpec)(nil),         // 6: talos.resources.APIServerConfigSpec
+	(*ControllerManagerConfigSpec)(nil), // 7: talos.resources.ControllerManagerConfigSpec
+	(*SchedulerConfigSpec)(nil),         // 8: talos.resources.SchedulerConfigSpec
+	(*SecretsStatusSpec)(nil),           // 9: talos.resources.SecretsStatusSpec
+	(*StaticPodStatusSpec)(nil),         // 10: talos.resources.StaticPodStatusSpec
+	(*SingleManifest)(nil),              // 11: talos.resources.SingleManifest
+	(*ManifestSpec)(nil),                // 12: talos.resources.ManifestSpec
+	nil,                                 // 13: talos.resources.APIServerConfigSpec.ExtraArgsEntry
+	nil,                                 // 14: talos.resources.ControllerManagerConfigSpec.ExtraArgsEntry
+	nil,                                 // 15: talos.resources.SchedulerConfigSpec.ExtraArgsEntry
+	(*structpb.Struct)(nil),             // 16: google.protobuf.Struct
 }
 var file_talos_resources_cluster_proto_depIdxs = []int32{
-	12, // 0: talos.resources.StaticPodStatusSpec.pod_status:type_name -> google.protobuf.Struct
-	12, // 1: talos.resources.SingleManifest.object:type_name -> google.protobuf.Struct
-	10, // 2: talos.resources.ManifestSpec.items:type_name -> talos.resources.SingleManifest
-	3,  // [3:3] is the sub-list for method output_type
-	3,  // [3:3] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	13, // 0: talos.resources.APIServerConfigSpec.extra_args:type_name -> talos.resources.APIServerConfigSpec.ExtraArgsEntry
+	14, // 1: talos.resources.ControllerManagerConfigSpec.extra_args:type_name -> talos.resources.ControllerManagerConfigSpec.ExtraArgsEntry
+	15, // 2: talos.resources.SchedulerConfigSpec.extra_args:type_name -> talos.resources.SchedulerConfigSpec.ExtraArgsEntry
+	16, // 3: talos.resources.StaticPodStatusSpec.pod_status:type_name -> google.protobuf.Struct
+	16, // 4: talos.resources.SingleManifest.object:type_name -> google.protobuf.Struct
+	11, // 5: talos.resources.ManifestSpec.items:type_name -> talos.resources.SingleManifest
+	5,  // 6: talos.resources.APIServerConfigSpec.ExtraArgsEntry.value:type_name -> talos.resources.ArgValues
+	5,  // 7: talos.resources.ControllerManagerConfigSpec.ExtraArgsEntry.value:type_name -> talos.resources.ArgValues
+	5,  // 8: talos.resources.SchedulerConfigSpec.ExtraArgsEntry.value:type_name -> talos.resources.ArgValues
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_talos_resources_cluster_proto_init() }
@@ -679,7 +803,7 @@ func file_talos_resources_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_talos_resources_cluster_proto_rawDesc), len(file_talos_resources_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -108,6 +108,10 @@ const (
 	IDVolumeState             = "STATE"
 )
 
+// FinalPrefix, before the ID of a static pod's settings, names them with Talos's defaults merged in.
+// From Talos 1.14 the pod is made from that resource, and bears its version.
+const FinalPrefix = "final-"
+
 // SchematicExtension names the pseudo-extension whose version is the image's schematic ID.
 const SchematicExtension = "schematic"
 
