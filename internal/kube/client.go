@@ -36,9 +36,10 @@ type Cluster interface {
 	Close()
 	// Observe reports a failure inside its result.
 	Observe(ctx context.Context) fleet.Kubernetes
-	// Drain cordons a Node and evicts its pods, within their disruption budgets.
+	// Drain cordons a Node and evicts the pods that it had then, within their disruption budgets.
+	// A later call takes the same drain further, until Uncordon. Its error is a *fleet.DrainError.
 	Drain(ctx context.Context, node string) error
-	// Uncordon undoes only a cordon that Drain made.
+	// Uncordon ends a drain. It undoes only a cordon that Drain made.
 	Uncordon(ctx context.Context, node string) error
 	DeleteNode(ctx context.Context, node string) error
 	// Apply uses server-side apply, and takes over fields that others have changed.

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/roostmetal/roost/internal/fleet"
 )
@@ -39,13 +38,28 @@ func (p *planner) needsDrain(m *member) bool {
 
 // waitForDrain says why a drain is paused.
 func (p *planner) waitForDrain(m *member) {
-	op := m.op
-	remedy := "bring the Kubernetes API back"
-	if strings.HasPrefix(op.Error, "pod ") {
-		remedy = "make room for the pod elsewhere, or relax its PodDisruptionBudget"
-	}
-	if op.Action == fleet.ActionRemove {
+	remedy := p.drainRemedy(m)
+	if m.op.Action == fleet.ActionRemove {
 		remedy += fmt.Sprintf("; to skip the drain, run `roost cluster machine delete %s --force`", m.ID)
 	}
-	p.wait(m, fleet.WaitDrain, "its drain is paused: "+op.Error, remedy)
+	p.wait(m, fleet.WaitDrain, "its drain is paused: "+m.op.Error, remedy)
+}
+
+func (p *planner) drainRemedy(m *member) string {
+	switch m.op.Blocker {
+	case fleet.BlockerBudget:
+		return "make room for the pod elsewhere, or relax its PodDisruptionBudget"
+	case fleet.BlockerRefusal:
+		return "change the policy or the object that Kubernetes names"
+	case fleet.BlockerShutdown:
+		return "let the pod finish, or cut that short with `kubectl delete pod --now`"
+	case fleet.BlockerKubelet:
+		return p.inspect(m, "logs kubelet") + ", or give up on the pod with `kubectl delete pod --force`"
+	case fleet.BlockerFinalizer:
+		return "mend the controller that owns the finalizer, or take the finalizer off the pod"
+	case fleet.BlockerAPI:
+		return "bring the Kubernetes API back"
+	default: // the error was stored without its kind
+		return "Roost keeps trying; check that the Kubernetes API answers"
+	}
 }

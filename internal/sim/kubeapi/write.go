@@ -155,7 +155,11 @@ func (l Light) evict(tx *lan.Tx, t target, pod *Object) error {
 	for _, budget := range lan.List[policyv1.PodDisruptionBudget](tx, l.Store.prefix()+"poddisruptionbudgets.policy") {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 		if err == nil && budget.Namespace == t.namespace && selector.Matches(labels.Set(pod.GetLabels())) && budget.Status.DisruptionsAllowed < 1 {
-			return apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
+			refusal := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
+			refusal.ErrStatus.Details.Causes = []metav1.StatusCause{{
+				Type: policyv1.DisruptionBudgetCause, Message: "The disruption budget " + budget.Name + " allows no disruption",
+			}}
+			return refusal
 		}
 	}
 	l.Store.remove(tx, t)
