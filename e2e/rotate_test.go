@@ -6,9 +6,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/sim"
+	"github.com/roostmetal/roost/internal/sim/kubeapi"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/internal/testtool"
@@ -65,4 +68,32 @@ func TestCAsRotateInStages(t *testing.T) {
 	lost.PowerOn()
 	l.until("it takes the consent", func() bool { return l.start("machine", "reinstall", lost.UUID())().status == 0 })
 	l.until("it is reset", func() bool { return lost.State().Stage == sim.StageMaintenance })
+}
+
+// A kubelet keeps its certificate until its own config drops the old CA. The workers take that
+// change one at a time here, so any that came after the control plane would be locked out.
+func TestKubernetesCARotationLocksOutNoKubelet(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	ms := l.boot(5)
+	c := cluster{controlPlanes: ms[:1], workers: ms[1:], onWorkers: budget("update", 1)}
+	l.converge(c)
+	stored := func() *fleet.Cluster { return store.Clusters.Get(l.server.Store().Snapshot(), name) }
+	trustsOld := holding(base64.StdEncoding.EncodeToString(stored().Secrets.Certs.Kubernetes.Certificate))
+
+	l.roost("cluster", "secret", "rotate", "kubernetes-ca", "-n", name, "--wait=false")
+	l.until("the rotation is over", func() bool {
+		// An error is the API server's restart.
+		if nodes, err := l.kube(name).CoreV1().Nodes().List(t.Context(), metav1.ListOptions{}); err == nil {
+			for _, node := range nodes.Items {
+				require.Equal(t, corev1.ConditionTrue, kubeapi.NodeReadiness(&node), "Node %s is ready", node.Name)
+			}
+		}
+		if len(c.controlPlanes.where(trustsOld)) == 0 {
+			require.Empty(t, c.workers.where(trustsOld).ids(), "workers whose certificates no API server admits")
+		}
+		return stored().Rotation == nil
+	})
+	require.Empty(t, c.members().where(trustsOld))
+	l.verify(c)
 }

@@ -53,11 +53,11 @@ func checkNoStrangers(in plan.Input) error {
 	return nil
 }
 
-// checkCA connects afresh to every member with the secrets of the next stage. A config that has
-// arrived does not show that certificates have followed it.
+// checkCA connects afresh to every member with the secrets of the stage's trial. A config that
+// has arrived does not show that certificates have followed it.
 func (l *loop) checkCA(ctx context.Context, in plan.Input) error {
 	rotation := in.Cluster.Rotation
-	_, secrets := rotation.Next(in.Cluster.Secrets)
+	secrets := rotation.Trial(in.Cluster.Secrets)
 	var checks errgroup.Group
 	checks.SetLimit(maxCalls)
 	for _, m := range in.Machines {

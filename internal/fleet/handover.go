@@ -82,14 +82,30 @@ type Rotation struct {
 
 // Next returns the following stage with its secrets. After the last, the rotation is nil.
 func (r Rotation) Next(secrets *config.Secrets) (*Rotation, *config.Secrets) {
-	switch r.Stage {
-	case RotationAccept:
+	switch {
+	case r.Stage == RotationAccept:
 		r.Stage = RotationSwitch
 		return &r, secrets.Switched(r.CA)
-	case RotationSwitch:
+	case r.Stage == RotationSwitch && r.CA == config.CAKubernetes:
+		r.Stage = RotationRenew
+		return &r, secrets
+	case r.Stage == RotationDrop:
+		return nil, secrets
+	default:
 		r.Stage = RotationDrop
 		return &r, secrets.WithoutStandby(r.CA)
+	}
+}
+
+// Trial returns the secrets that must work on the members before the stage may end: a client of the
+// new CA, and then also one that trusts no other. It returns nil for a stage that has no trial.
+func (r Rotation) Trial(secrets *config.Secrets) *config.Secrets {
+	switch r.Stage {
+	case RotationAccept:
+		return secrets.Switched(r.CA)
+	case RotationSwitch:
+		return secrets.WithoutStandby(r.CA)
 	default:
-		return nil, secrets
+		return nil
 	}
 }

@@ -2,16 +2,19 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/talos/config"
 )
 
-// TaskCheckCA tries the secrets of a rotation's next stage on every member.
+// TaskCheckCA tries a rotation's new CA on every member.
 const TaskCheckCA TaskKind = "check-ca"
 
 var rotationNotes = map[fleet.RotationStage]string{
 	fleet.RotationAccept: "the new %s CA is being trusted",
 	fleet.RotationSwitch: "the new %s CA is taking over",
+	fleet.RotationRenew:  "the workers' kubelets are getting certificates from the new %s CA",
 	fleet.RotationDrop:   "the old %s CA is being dropped",
 }
 
@@ -28,7 +31,7 @@ func (p *planner) rotate() {
 	case p.Intent.Locked:
 		p.waitCluster(fleet.WaitRotation, stage+", and the cluster is locked", "roost cluster unlock "+p.Intent.Name)
 	case !p.everyoneHasIt(fleet.WaitRotation, stage):
-	case rotation.Stage != fleet.RotationDrop && !p.taskDone(check, fleet.WaitRotation, "the check of the new CA", "see the logs of the machine that it names"):
+	case rotation.Trial(p.cluster.Secrets) != nil && !p.taskDone(check, fleet.WaitRotation, "the check of the new CA", "see the logs of the machine that it names"):
 	default:
 		next, secrets := rotation.Next(p.cluster.Secrets)
 		note := fmt.Sprintf("the %s CA is rotated", rotation.CA)
@@ -61,6 +64,8 @@ func (p *planner) everyoneHasIt(code fleet.WaitCode, what string) bool {
 	message := fmt.Sprintf("%s, and that waits for %s", what, behind.name())
 	if !behind.Seen.Connected {
 		message += ", which is offline"
+	} else if behind.node.Locked && behind.op == nil {
+		message += ", which is locked"
 	}
 	p.waitCluster(code, message, follow(behind))
 	return false
@@ -82,7 +87,11 @@ func (p *planner) clusterFor(m *member) *fleet.Cluster {
 func (p *planner) rekeying() bool { return p.cluster.Rotation != nil || p.cluster.Exit != nil }
 
 // afterControlPlanes holds a worker's config meanwhile: it asks them for its certificate.
+// The change that drops the old Kubernetes CA goes the other way round.
 func (p *planner) afterControlPlanes(m *member) bool {
+	if p.dropsKubernetesCA(m) {
+		return !m.next.ControlPlane || p.afterLateWorkers(m)
+	}
 	if !p.rekeying() || m.next.ControlPlane {
 		return true
 	}
@@ -93,4 +102,45 @@ func (p *planner) afterControlPlanes(m *member) bool {
 		}
 	}
 	return true
+}
+
+// acceptedCAsPath is where a config has the Kubernetes CA that is trusted and does not issue.
+const acceptedCAsPath = "cluster.acceptedCAs"
+
+// changesInLastStage returns the paths that a member's next config changes, but only in the last
+// stage of a rotation of the Kubernetes CA.
+func (p *planner) changesInLastStage(m *member) []string {
+	rotation := p.Cluster.Rotation
+	lastStage := rotation != nil && rotation.CA == config.CAKubernetes && rotation.Stage == fleet.RotationDrop
+	if !lastStage || !m.comparable() || m.current() {
+		return nil
+	}
+	return p.Configs.Change(m.Seen.Reading, m.config, m.running()).Paths
+}
+
+// comparable reports whether both the config that a member has and the one it should have are known.
+func (m *member) comparable() bool { return m.config != nil && m.Seen.Config != nil }
+
+// dropsKubernetesCA reports whether a member still has the old CA in the last stage. A worker does
+// only if that stage was entered by a Roost that had no stage in which workers renew.
+func (p *planner) dropsKubernetesCA(m *member) bool {
+	return slices.Contains(p.changesInLastStage(m), acceptedCAsPath)
+}
+
+// afterLateWorkers keeps the old CA on a control plane while a worker's kubelet may depend on it.
+func (p *planner) afterLateWorkers(controlPlane *member) bool {
+	for _, m := range p.members {
+		if !m.next.ControlPlane && m.next.Touched && (!m.comparable() || p.dropsKubernetesCA(m)) {
+			p.wait(controlPlane, fleet.WaitTurn, "it drops the old Kubernetes CA after worker "+m.name()+", whose kubelet may still need it", follow(m))
+			return false
+		}
+	}
+	return true
+}
+
+// lockedOut reports whether an API server already refuses a worker's kubelet, and its next config
+// does nothing but cure that. Such a worker does not wait for its turn: it loses its pods within minutes.
+func (p *planner) lockedOut(m *member) bool {
+	onlyDrops := slices.Equal(p.changesInLastStage(m), []string{acceptedCAsPath})
+	return !m.next.ControlPlane && onlyDrops && slices.ContainsFunc(p.controlPlanes, (*member).current)
 }

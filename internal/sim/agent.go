@@ -22,16 +22,21 @@ type upstream struct {
 	cni  bool
 }
 
-// findAPIServer prefers the machine's own API server. Locked.
-func (b *boot) findAPIServer(tx *lan.Tx) {
-	kube, own := &b.services.kube, b.host()
-	kube.upstream = upstream{etcd: kube.serves}
-	if kube.serves == 0 && !b.faults.isolated {
-		hosts := tx.ControlPlanes()
-		if i := slices.IndexFunc(hosts, func(h lan.Host) bool { return h.Serves != 0 && trustEachOther(h, own) }); i >= 0 {
-			kube.upstream.etcd = hosts[i].Serves
-		}
+// apiServers returns the hosts whose API server the machine would use: its own, or else the others. Locked.
+func (b *boot) apiServers(tx *lan.Tx) []lan.Host {
+	switch {
+	case b.services.kube.serves != 0:
+		return []lan.Host{b.host()}
+	case b.faults.isolated:
+		return nil
 	}
+	return slices.DeleteFunc(tx.ControlPlanes(), func(h lan.Host) bool { return h.Serves == 0 || h.Machine == b.record.Serial })
+}
+
+// findAPIServer is locked.
+func (b *boot) findAPIServer(tx *lan.Tx) {
+	kube := &b.services.kube
+	kube.upstream = upstream{etcd: b.admitKubelet(b.apiServers(tx))}
 	key := lan.EtcdKey(kube.upstream.etcd)
 	kube.upstream.real, _ = lan.Get[kubeapi.Access](tx, bucketAPIServers, key)
 	kube.upstream.cni, _ = lan.Get[bool](tx, bucketCNI, key)
@@ -65,9 +70,12 @@ type facts struct {
 	identity     identity
 	hardware     Hardware
 	talos        nodeconfig.Version
+	schematic    string
 	uuid, bootID string
 	hostname     string
 	kubelet      kubeletService
+	// heartbeat is the time between a kubelet's reports.
+	heartbeat    time.Duration
 	pods         [len(staticPodKinds)]staticPod
 	controlPlane bool
 	leader       bool
@@ -81,8 +89,8 @@ func (b *boot) facts() facts {
 	s := &b.services
 	f := facts{
 		upstream: s.kube.upstream, segment: s.segment, config: b.active, identity: b.record.identity, hardware: b.record.Hardware,
-		talos: b.image.Version, uuid: b.uuid(), bootID: b.id, hostname: b.hostname(), kubelet: s.kubelet, controlPlane: s.controlPlane,
-		leader: s.kube.serves != 0 && s.etcd.seen.Leader == s.etcd.running.value, stopping: s.stopping,
+		talos: b.image.Version, schematic: b.image.SchematicID, uuid: b.uuid(), bootID: b.id, hostname: b.hostname(), kubelet: s.kubelet, controlPlane: s.controlPlane,
+		leader: s.kube.serves != 0 && s.etcd.seen.Leader == s.etcd.running.value, stopping: s.stopping, heartbeat: b.fleet.timer(heartbeatInterval),
 	}
 	for i := range s.pods {
 		f.pods[i] = s.pods[i].value
@@ -122,6 +130,8 @@ func (a *agent) step(b *boot) (again time.Duration) {
 		return min(b.fleet.timer(retryInterval), pollInterval)
 	case f.real.Address != "":
 		return pollInterval
+	case a.kubelet.displaced && (again == 0 || again > f.heartbeat):
+		return f.heartbeat
 	}
 	return again
 }

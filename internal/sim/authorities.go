@@ -3,6 +3,7 @@ package sim
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/roostmetal/roost/internal/sim/lan"
@@ -26,9 +27,9 @@ func alsoTrusted(cluster *nodeconfig.Cluster) string {
 	return strings.Join(digests, " ")
 }
 
-// trustEachOther reports whether each host accepts the CA that the other's certificate is from.
-func trustEachOther(a, b lan.Host) bool {
-	return a.Trust == b.Trust || strings.Contains(a.Accepts, b.Trust) && strings.Contains(b.Accepts, a.Trust)
+// accepts reports whether a host's config trusts a CA.
+func accepts(host lan.Host, ca string) bool {
+	return host.Trust == ca || slices.Contains(strings.Fields(host.Accepts), ca)
 }
 
 // secretsVersion changes with the CAs, which restarts the static pods. Talos counts instead.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -20,10 +21,11 @@ import (
 )
 
 const (
-	nodesPath          = "/api/v1/nodes"
-	controlPlaneRole   = "node-role.kubernetes.io/control-plane"
-	cordonedAnnotation = "talos.dev/cordoned"
-	runningPodPatch    = `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`
+	nodesPath           = "/api/v1/nodes"
+	controlPlaneRole    = "node-role.kubernetes.io/control-plane"
+	cordonedAnnotation  = "talos.dev/cordoned"
+	schematicAnnotation = "extensions.talos.dev/schematic"
+	runningPodPatch     = `{"status":{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}}`
 )
 
 // nodeStatus is the machine's Node as last seen.
@@ -34,7 +36,11 @@ type kubelet struct {
 	// registered is the start of the kubelet that has last done so, counted from 1.
 	registered int
 	labels     map[string]string
-	mirrored   [len(staticPodKinds)]staticPod
+	// posted is when it last wrote the Node's status.
+	posted time.Time
+	// displaced is set while the Node shows another machine, which has the same host name.
+	displaced bool
+	mirrored  [len(staticPodKinds)]staticPod
 }
 
 func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (nodeStatus, error) {
@@ -54,10 +60,15 @@ func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (no
 	if err != nil {
 		return nodeStatus{}, err
 	}
+	// Two machines with one name take the Node from each other with each heartbeat.
+	k.displaced = !starting && node.Status.NodeInfo.BootID != f.bootID && time.Since(k.posted) < f.heartbeat
+	if k.displaced {
+		return statusOf(node), nil
+	}
 
 	wanted, labels := node.DeepCopy(), nodeLabels(f)
 	maps.DeleteFunc(wanted.Labels, func(key, _ string) bool { _, ours := k.labels[key]; return ours })
-	wanted.Labels, wanted.Annotations = merged(wanted.Labels, labels), merged(wanted.Annotations, f.config.Machine.Annotations)
+	wanted.Labels, wanted.Annotations = merged(wanted.Labels, labels), merged(wanted.Annotations, nodeAnnotations(f))
 	if _, ours := wanted.Annotations[cordonedAnnotation]; ours && k.registered == 0 {
 		wanted.Spec.Unschedulable = false
 		delete(wanted.Annotations, cordonedAnnotation)
@@ -72,7 +83,7 @@ func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (no
 	wanted.Status = reportedStatus(f)
 	sameMachine := node.Status.NodeInfo == wanted.Status.NodeInfo && slices.Equal(node.Status.Addresses, wanted.Status.Addresses)
 	if !sameMachine || kubeapi.NodeReadiness(node) != kubeapi.NodeReadiness(wanted) {
-		wanted.ResourceVersion = ""
+		wanted.ResourceVersion, k.posted = "", time.Now()
 		if err := kubeapi.Update(ctx, client, path+"/status", wanted); err != nil {
 			return nodeStatus{}, err
 		}
@@ -80,7 +91,7 @@ func (k *kubelet) sync(ctx context.Context, client *kubeapi.Client, f facts) (no
 	if err = k.mirrorStaticPods(ctx, client, f); err == nil && f.real.Address != "" {
 		err = runPods(ctx, client, f.hostname)
 	}
-	return nodeStatus{true, f.cni, wanted.Spec.Unschedulable}, err
+	return statusOf(wanted), err
 }
 
 // watchNode is what Talos does by itself. It sees a Node that is Ready long after its kubelet has died.
@@ -91,7 +102,11 @@ func watchNode(ctx context.Context, client *kubeapi.Client, name string) (nodeSt
 	} else if err != nil {
 		return nodeStatus{}, err
 	}
-	return nodeStatus{true, kubeapi.NodeReadiness(node) == corev1.ConditionTrue, node.Spec.Unschedulable}, nil
+	return statusOf(node), nil
+}
+
+func statusOf(node *corev1.Node) nodeStatus {
+	return nodeStatus{exists: true, ready: kubeapi.NodeReadiness(node) == corev1.ConditionTrue, unschedulable: node.Spec.Unschedulable}
 }
 
 func merged(base, over map[string]string) map[string]string {
@@ -107,6 +122,14 @@ func nodeLabels(f facts) map[string]string {
 		labels[controlPlaneRole] = ""
 	}
 	return merged(labels, f.config.Machine.NodeLabels)
+}
+
+// nodeAnnotations has the image's schematic ID, whatever the config says under that name.
+func nodeAnnotations(f facts) map[string]string {
+	if f.schematic == "" {
+		return f.config.Machine.Annotations
+	}
+	return merged(f.config.Machine.Annotations, map[string]string{schematicAnnotation: f.schematic})
 }
 
 func newNode(f facts) *corev1.Node {

@@ -104,6 +104,7 @@ func (b *boot) stepKubelet() {
 			preparation = podStartTime
 		}
 		k.spec = wanted
+		b.discardUntrustedCertificate()
 		b.enterKubeletPhase(kubeletPreparing, b.fleet.work(preparation))
 	case k.until.IsZero() || time.Now().Before(k.until):
 	case k.phase == kubeletPreparing || k.phase == kubeletDead:

@@ -1,15 +1,19 @@
 package sim_test
 
 import (
+	"encoding/base64"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/kubeapi"
+	"github.com/roostmetal/roost/internal/sim/pki"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
 
@@ -86,4 +90,60 @@ func TestKubeletWithNoAddressLastsUntilTheNextBoot(t *testing.T) {
 
 	require.NoError(t, c.apply(withKubelet(l.config(spec{}), `nodeIP: {validSubnets: [0.0.0.0/0, "!192.0.2.1"]}`), noReboot))
 	n.awaitReady()
+}
+
+func TestKubeletKeepsItsCertificateUntilItsOwnConfigDropsTheCA(t *testing.T) {
+	l := newLab(t)
+	plane := l.cluster(1, sim.Options{})[0]
+	worker := l.configured(1, sim.Options{}, spec{worker: true})[0]
+	worker.awaitReady()
+	alsoAccept := func(ca pki.Pair) string {
+		return fmt.Sprintf("acceptedCAs: [{crt: %q}]", base64.StdEncoding.EncodeToString(ca.Cert))
+	}
+	// etcd's CA must stay as it is, and the lab uses one CA for both.
+	old, fresh := l.kubernetes, must(pki.NewAuthority("kubernetes"))
+	give := func(n node, s spec) {
+		config := l.config(s)
+		for from, to := range map[string][]byte{string(old.Cert): fresh.Cert, string(old.Key): fresh.Key} {
+			config = strings.Replace(config, base64.StdEncoding.EncodeToString([]byte(from)), base64.StdEncoding.EncodeToString(to), 1)
+		}
+		require.NoError(t, n.admin().apply(config, noReboot))
+	}
+	becomes := func(want corev1.ConditionStatus) {
+		api := plane.clientset()
+		l.eventually("a Node that is "+string(want), func() bool { return kubeapi.NodeReadiness(worker.kubeNode(api)) == want })
+	}
+
+	give(worker, spec{worker: true, cluster: alsoAccept(old)})
+	give(plane, spec{})
+	becomes(corev1.ConditionUnknown)
+
+	worker.Reboot()
+	worker.awaitBoot(2, sim.StageRunning)
+	l.never("a reboot renewed it", func() bool { return worker.State().Ready })
+
+	give(worker, spec{worker: true})
+	becomes(corev1.ConditionTrue)
+}
+
+func TestTwoMachinesWithOneNameShareANode(t *testing.T) {
+	l := newLab(t)
+	api := l.cluster(1, sim.Options{})[0].clientset()
+	twins := l.configured(2, sim.Options{TimerSpeed: 100}, spec{worker: true, machine: "network: {hostname: twin}"})
+	for _, n := range slices.Concat(twins, twins) {
+		n.awaitReady()
+		l.eventually("its turn on the Node", func() bool { return n.kubeNode(api).Status.NodeInfo.SystemUUID == n.UUID() })
+	}
+	require.Len(t, must(api.CoreV1().Nodes().List(l.ctx, metav1.ListOptions{})).Items, 2)
+}
+
+func TestNodeShowsItsSchematicWhateverTheConfigSays(t *testing.T) {
+	const key = "extensions.talos.dev/schematic"
+	l := newLab(t)
+	n := l.fresh(sim.Options{})
+	n.configure(spec{machine: "nodeAnnotations: {" + key + ": hidden}"})
+	n.awaitBoot(2, sim.StageBooting)
+	n.bootstrap()
+	n.awaitReady()
+	require.Equal(t, l.schematic, n.kubeNode(n.clientset()).Annotations[key])
 }

@@ -88,8 +88,8 @@ func (b *boot) stepServices() {
 			b.stepEtcd(tx)
 			b.stepControlPlane(tx)
 		}
-		b.announce(tx)
 		b.findAPIServer(tx)
+		b.announce(tx)
 	})
 }
 
@@ -118,7 +118,7 @@ func (b *boot) host() lan.Host {
 	}
 	return lan.Host{
 		Machine: b.record.Serial, Hostname: b.hostname(), Address: b.record.Address, EtcdCA: authority,
-		Member: s.etcd.running.value, Serves: s.kube.serves, Kubelet: s.kubelet.working(), Trust: trustOf(b.active.Cluster), Accepts: alsoTrusted(b.active.Cluster),
+		Member: s.etcd.running.value, Serves: s.kube.serves, Kubelet: s.kubelet.working() && !s.kube.lockedOut, Trust: trustOf(b.active.Cluster), Accepts: alsoTrusted(b.active.Cluster),
 	}
 }
 

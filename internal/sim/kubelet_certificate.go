@@ -1,0 +1,52 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/roostmetal/roost/internal/sim/lan"
+)
+
+// A kubelet gets its client certificate once, in exchange for the bootstrap token, and keeps it on
+// EPHEMERAL. Of that certificate the simulator keeps only the issuer.
+
+// kubeletIssuer is "" while the kubelet has no certificate. Locked.
+func (b *boot) kubeletIssuer() string {
+	if sys := b.record.System; sys != nil {
+		return sys.KubeletIssuer
+	}
+	return ""
+}
+
+// setKubeletIssuer is locked.
+func (b *boot) setKubeletIssuer(ca string) {
+	if sys := b.record.System; sys != nil && sys.KubeletIssuer != ca {
+		sys.KubeletIssuer = ca
+		b.save()
+	}
+}
+
+// discardUntrustedCertificate is what Talos does before it starts the kubelet. It asks only the
+// machine's own config, so a certificate that the API servers refuse may well stay. Locked.
+func (b *boot) discardUntrustedCertificate() {
+	if !accepts(b.host(), b.kubeletIssuer()) {
+		b.setKubeletIssuer("")
+	}
+}
+
+// admitKubelet returns the etcd cluster of an API server that the kubelet can use, or zero.
+// A kubelet with no certificate is given one by that server's CA. Locked.
+func (b *boot) admitKubelet(servers []lan.Host) uint64 {
+	own, issuer := b.host(), b.kubeletIssuer()
+	at := slices.IndexFunc(servers, func(server lan.Host) bool {
+		trustsServer := accepts(own, server.Trust)
+		return trustsServer && (issuer == "" || accepts(server, issuer))
+	})
+	b.services.kube.lockedOut = len(servers) > 0 && at < 0
+	if at < 0 {
+		return 0
+	}
+	if issuer == "" && b.services.kubelet.working() {
+		b.setKubeletIssuer(servers[at].Trust)
+	}
+	return servers[at].Serves
+}
