@@ -170,7 +170,7 @@ type RotationStatus_CA struct {
 	// The SHA-256 of the certificate that issues, in hex.
 	Fingerprint string                 `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	Expires     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires,proto3" json:"expires,omitempty"`
-	// accept, switch or drop. It is empty unless this CA is being rotated.
+	// accept, switch, renew or drop. It is empty unless this CA is being rotated.
 	Stage string `protobuf:"bytes,4,opt,name=stage,proto3" json:"stage,omitempty"`
 	// What the stage waits for.
 	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
