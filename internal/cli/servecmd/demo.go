@@ -2,7 +2,6 @@ package servecmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -19,6 +18,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/examples"
 	"github.com/roostmetal/roost/internal/cli"
+	"github.com/roostmetal/roost/internal/cli/simcmd"
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/factory"
@@ -27,7 +27,19 @@ import (
 
 const demoSpeed = 3
 
-// demoFleet fills the classes of examples/demo, with one machine of each size over the tunnel.
+// The values of --transport.
+const (
+	transportMixed  = "mixed"
+	transportUDP    = "udp"
+	transportTunnel = "tunnel"
+)
+
+// transportWords ends the sentence that says how the machines dial home.
+var transportWords = map[string]string{
+	transportMixed: "two of them over the gRPC tunnel", transportUDP: "all over UDP", transportTunnel: "all over the gRPC tunnel",
+}
+
+// demoFleet fills the classes of examples/demo. With mixed transports, one machine of each size uses the tunnel.
 var demoFleet = []struct {
 	count  int
 	gib    uint64
@@ -47,6 +59,9 @@ and build a cluster from an example template. Everything lives in a temporary
 directory, which is removed at the end.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if transportWords[d.transport] == "" {
+				return fmt.Errorf("--transport must be mixed, udp or tunnel, not %q", d.transport)
+			}
 			dir, err := os.MkdirTemp("", "roost-demo-")
 			if err != nil {
 				return err
@@ -66,10 +81,16 @@ directory, which is removed at the end.`,
 		},
 	}
 	cmd.Flags().BoolVar(&exit, "exit", false, "stop once the cluster is ready")
+	cmd.Flags().StringVar(&d.talos, "talos-version", sim.DefaultTalosVersion, "`VERSION` of the machines and the cluster, 1.9 to 1.14")
+	cmd.Flags().StringVar(&d.transport, "transport", transportMixed, "how the machines dial home: udp, tunnel or mixed")
+	simcmd.FirmwareFlag(cmd, &d.hardware)
 	return cmd
 }
 
 type demo struct {
+	talos, transport string
+	hardware         sim.Hardware
+
 	dir    string
 	out    io.Writer
 	logger *slog.Logger
@@ -90,10 +111,13 @@ func (d *demo) stop() {
 
 func (d *demo) run(ctx context.Context) error {
 	began := time.Now()
-	if err := errors.Join(os.CopyFS(d.dir, examples.Demo), d.startServer(ctx)); err != nil {
+	if err := d.copyExample(); err != nil {
 		return err
 	}
-	fmt.Fprintf(d.out, "Roost is running at %s.\nSix simulated machines are dialling home, two of them over the gRPC tunnel.\n\n", d.client.Endpoint())
+	if err := d.startServer(ctx); err != nil {
+		return err
+	}
+	fmt.Fprintf(d.out, "Roost is running at %s.\nSix simulated machines are dialling home, %s.\n\n", d.client.Endpoint(), transportWords[d.transport])
 	if err := d.startMachines(ctx); err != nil {
 		return err
 	}
@@ -111,6 +135,31 @@ func (d *demo) run(ctx context.Context) error {
 	d.controlPlane = members[0].ID
 	fmt.Fprintf(d.out, "\nCluster %s is ready, %.0f s after starting.\n", cluster, time.Since(began).Seconds())
 	return nil
+}
+
+// copyExample writes the example's files, with a template for the Talos that was asked for.
+func (d *demo) copyExample() error {
+	kubernetes, err := template.DefaultKubernetes(d.talos)
+	if err != nil {
+		return fmt.Errorf("--talos-version: %w", err)
+	}
+	if err := os.CopyFS(d.dir, examples.Demo); err != nil {
+		return err
+	}
+	example, err := template.Load(d.template(), template.Options{})
+	if err != nil {
+		return err
+	}
+	written, talos := resource.Clusters.Spec(example.Resources[0]), strings.TrimPrefix(d.talos, "v")
+	if talos == written.GetTalosVersion() {
+		return nil
+	}
+	text, err := os.ReadFile(d.template())
+	if err != nil {
+		return err
+	}
+	versions := strings.NewReplacer(written.GetTalosVersion(), talos, written.GetKubernetesVersion(), kubernetes)
+	return os.WriteFile(d.template(), []byte(versions.Replace(string(text))), 0o600)
 }
 
 func (d *demo) startServer(ctx context.Context) error {
@@ -142,13 +191,14 @@ func (d *demo) startServer(ctx context.Context) error {
 
 func (d *demo) startMachines(ctx context.Context) error {
 	for _, group := range demoFleet {
-		join, err := d.client.Management().JoinConfig(ctx, client.JoinOptions{GRPCTunnel: group.tunnel})
+		tunnel := d.transport == transportTunnel || d.transport == transportMixed && group.tunnel
+		join, err := d.client.Management().JoinConfig(ctx, client.JoinOptions{GRPCTunnel: tunnel})
 		if err != nil {
 			return err
 		}
 		fleet, err := sim.Start(ctx, sim.Options{
 			KernelArgs: strings.Join(join.KernelArgs, " "), Count: group.count, Memory: group.gib << 30, Speed: demoSpeed,
-			Network: d.network, Logger: d.logger,
+			TalosVersion: d.talos, Hardware: d.hardware, Network: d.network, Logger: d.logger,
 		})
 		if err != nil {
 			return err

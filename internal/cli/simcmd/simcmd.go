@@ -63,8 +63,9 @@ func machinesCommand() *cobra.Command {
 		Short: "Run machines that know only their kernel arguments",
 		Long: "Run simulated Talos machines. They dial home over real WireGuard and refuse what real machines refuse.\n" +
 			"Machines from several of these commands, run by one user, can form one cluster.",
-		Example: `  roost sim machines --kernel-args "$(roost jointoken kernel-args)" --count 6`,
-		Args:    cobra.NoArgs,
+		Example: `  roost sim machines --kernel-args "$(roost jointoken kernel-args)" --count 6
+  roost sim machines --kernel-args "$(roost jointoken kernel-args --use-grpc-tunnel)" --firmware bios`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// To sim.Start a zero means the default, which is not what someone who typed it meant.
 			switch options.Memory, err = humanize.ParseBytes(memory); {
@@ -86,6 +87,7 @@ func machinesCommand() *cobra.Command {
 	flags.IntVar(&options.Count, "count", 1, "number of machines")
 	flags.StringVar(&options.StateDir, "state-dir", "", "`DIR` that keeps the machines, so that a restart is a power cycle")
 	flags.StringVar(&options.TalosVersion, "talos-version", sim.DefaultTalosVersion, "`VERSION` of the boot medium, 1.9 to 1.14")
+	FirmwareFlag(cmd, &options.Hardware)
 	flags.StringVar(&memory, "memory", "8GiB", "`SIZE` of each machine's memory")
 	flags.StringVar(&options.UUID, "uuid", "", "one `UUID` for all machines, as on badly made boards")
 	flags.Float64Var(&options.Speed, "speed", 1, "divide install and boot times by `X`")

@@ -58,6 +58,7 @@ func TestBadInput(t *testing.T) {
 	for args, want := range map[string]string{
 		"machines":                     "roost jointoken kernel-args",
 		"machines --count 0":           "--count",
+		"machines --firmware efi":      "uefi or bios",
 		"machines --speed 0":           "--speed",
 		"machines --memory lots":       "64GiB",
 		"machines --talos-version 1.7": "1.9 to 1.14",
