@@ -130,17 +130,23 @@ func TestAnOfflineMachineKeepsItsHardware(t *testing.T) {
 	l.awaitPool(m)
 }
 
-func TestOmniTemplateFromAnArticleWorksUnchanged(t *testing.T) {
-	t.Parallel()
+// articleTemplate returns an Omni template for Talos 1.10.3, as it was published.
+func articleTemplate(t *testing.T) string {
+	t.Helper()
 	article, err := os.ReadFile(testtool.Shared(t, "seeds", "003_0b92ec8df0d203f5.txt"))
 	require.NoError(t, err)
 	text := regexp.MustCompile(`(?ms)^kind: Cluster\r?$.*?size: unlimited\r?\n`).Find(article)
 	require.NotEmpty(t, text)
+	return string(text)
+}
 
+func TestOmniTemplateFromAnArticleWorksUnchanged(t *testing.T) {
+	t.Parallel()
+	text := articleTemplate(t)
 	l := newLab(t)
 	// The media are two releases ahead of the template's Talos.
 	controlPlanes, workers := l.boot(3), l.bootWith(sim.Options{Count: 2, Memory: 64 << 30})
-	template := l.file(string(text))
+	template := l.file(text)
 	require.Contains(t, l.refused("cluster", "template", "sync", "-f", template), "bare-metal-cp")
 
 	l.class("bare-metal-cp", "omni.sidero.dev/mem < 32GiB")

@@ -52,6 +52,9 @@ func TestImportDirections(t *testing.T) {
 		{"./client/...", "the SDK must stay light", true, func(p string) bool { return under(p, heavy...) }},
 		{"./template/...", "templates must stay light", true, func(p string) bool { return under(p, heavy...) }},
 		{"./internal/cli", "the CLI reaches the server only through the SDK", true, isServer},
+		{"./internal/cli/selftest", "the self-test must see no more than any program on the SDK", false, func(p string) bool {
+			return under(p, "roost") && !under(p, "roost/client", "roost/template", "roost/proto", "roost/internal/cli/output")
+		}},
 		{"./internal/sim/...", "the simulator must be able to judge the server", true, func(p string) bool {
 			return under(p, "roost") && !under(p, "roost/proto", "roost/internal/sim")
 		}},

@@ -114,6 +114,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.getCommand(), a.applyCommand(), a.deleteCommand(), a.editCommand(),
 		a.backupCommand(), a.configCommand(), a.clusterCommand(), a.machineCommand(), a.machineLogsCommand(), a.explainCommand(), a.configureCommand(),
 		a.talosconfigCommand(), a.kubeconfigCommand(), a.serviceAccountCommand(), a.joinTokenCommand(), a.mediaCommand(), a.downloadCommand(), a.supportCommand(), a.versionCommand())
+	root.AddCommand(a.selftestCommand())
 	root.AddCommand(a.infraProviderCommand(), a.secretCommand())
 	root.AddCommand(a.auditLogCommand())
 	root.AddCommand(a.metalCommand())

@@ -63,8 +63,13 @@ func (a *app) writeSupportBundle(ctx context.Context, c *client.Client, o suppor
 	if _, err := getCluster(ctx, c, o.cluster); err != nil {
 		return err
 	}
+	return a.saveBundle(ctx, c, o, recipients)
+}
+
+// saveBundle does not need the cluster to exist still.
+func (a *app) saveBundle(ctx context.Context, c *client.Client, o supportOptions, recipients []age.Recipient, more ...support.File) error {
 	var gaps []string
-	err = atomicfile.Stream(o.path, 0o600, func(w io.Writer) (err error) {
+	err := atomicfile.Stream(o.path, 0o600, func(w io.Writer) (err error) {
 		finish := func() error { return nil }
 		if recipients != nil {
 			encrypted, err := age.Encrypt(w, recipients...)
@@ -73,7 +78,7 @@ func (a *app) writeSupportBundle(ctx context.Context, c *client.Client, o suppor
 			}
 			w, finish = encrypted, encrypted.Close
 		}
-		gaps, err = support.Write(ctx, w, c, o.cluster)
+		gaps, err = support.Write(ctx, w, c, o.cluster, more...)
 		return errors.Join(err, finish())
 	})
 	if err != nil {

@@ -60,14 +60,20 @@ type bundle struct {
 	err     error
 }
 
+// File is something of the caller's for the bundle. It is masked like the rest.
+type File struct{ Name, Text string }
+
 // Write writes a zip file, and returns what is missing from it.
-func Write(ctx context.Context, w io.Writer, c *client.Client, cluster string) (gaps []string, err error) {
+func Write(ctx context.Context, w io.Writer, c *client.Client, cluster string, more ...File) (gaps []string, err error) {
 	b, selector := &bundle{ctx: ctx, client: c, cluster: cluster, archive: zip.NewWriter(w)}, resource.LabelCluster+"="+cluster
 	nodes, err := c.Resources().List(ctx, client.Query{Type: resource.MachineSetNodes.Type, Selector: selector})
 	if err != nil {
 		return nil, err
 	}
 	b.store("client-version.txt", []byte(buildinfo.Version()+"\n"), nil)
+	for _, file := range more {
+		b.store(file.Name, []byte(file.Text), nil)
+	}
 	b.addResources(client.Query{Type: resource.SysVersions.Type})
 	for _, fullType := range typesByName {
 		b.addResources(client.Query{Type: fullType, ID: cluster})

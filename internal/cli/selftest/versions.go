@@ -1,0 +1,108 @@
+package selftest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/template"
+)
+
+// KernelArgument, as Options.UpgradeTo, upgrades to the same Talos with one more kernel argument.
+// To Roost and to Talos that is the same operation as a new release.
+const KernelArgument = "kernel-argument"
+
+func (t *Test) chooseVersions(ctx context.Context, free []*machine) error {
+	t.cluster.talos = cmp.Or(bare(t.options.Talos), commonestTalos(free))
+	suitable, err := template.DefaultKubernetes(t.cluster.talos)
+	if err != nil {
+		return fmt.Errorf("--talos-version: %w", err)
+	}
+	t.cluster.kubernetes = cmp.Or(bare(t.options.Kubernetes), suitable)
+
+	listed, err := t.client.Resources().List(ctx, client.Query{Type: resource.TalosVersions.Type})
+	if err != nil {
+		return err
+	}
+	releases := make([]string, len(listed))
+	for i, release := range listed {
+		releases[i] = release.ID
+	}
+	if !slices.Contains(releases, t.cluster.talos) {
+		return fmt.Errorf("the image factory has no Talos %s; choose a --talos-version from `roost get talosversions`", t.cluster.talos)
+	}
+	if t.upgradeTo, err = chooseUpgrade(t.cluster.talos, bare(t.options.UpgradeTo), releases); err != nil || t.upgradeTo == KernelArgument {
+		return err
+	}
+	// An upgrade that does not suit this Kubernetes is better refused now than after the install.
+	upgraded := t.cluster
+	upgraded.talos, upgraded.members = t.upgradeTo, nil
+	_, err = upgraded.request()
+	return err
+}
+
+func commonestTalos(machines []*machine) string {
+	count := map[string]int{}
+	for _, m := range machines {
+		count[m.talos]++
+	}
+	return slices.MaxFunc(machines, func(a, b *machine) int { return cmp.Compare(count[a.talos], count[b.talos]) }).talos
+}
+
+// chooseUpgrade returns one of the factory's releases, or KernelArgument.
+func chooseUpgrade(from, asked string, releases []string) (string, error) {
+	start := parseRelease(from)
+	switch {
+	case asked == "":
+		return cmp.Or(nextPatch(start, releases), KernelArgument), nil
+	case asked == KernelArgument:
+		return asked, nil
+	case !slices.Contains(releases, asked):
+		return "", fmt.Errorf("--upgrade-to: the image factory has no Talos %s; choose one from `roost get talosversions`, or %s", asked, KernelArgument)
+	}
+	if minors := parseRelease(asked).minor - start.minor; asked == from || minors < 0 || minors > 1 {
+		return "", fmt.Errorf("--upgrade-to: there is no upgrade from Talos %s to %s; choose another release of 1.%d, one of 1.%d, or %s",
+			from, asked, start.minor, start.minor+1, KernelArgument)
+	}
+	return asked, nil
+}
+
+// nextPatch returns the first stable release after start within its minor, or "".
+func nextPatch(start release, releases []string) string {
+	later := slices.DeleteFunc(slices.Clone(releases), func(text string) bool {
+		r := parseRelease(text)
+		follows := r.patch > start.patch || r.patch == start.patch && !start.stable
+		return !r.stable || r.minor != start.minor || !follows
+	})
+	if len(later) == 0 {
+		return ""
+	}
+	return slices.MinFunc(later, func(a, b string) int { return cmp.Compare(parseRelease(a).patch, parseRelease(b).patch) })
+}
+
+// release is one of Talos 1.x.
+type release struct {
+	minor, patch int
+	stable       bool
+}
+
+// parseRelease is for versions that the server has listed, which are well formed.
+func parseRelease(text string) release {
+	r := release{stable: !strings.Contains(text, "-")}
+	_, _ = fmt.Sscanf(text, "1.%d.%d", &r.minor, &r.patch)
+	return r
+}
+
+// bare returns a version as resources hold it, without a v.
+func bare(version string) string { return strings.TrimPrefix(version, "v") }
+
+func (t *Test) describeUpgrade() string {
+	if t.upgradeTo == KernelArgument {
+		return "be upgraded to an image with one more kernel argument"
+	}
+	return "be upgraded to Talos " + t.upgradeTo
+}
