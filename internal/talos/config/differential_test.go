@@ -233,6 +233,20 @@ func (m mutator) mutate(sample *value) mutant {
 	return mutant{at.replace(put), at.path, at.shape, put}
 }
 
+// distinct returns mutants that differ from the sample and from each other. A small sample may
+// have fewer than are wanted.
+func (m mutator) distinct(sample *value, wanted int) (mutants []mutant) {
+	const attemptsEach = 5
+	for range wanted * attemptsEach {
+		next := m.mutate(sample)
+		repeated := slices.ContainsFunc(mutants, func(earlier mutant) bool { return earlier.document.equal(next.document) })
+		if len(mutants) < wanted && !repeated && !next.document.equal(sample) {
+			mutants = append(mutants, next)
+		}
+	}
+	return mutants
+}
+
 // overlay lays a patch over a config with no help from the code under test. No sample has a list
 // that the generated config has too, but for those that Talos replaces.
 func overlay(base, patch *value) *value {
@@ -282,11 +296,11 @@ func TestVerdictsEqualTalosctl(t *testing.T) {
 
 			m := mutator{rand.New(rand.NewPCG(*mutantSeed, uint64(i))), t}
 			rounds := *mutantCount
-			if id.kind == "" {
+			if id.kind == "" { // its samples are the largest
 				rounds *= 2
 			}
-			for range rounds {
-				in, mutant := base, m.mutate(sample)
+			for _, mutant := range m.distinct(sample, rounds) {
+				in := base
 				in.ControlPlane = m.IntN(8) > 0
 				result := judgeMutant(t, in, mutant)
 				mutex.Lock()
@@ -380,6 +394,11 @@ func isMalformed(m mutant) bool {
 func selectsAnyDisk(m mutant) bool {
 	selector := m.document.at("machine", "install", "diskSelector")
 	return selector != nil && *readDiskSelector(selector) == DiskSelector{}
+}
+
+func rebindsNoDevice(m mutant) bool {
+	name := m.document.at("name")
+	return isOfKind("PCIDriverRebindConfig")(m) && (name.blank() || name.form == formNull)
 }
 
 func isOfKind(kind string) func(mutant) bool {

@@ -117,20 +117,31 @@ func (r *patchReader) document(node *yaml.Node) (_ patchDocument, ok bool) {
 	s := shapeOf(id)
 	r.require(s, "the "+id.kind+" document", node.Line)
 	if s == anything {
-		fix := "the machine will refuse it unless its Talos knows it"
-		if guess := yamlfile.Suggest(id.kind, slices.Sorted(maps.Keys(talosSchema().kinds))); guess == id.kind {
-			fix = "did you mean apiVersion " + apiVersion + "?"
-		} else if guess != "" {
-			fix = fmt.Sprintf("did you mean %q?", guess)
-		}
-		r.warn(yamlfile.Line(node, "kind"), fmt.Sprintf("unknown document kind %s is passed on unchecked", yamlfile.QuoteKey(id.kind)), fix)
+		r.unknownKind(id.kind, yamlfile.Line(node, "kind"))
 	}
-	// Talos asks every kind that has a name for one, but for this.
+	// Of the kinds that have a name, only this one is of use without it.
 	if s.fields["name"] != nil && id.name == "" && id.kind != "TrustedRootsConfig" {
 		r.refuse(node.Line, "the "+id.kind+" document has no name", "add name")
 	}
 	body := r.read(node, s, place{line: node.Line})
 	return patchDocument{id: id, deletions: r.deletions, body: body}, true
+}
+
+// unknownKind lets a kind pass, since a newer Talos may know it, unless it is plainly a slip.
+func (r *patchReader) unknownKind(kind string, line int) {
+	subject := "unknown document kind " + yamlfile.QuoteKey(kind)
+	guess := yamlfile.Suggest(kind, slices.Sorted(maps.Keys(talosSchema().kinds)))
+	fix := fmt.Sprintf("did you mean %q?", guess)
+	switch {
+	case guess == "":
+		fix = "the machine will refuse it unless its Talos knows it"
+	case guess == kind:
+		fix = "did you mean apiVersion " + apiVersion + "?"
+	case strings.EqualFold(guess, kind):
+		r.refuse(line, subject, fix)
+		return
+	}
+	r.warn(line, subject+" is passed on unchecked", fix)
 }
 
 func (r *patchReader) identify(node *yaml.Node) (id documentID, ok bool) {

@@ -79,7 +79,7 @@ func TestParsePatchReportsEverythingAtOnce(t *testing.T) {
 func TestParsePatchWarns(t *testing.T) {
 	for text, want := range map[string]string{
 		doc("FutureThing"):                       `p:2: unknown document kind "FutureThing" is passed on unchecked`,
-		doc("HostNameConfig"):                    `did you mean "HostnameConfig"?`,
+		doc("HostnamConfig"):                     `did you mean "HostnameConfig"?`,
 		"apiVersion: v1alpha2\nkind: LinkConfig": "did you mean apiVersion v1alpha1?",
 		"# nothing":                              "the patch is empty",
 		"machine: {env: {$patch: delete, a: b}}": "all of machine.env is removed",

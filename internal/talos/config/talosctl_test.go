@@ -334,6 +334,10 @@ var deliberateDifferences = []struct {
 	{"A URL over a URL", []string{doc("KmsgLogConfig") + "name: a\nurl: tcp://a:1?x=y", doc("KmsgLogConfig") + "name: a\nurl: tcp://b:2"}, accepts, accepts, nil},
 	{"`null` over a free-form value", []string{"machine: {kubelet: {extraConfig: {a: 1}}}", "machine: {kubelet: {extraConfig: {a: null}}}"}, refuses, accepts, nil},
 	{"Deleting an item of a free-form list", []string{"cluster: {apiServer: {auditPolicy: {rules: [{level: Metadata, $patch: delete}]}}}"}, refuses, accepts, nil},
+	{"`PCIDriverRebindConfig` with no name", []string{doc("PCIDriverRebindConfig") + "targetDriver: a"}, accepts, refuses, rebindsNoDevice},
+	{"`machine.network.hostname` that is too long", []string{
+		doc("HostnameConfig") + "$patch: delete", "machine: {network: {hostname: " + strings.Repeat("a", 64) + "}}",
+	}, accepts, refuses, nil},
 	{"Protected field", []string{"cluster: {clusterName: other}"}, accepts, refuses, isProtected},
 	{"Malformed subnet, URL or file operation", []string{"cluster: {network: {podSubnets: [10.0.0.0]}}"}, accepts, refuses, isMalformed},
 	{"Kubernetes image outside the range of the Talos version", []string{"machine: {kubelet: {image: 'kubelet:v1.20.0'}}"}, accepts, refuses, nil},

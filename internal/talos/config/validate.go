@@ -60,6 +60,7 @@ var kindRules = map[string]func(setting){
 	"KmsgLogConfig":          validateKernelLog,
 	"EnvironmentConfig":      validateEnvironment,
 	"ExtensionServiceConfig": validateExtensionService,
+	"EtcFileConfig":          func(s setting) { warnOfDecimalMode(s.at("mode")) },
 	"SysctlConfig":           validateKernelParameters,
 	"SysfsConfig":            validateKernelParameters,
 

@@ -3,6 +3,7 @@ package config
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -45,6 +46,9 @@ func (d *draft) validateHost() {
 			partition.refuseIf(size == 0 && i < len(partitions)-1, "has one with no size before the last", "give it a size: only the last can take the rest of the disk")
 		}
 	}
+	for _, file := range d.setting("machine.files").items() {
+		warnOfDecimalMode(file.at("permissions"))
+	}
 	validateRuntimeSpec(d.setting("machine.baseRuntimeSpecOverrides"))
 }
 
@@ -62,6 +66,13 @@ func (d *draft) validateHostname() {
 			d.refuse(document.origin, "HostnameConfig has neither a hostname nor auto: stable",
 				"set one of them, or remove the document with $patch: delete")
 		}
+	}
+}
+
+// warnOfDecimalMode notices 644 written for 0o644.
+func warnOfDecimalMode(mode setting) {
+	if n, _ := strconv.ParseInt(mode.text(), 0, 64); n >= 600 && n <= 777 {
+		mode.draft.warn(mode.origin, mode.String()+" looks like an octal mode that was read as decimal", "write it as 0o644, not 644")
 	}
 }
 

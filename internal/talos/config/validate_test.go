@@ -146,6 +146,28 @@ func TestTalos14MergesRepeatsAndSkipsAbsentDocuments(t *testing.T) {
 	assert.ErrorContains(t, rendered.Warnings, "p1.yaml:6: there is no EtcFileConfig/a.conf document")
 }
 
+func TestAKindInTheWrongCaseIsRefused(t *testing.T) {
+	_, err := ParsePatch("p1.yaml", []byte(doc("KubespanEndpointsConfig")))
+	requireBlamed(t, err, `did you mean "KubeSpanEndpointsConfig"?`)
+}
+
+func TestWarnsOfNumbersThatTalosMisreads(t *testing.T) {
+	for patch, want := range map[string]string{
+		"VolumeConfig name: EPHEMERAL, provisioning: {maxSize: '1,5TB'}":   "p1.yaml:2: provisioning.maxSize in VolumeConfig/EPHEMERAL has a comma",
+		"VolumeConfig name: EPHEMERAL, provisioning: {minSize: '1,500GB'}": "",
+		"{machine: {files: [{permissions: 644}]}}":                         "p1.yaml:2: machine.files.permissions looks like an octal mode",
+		"{machine: {files: [{permissions: 420}, {permissions: 0o1777}]}}":  "",
+	} {
+		warnings, err := check(t, "12", true, flow(patch))
+		require.NoError(t, err)
+		if want == "" {
+			assert.Empty(t, warnings)
+		} else {
+			assert.ErrorContains(t, warnings, want)
+		}
+	}
+}
+
 func TestWorkersRefuseDocumentsOfControlPlanes(t *testing.T) {
 	_, err := check(t, "14", false, flow("KubeCoreDNSConfig enabled: false"))
 	requireBlamed(t, err, "KubeCoreDNSConfig is not allowed on a worker")

@@ -36,7 +36,7 @@ var wordTypes = map[string]*scalarType{
 	// Talos also takes the kernel's numbers for these.
 	"failOverMAC": exactly("none", "active", "follow", "0", "1", "2"),
 
-	"size":          word("a size", "write it as 100GB or 1TiB", isSize),
+	"size":          judged(judgeSize),
 	"sizeLimit":     judged(judgeSizeLimit),
 	"systemVolume":  judged(judgeSystemVolume),
 	"volumeName":    matching(`[A-Za-z0-9-]+`, "letters, digits and hyphens"),
@@ -110,6 +110,19 @@ func reaches(talos, since version.Version) bool {
 
 var isSize = parses(humanize.ParseBytes)
 
+func judgeSize(s setting) {
+	s.mustBe("a size", "write it as 100GB or 1TiB", isSize)
+	warnOfDecimalComma(s)
+}
+
+var decimalComma = regexp.MustCompile(`,\d{1,2}(\D|$)`)
+
+func warnOfDecimalComma(size setting) {
+	if decimalComma.MatchString(size.text()) {
+		size.draft.warn(size.origin, size.String()+" has a comma, which Talos drops, so that 1,5GB is 15GB", "write a decimal point")
+	}
+}
+
 // judgeSizeLimit takes a size, from Talos 1.12 a share of the disk, and from 1.13 either with a
 // minus sign, for what to leave free.
 func judgeSizeLimit(s setting) {
@@ -127,6 +140,7 @@ func judgeSizeLimit(s setting) {
 		}
 		return isSize(size)
 	})
+	warnOfDecimalComma(s)
 }
 
 func judgeSystemVolume(s setting) {
