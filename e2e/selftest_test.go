@@ -110,6 +110,7 @@ func TestSelftestOnOneMachineLeavesEverythingElseAlone(t *testing.T) {
 	l.roost("apply", "-f", l.file("metadata: {type: KernelArgs.omni.sidero.dev, id: "+m.UUID()+"}\nspec: {args: [own=argument]}\n"))
 	site := l.file("machine: {nodeLabels: {example.com/site: here}}\n")
 
+	l.env["OMNI_SERVICE_ACCOUNT_KEY"] = l.server.Key("Operator")
 	var upgraded sim.State
 	r := l.succeeded(l.selftest(selftestRun{
 		flags: []string{"--patch", site}, answer: func() string { return "y\n" },
@@ -135,8 +136,11 @@ func TestSelftestOnOneMachineLeavesEverythingElseAlone(t *testing.T) {
 	require.Equal(t, before, other.members().counts())
 	require.Equal(t, []string{name}, l.idsOf(resource.Clusters.Type))
 
-	// Talos is installed now, so a second run would wipe less.
-	require.Contains(t, l.succeeded(l.selftest(selftestRun{flags: []string{"--dry-run"}})).stdout, "STATE and EPHEMERAL partitions of /dev/sda")
+	// Talos is installed now, so a second run wipes less, and starts from the image that the first left.
+	again := l.selftest(selftestRun{after: map[string]func(func()){"install": func(interrupt func()) { interrupt() }}})
+	require.Contains(t, again.stdout, "STATE and EPHEMERAL partitions of /dev/sda")
+	require.Equal(t, []string{"install"}, passedStages(again.stdout))
+	require.NotContains(t, strings.Join(m.State().KernelArgs, " "), "roost.selftest")
 }
 
 func TestSelftestWipesNothingThatItDidNotShowAndAskAbout(t *testing.T) {
@@ -172,6 +176,8 @@ func TestSelftestWipesNothingThatItDidNotShowAndAskAbout(t *testing.T) {
 	} {
 		refused(selftestRun{flags: append(slices.Clone(small), flag)}, want)
 	}
+	require.Contains(t, l.succeeded(l.selftest(selftestRun{flags: append(slices.Clone(small), "--dry-run")})).stdout, "/dev/sdb (256 GB")
+	require.Empty(t, l.idsOf(resource.Clusters.Type))
 	require.True(t, untouched(m.State()))
 
 	// Another cluster names the machine while the question is on the screen. It has no disk rule, so it waits.
@@ -222,6 +228,17 @@ func TestSelftestFailsWhenAnUpgradeDoesNotHold(t *testing.T) {
 	l.requireReleased(m)
 	require.Empty(t, l.idsOf(resource.Clusters.Type))
 	require.Empty(t, l.idsOf(resource.KernelArgs.Type))
+}
+
+func TestSelftestFailsWhenTheLinkIsNotCut(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, fullTry)
+	l.boot(1)
+	// Talos gives an ignored interface no routes.
+	r := l.selftest(selftestRun{flags: []string{"--patch", l.file("machine: {network: {interfaces: [{interface: roost-void, ignore: true}]}}\n")}})
+
+	require.Equal(t, 1, r.status)
+	require.Regexp(t, `stage "revert" failed: .*kept a patch that should have cut its link`, r.stderr)
 }
 
 func TestSelftestGivesUpAndKeepsTheCluster(t *testing.T) {

@@ -130,7 +130,16 @@ func (t *Test) chooseMachines(ctx context.Context, free []*machine) error {
 	if len(free) > 0 {
 		problem = fmt.Sprintf("--count asks for %d machines, and class %q has at most %d to give", t.options.Count, t.options.Class, len(free))
 	}
-	return errors.New(strings.Join(append([]string{problem}, t.passedOver...), "\n  "))
+	return errors.New(strings.Join(append([]string{problem}, t.leftOut()...), "\n  "))
+}
+
+// leftOut says why machines were passed over, without burying the rest under a large fleet's.
+func (t *Test) leftOut() []string {
+	const most = 10
+	if len(t.passedOver) <= most {
+		return t.passedOver
+	}
+	return append(t.passedOver[:most:most], output.Count(len(t.passedOver)-most, "more machine"))
 }
 
 // assignRoles never leaves two control planes, which Roost would not interrupt.

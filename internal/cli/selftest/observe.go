@@ -125,8 +125,11 @@ func (t *Test) onOfferedDisk(ctx context.Context, m *machine) error {
 	if at < 0 {
 		return errors.New("it has no system disk")
 	}
-	// Device names can change with each boot.
-	if system := disks[at]; system.Serial != m.disk.Serial || system.Wwid != m.disk.Wwid || system.Size != m.disk.Size {
+	// Device names can change with each boot, so a disk with no other name is known only by its size.
+	system, named := disks[at], m.install().DiskSelector
+	otherSerial := named.Serial != "" && system.Serial != named.Serial
+	otherWWID := named.WWID != "" && system.Wwid != named.WWID
+	if otherSerial || otherWWID || system.Size != m.disk.Size {
 		return hopeless{fmt.Errorf("it runs from %s with serial %q, which is not the disk that was shown; check its boot order", system.LinuxName, system.Serial)}
 	}
 	return nil

@@ -98,7 +98,7 @@ func (t *Test) Describe() {
 	}
 	_ = table.Flush() // a Builder never fails
 	t.print(t.options.Results, text.String())
-	for _, reason := range t.passedOver {
+	for _, reason := range t.leftOut() {
 		t.print(t.options.Notes, "Left out: "+reason)
 	}
 	for _, warning := range t.warnings {
