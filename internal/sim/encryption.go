@@ -6,150 +6,143 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
+	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/grpc"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	"github.com/roostmetal/roost/internal/sim/wglink"
 	"github.com/roostmetal/roost/proto/kms"
-	"github.com/roostmetal/roost/proto/talos/resources"
 )
 
 const kmsTimeout = 10 * time.Second
 
-// volume is the header of a formatted partition. Whether it is encrypted is settled by then.
-type volume struct {
-	Encrypted bool
-	// OwnKey reports a slot that the machine opens by itself: nodeID, static or tpm.
-	OwnKey bool
-	// KMS has Sealed, the key whose SHA-256 is Digest. The key itself is nowhere on the machine.
-	KMS            string
-	Sealed, Digest []byte
+// keySlot is one slot of a LUKS header. The key itself is nowhere on the machine.
+type keySlot struct {
+	Digest []byte
+	// Sealed is the key as a KMS returned it.
+	Sealed []byte
 }
 
-// unlockState comes before all else in a boot. The config is in STATE, so the link has only the
-// kernel's arguments to go by, and the API is down.
-func (b *boot) unlockState() error {
-	var state volume
-	b.locked(func() {
-		if sys := b.record.System; sys != nil {
-			state = sys.Volumes[resources.IDVolumeState]
+// openEncrypted formats an empty partition or unlocks one, and only then makes its key slots match
+// the config. It returns the new slots, and the keys that it could not add.
+func (b *boot) openEncrypted(ctx context.Context, label string, old map[int]keySlot, keys []nodeconfig.Key) (slots map[int]keySlot, failedSyncs []string, err error) {
+	slots = map[int]keySlot{}
+	if len(old) > 0 {
+		opener, err := b.unlock(ctx, label, old, keys)
+		if err != nil {
+			return nil, nil, err
 		}
-		if state.Encrypted && !state.OwnKey && b.ctx.Err() == nil {
-			b.configureLink()
-			b.startLink()
-		}
-	})
-	return b.unlock(b.ctx, resources.IDVolumeState, state)
-}
-
-// startLink is locked.
-func (b *boot) startLink() {
-	if !b.linkStarted {
-		b.linkStarted = true
-		b.spawn(func() { b.link.Run(b.fleet.ctx, b.ctx) })
+		slots[opener] = old[opener]
 	}
-}
-
-func (b *boot) unlock(ctx context.Context, label string, v volume) error {
-	if !v.Encrypted || v.OwnKey {
-		return nil
+	for _, key := range keys {
+		if _, done := slots[key.Slot]; done {
+			continue
+		}
+		slot, err := b.enrol(ctx, label, key, old[key.Slot])
+		switch {
+		case err == nil:
+			slots[key.Slot] = slot
+		case len(old) == 0:
+			return nil, nil, fmt.Errorf("error formatting and encrypting volume: %w", err)
+		default:
+			failedSyncs = append(failedSyncs, fmt.Sprintf("error adding key slot %d: %v", key.Slot, err))
+		}
 	}
-	return b.askKMS(ctx, label, v.KMS, func(ctx context.Context, c kms.KMSServiceClient, uuid string) error {
-		reply, err := c.Unseal(ctx, &kms.Request{NodeUuid: uuid, Data: v.Sealed})
-		if sum := sha256.Sum256(reply.GetData()); err == nil && !bytes.Equal(sum[:], v.Digest) {
-			return errors.New("encryption key rejected")
-		}
-		return err
-	})
+	return slots, failedSyncs, nil
 }
 
-// mountVolumes formats STATE and EPHEMERAL if they are empty, unlocks EPHEMERAL otherwise, and makes
-// the key slots of both match the config.
-func (b *boot) mountVolumes(ctx context.Context) error {
-	for _, label := range []string{resources.IDVolumeState, resources.IDVolumeEphemeral} {
-		var v volume
-		var formatted bool
-		var wanted *nodeconfig.Encryption
-		b.locked(func() {
-			v, formatted = b.record.System.Volumes[label]
-			if wanted = b.active.Machine.Encryption.Ephemeral; label == resources.IDVolumeState {
-				wanted = b.active.Machine.Encryption.State
-			}
-		})
-		if label == resources.IDVolumeEphemeral {
-			if err := b.unlock(ctx, label, v); err != nil {
-				return err
-			}
+// unlock tries each key on its own slot, and returns the slot that opened.
+func (b *boot) unlock(ctx context.Context, label string, slots map[int]keySlot, keys []nodeconfig.Key) (int, error) {
+	var failures []error
+	for _, key := range keys {
+		secret, err := b.keyFor(ctx, label, key, slots[key.Slot].Sealed)
+		if err == nil && bytes.Equal(digest(secret), slots[key.Slot].Digest) {
+			return key.Slot, nil
+		} else if err == nil {
+			err = errors.New("encryption key rejected")
 		}
-		if v.Encrypted = v.Encrypted || !formatted && wanted != nil; v.Encrypted && wanted != nil {
-			if err := b.syncKeys(ctx, label, &v, wanted); err != nil {
-				return err
-			}
-		}
-		if err := b.step(ctx, func() {
-			if sys := b.record.System; sys.Volumes == nil {
-				sys.Volumes = map[string]volume{}
-			}
-			if b.record.System.Volumes[label] = v; v.Encrypted || !formatted {
-				b.save()
-			}
-		}); err != nil {
-			return err
-		}
+		failures = append(failures, err)
+	}
+	return 0, fmt.Errorf("no key opens slots %v: %w", slices.Sorted(maps.Keys(slots)), errors.Join(failures...))
+}
+
+// enrol returns the slot for a key. A key that a KMS has sealed already stays as it is.
+func (b *boot) enrol(ctx context.Context, label string, key nodeconfig.Key, old keySlot) (keySlot, error) {
+	if key.KMS == nil {
+		secret, err := b.keyFor(ctx, label, key, nil)
+		return keySlot{Digest: digest(secret)}, err
+	}
+	if old.Sealed != nil {
+		return old, nil
+	}
+	secret := []byte(rand.Text())
+	sealed, err := b.askKMS(ctx, key.KMS.Endpoint, kms.KMSServiceClient.Seal, secret)
+	return keySlot{Digest: digest(b.salted(key, secret)), Sealed: sealed}, err
+}
+
+func (b *boot) keyFor(ctx context.Context, label string, key nodeconfig.Key, sealed []byte) (secret []byte, err error) {
+	switch {
+	case key.Static != nil:
+		secret = []byte(key.Static.Passphrase)
+	case key.NodeID != nil:
+		uuid := b.UUID()
+		secret, err = []byte(uuid+label), checkEntropy(uuid)
+	case key.KMS == nil:
+		secret = []byte("sealed by the TPM")
+	case sealed == nil:
+		err = errors.New("invalid token")
+	default:
+		secret, err = b.askKMS(ctx, key.KMS.Endpoint, kms.KMSServiceClient.Unseal, sealed)
+	}
+	return b.salted(key, secret), err
+}
+
+// salted mixes in something that is lost with STATE, for a key that asks for that.
+func (b *boot) salted(key nodeconfig.Key, secret []byte) []byte {
+	if key.LockToState {
+		b.locked(func() { secret = append(slices.Clip(secret), b.nodeID...) })
+	}
+	return secret
+}
+
+func checkEntropy(uuid string) error {
+	if commonest := mostOfOneCharacter(uuid); 2*commonest > len(uuid) {
+		return fmt.Errorf("machine UUID %s entropy check failed", uuid)
 	}
 	return nil
 }
 
-func (b *boot) syncKeys(ctx context.Context, label string, v *volume, wanted *nodeconfig.Encryption) error {
-	v.OwnKey, v.KMS = false, ""
-	for _, key := range wanted.Keys {
-		if key.KMS == nil {
-			v.OwnKey = true
-		} else {
-			v.KMS = key.KMS.Endpoint
-		}
+func mostOfOneCharacter(text string) (most int) {
+	for i := range len(text) {
+		most = max(most, strings.Count(text, text[i:i+1]))
 	}
-	if v.KMS == "" {
-		v.Sealed, v.Digest = nil, nil
-	}
-	if v.KMS == "" || v.Sealed != nil {
-		return nil
-	}
-	key := make([]byte, 32)
-	rand.Read(key)
-	return b.askKMS(ctx, label, v.KMS, func(ctx context.Context, c kms.KMSServiceClient, uuid string) error {
-		reply, err := c.Seal(ctx, &kms.Request{NodeUuid: uuid, Data: key})
-		sum := sha256.Sum256(key)
-		v.Sealed, v.Digest = reply.GetData(), sum[:]
-		return err
-	})
+	return most
 }
 
-// askKMS tries until it succeeds. It reaches only a KMS on the link.
-func (b *boot) askKMS(ctx context.Context, label, endpoint string, call func(context.Context, kms.KMSServiceClient, string) error) error {
-	for failure := ""; ; {
-		var uuid string
-		b.locked(func() { uuid = b.uuid() })
-		conn, err := wglink.NewClient(strings.TrimPrefix(endpoint, "grpc://"), nil, func(ctx context.Context, address string) (net.Conn, error) {
-			return b.link.Dial(ctx, "tcp", address)
-		})
-		if err == nil {
-			limited, cancel := context.WithTimeout(ctx, kmsTimeout)
-			err = call(limited, kms.NewKMSServiceClient(conn), uuid)
-			cancel()
-			conn.Close()
-		}
-		if err == nil {
-			return nil
-		}
-		if failure != err.Error() && ctx.Err() == nil {
-			failure = err.Error()
-			b.locked(func() { b.warnf("volume %s is locked: %v", label, err) })
-		}
-		if err := sleep(ctx, b.fleet.timer(retryInterval)); err != nil {
-			return err
-		}
+func digest(secret []byte) []byte {
+	sum := sha256.Sum256(secret)
+	return sum[:]
+}
+
+type kmsCall func(kms.KMSServiceClient, context.Context, *kms.Request, ...grpc.CallOption) (*kms.Response, error)
+
+// askKMS reaches only a KMS on the link.
+func (b *boot) askKMS(ctx context.Context, endpoint string, call kmsCall, data []byte) ([]byte, error) {
+	conn, err := wglink.NewClient(strings.TrimPrefix(endpoint, "grpc://"), nil, func(ctx context.Context, address string) (net.Conn, error) {
+		return b.link.Dial(ctx, "tcp", address)
+	})
+	if err != nil {
+		return nil, err
 	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, kmsTimeout)
+	defer cancel()
+	reply, err := call(kms.NewKMSServiceClient(conn), ctx, &kms.Request{NodeUuid: b.UUID(), Data: data})
+	return reply.GetData(), err
 }

@@ -67,31 +67,6 @@ func systemDiskSpecs(b *boot) specs {
 	return onlyIf(installed, res.IDSystemDisk, &res.SystemDiskSpec{DiskId: disk.Name, DevPath: disk.Path()})
 }
 
-func volumeSpecs(b *boot) specs {
-	disk, installed := b.record.systemDisk()
-	volume := func(partition int, size uint64, encrypted bool) *res.VolumeStatusSpec {
-		if !installed {
-			return &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_MISSING}
-		}
-		location := disk.Path()
-		if strings.TrimRight(location, "0123456789") != location {
-			location += "p"
-		}
-		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: location + strconv.Itoa(partition), ParentLocation: disk.Path(), Size: size}
-		if encrypted {
-			spec.EncryptionProvider = res.EncryptionProvider_ENCRYPTION_PROVIDER_LUKS2
-		}
-		return spec
-	}
-	all := specs{res.IDVolumeMeta: volume(2, 1<<20, false), res.IDVolumeState: volume(3, 100<<20, false)}
-	if b.active.Complete() {
-		encryption := b.active.Machine.Encryption
-		all[res.IDVolumeState] = volume(3, 100<<20, encryption.State != nil)
-		all[res.IDVolumeEphemeral] = volume(4, disk.Size-min(disk.Size, minSystemDisk), encryption.Ephemeral != nil)
-	}
-	return all
-}
-
 func machineStatusSpecs(b *boot) specs {
 	return specs{res.IDMachineStatus: &res.MachineStatusSpec{Stage: b.stage, Status: b.machineStatus()}}
 }

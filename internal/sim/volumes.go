@@ -1,0 +1,206 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/roostmetal/roost/internal/sim/nodeconfig"
+	res "github.com/roostmetal/roost/proto/talos/resources"
+)
+
+// volume is a formatted partition. Whether it is encrypted is settled by then. Every volume is on
+// the system disk, whatever its selector says.
+type volume struct {
+	Encrypted bool
+	Slots     map[int]keySlot
+
+	// openOn is the boot that has it open, and failedSyncs are the keys that were not added then.
+	openOn      string
+	failedSyncs []string
+}
+
+// unlockState comes before all else in a boot. The config is in STATE, so the link has only the
+// kernel's arguments to go by, and the API is down. Talos keeps a copy of STATE's encryption in META.
+func (b *boot) unlockState() error {
+	var formatted bool
+	var wanted *nodeconfig.Encryption
+	b.locked(func() {
+		if sys := b.record.System; sys != nil && sys.Config != nil {
+			_, formatted = sys.Volumes[res.IDVolumeState]
+			saved, _ := nodeconfig.Parse(sys.Config, b.image.Version) // initialize reports a bad one
+			wanted, formatted = saved.EncryptionOf(res.IDVolumeState), formatted && saved != nil
+		}
+	})
+	if !formatted {
+		return nil
+	}
+	linkUp := func() {
+		if b.ctx.Err() == nil && !b.linkStarted {
+			b.configureLink()
+			b.startLink()
+		}
+	}
+	if wanted != nil && slices.ContainsFunc(wanted.Keys, func(key nodeconfig.Key) bool { return key.KMS != nil }) {
+		b.locked(linkUp)
+	}
+	return b.awaitVolume(b.ctx, res.IDVolumeState, func() *nodeconfig.Encryption { return wanted }, linkUp)
+}
+
+// startLink is locked.
+func (b *boot) startLink() {
+	if !b.linkStarted {
+		b.linkStarted = true
+		b.spawn(func() { b.link.Run(b.fleet.ctx, b.ctx) })
+	}
+}
+
+// mountVolumes returns once STATE and EPHEMERAL are open. A later config does not open them again.
+func (b *boot) mountVolumes(ctx context.Context) error {
+	for _, label := range []string{res.IDVolumeState, res.IDVolumeEphemeral} {
+		if err := b.awaitVolume(ctx, label, func() *nodeconfig.Encryption { return b.active.EncryptionOf(label) }, func() {}); err != nil {
+			return err
+		}
+	}
+	b.locked(func() { b.spawn(b.keepUserVolumes) })
+	return nil
+}
+
+// awaitVolume tries until a volume is open. It calls wanted and failed locked.
+func (b *boot) awaitVolume(ctx context.Context, label string, wanted func() *nodeconfig.Encryption, failed func()) error {
+	for failure := ""; ; {
+		var encryption *nodeconfig.Encryption
+		b.locked(func() { encryption = wanted() })
+		err := b.openVolume(ctx, label, encryption)
+		if err == nil {
+			return nil
+		}
+		if failure != err.Error() && ctx.Err() == nil {
+			failure = err.Error()
+			_ = b.step(ctx, func() {
+				b.warnf("volume %s is locked: %v", label, err)
+				failed()
+			})
+		}
+		if err := sleep(ctx, b.fleet.timer(retryInterval)); err != nil {
+			return err
+		}
+	}
+}
+
+// keepUserVolumes opens the volumes that each new config names. One that fails holds up nothing.
+func (b *boot) keepUserVolumes() {
+	var config *nodeconfig.Config
+	for {
+		last := config
+		if b.await(b.ctx, func() bool { config = b.active; return config != last }) != nil {
+			return
+		}
+		for _, label := range config.UserVolumes() {
+			if err := b.openVolume(b.ctx, label, config.EncryptionOf(label)); err != nil {
+				_ = b.step(b.ctx, func() { b.warnf("volume %s has failed: %v", label, err) })
+			}
+		}
+	}
+}
+
+// openVolume formats a partition if it is empty, and otherwise needs the config to agree with it.
+func (b *boot) openVolume(ctx context.Context, label string, wanted *nodeconfig.Encryption) (err error) {
+	var v volume
+	var formatted bool
+	b.locked(func() {
+		if sys := b.record.System; sys != nil {
+			v, formatted = sys.Volumes[label]
+		}
+	})
+	switch {
+	case v.openOn == b.id:
+		return nil
+	case wanted == nil && v.Encrypted:
+		return errors.New("filesystem type mismatch: luks != xfs")
+	case wanted != nil && formatted && !v.Encrypted:
+		return errors.New("block dev type mismatch: xfs != luks")
+	case wanted != nil:
+		if v.Slots, v.failedSyncs, err = b.openEncrypted(ctx, label, v.Slots, wanted.Keys); err != nil {
+			return err
+		}
+	}
+	v.Encrypted, v.openOn = wanted != nil, b.id
+	keep := func() {
+		sys := b.record.System
+		if sys == nil {
+			return // it has been wiped meanwhile
+		}
+		if sys.Volumes == nil {
+			sys.Volumes = map[string]volume{}
+		}
+		if sys.Volumes[label] = v; v.Encrypted || !formatted {
+			b.save()
+		}
+	}
+	return b.step(ctx, keep)
+}
+
+// partitions returns the labels of the system disk's partitions, by their device. Locked.
+func (b *boot) partitions() map[string]string {
+	disk, installed := b.record.systemDisk()
+	if !installed {
+		return nil
+	}
+	labels := []string{res.IDVolumeMeta, res.IDVolumeState, res.IDVolumeEphemeral}
+	for _, label := range slices.Sorted(maps.Keys(b.record.System.Volumes)) {
+		if !slices.Contains(labels, label) {
+			labels = append(labels, label)
+		}
+	}
+	prefix := disk.Name
+	if strings.TrimRight(prefix, "0123456789") != prefix {
+		prefix += "p"
+	}
+	byDevice := map[string]string{}
+	for i, label := range labels {
+		byDevice[prefix+strconv.Itoa(i+2)] = label
+	}
+	return byDevice
+}
+
+func discoveredVolumeSpecs(b *boot) specs {
+	all := specs{}
+	for device, label := range b.partitions() {
+		spec := &res.DiscoveredVolumeSpec{PartitionLabel: label}
+		if v, formatted := b.record.System.Volumes[label]; v.Encrypted {
+			spec.Name = res.FormatLUKS
+		} else if formatted {
+			spec.Name = "xfs"
+		}
+		all[device] = spec
+	}
+	return all
+}
+
+// volumeSpecs says how each volume was opened, which a later config does not change.
+func volumeSpecs(b *boot) specs {
+	missing := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_MISSING}
+	all := specs{res.IDVolumeMeta: missing, res.IDVolumeState: missing}
+	disk, _ := b.record.systemDisk()
+	sizes := map[string]uint64{res.IDVolumeMeta: 1 << 20, res.IDVolumeState: 100 << 20, res.IDVolumeEphemeral: disk.Size - min(disk.Size, minSystemDisk)}
+	for device, label := range b.partitions() {
+		v := b.record.System.Volumes[label]
+		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: "/dev/" + device, ParentLocation: disk.Path(), Size: sizes[label]}
+		configured := b.active.Complete() && (sizes[label] > 0 || slices.Contains(b.active.UserVolumes(), label))
+		switch open := v.openOn == b.id; {
+		case label == res.IDVolumeMeta:
+		case !configured:
+			continue
+		case !open:
+			spec.Phase = res.VolumePhase_VOLUME_PHASE_PROVISIONED
+		case v.Encrypted:
+			spec.EncryptionProvider, spec.EncryptionFailedSyncs = res.EncryptionProvider_ENCRYPTION_PROVIDER_LUKS2, v.failedSyncs
+		}
+		all[label] = spec
+	}
+	return all
+}
