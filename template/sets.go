@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/internal/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -108,6 +109,7 @@ func (t *translator) translateSet(doc *setDocument, id string, machines roster, 
 	setPatches := t.translatePatches(doc.settings, doc.node, setWeight, id, scope)
 
 	plain := len(doc.Machines) == 0 // whether some machine may get no patches of its own
+	var undocumented []string
 	for i, text := range doc.Machines {
 		line := item(doc.node, i, "machines").Line
 		machineID := t.machineID(text, line)
@@ -124,16 +126,28 @@ func (t *translator) translateSet(doc *setDocument, id string, machines roster, 
 		member.Labels[role] = ""
 		machine := machines.documents[machineID]
 		if machine == nil {
-			plain, machine = true, new(machineDocument)
+			plain, machine, undocumented = true, new(machineDocument), append(undocumented, machineID)
 		} else {
 			t.describeMember(member, machine, controlPlane)
-			t.try(controlPlane, true, clusterPatches, setPatches, t.translateMachine(machineID, machine))
+			if facts := t.try(controlPlane, true, clusterPatches, setPatches, t.translateMachine(machineID, machine)); facts != nil {
+				t.holders = append(t.holders, config.MachineHolder(machineID, facts))
+			}
 		}
 		t.add(member, source{line: line}, scope)
 		t.translateKernelArgs(machineID, machine, doc)
 	}
-	if plain {
-		t.try(controlPlane, controlPlane || !doc.empty(), clusterPatches, setPatches)
+	if !plain {
+		return
+	}
+	facts := t.try(controlPlane, controlPlane || !doc.empty(), clusterPatches, setPatches)
+	if facts == nil {
+		return
+	}
+	for _, machineID := range undocumented {
+		t.holders = append(t.holders, config.MachineHolder(machineID, facts))
+	}
+	if class := doc.MachineClass; class != nil && !doc.empty() {
+		t.holders = append(t.holders, config.SetHolder(id, facts, class.Size.unlimited || doc.count() > 1))
 	}
 }
 

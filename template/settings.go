@@ -10,6 +10,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/talos/config"
+	"github.com/roostmetal/roost/internal/talos/version"
 	"github.com/roostmetal/roost/internal/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -83,10 +84,10 @@ func (t *translator) addPatch(level patchLevel, r *resource.Resource, from sourc
 }
 
 // try merges levels of patches as the server will for a machine. If no machine would get this
-// config yet, what is wrong with it is only a warning.
-func (t *translator) try(controlPlane, used bool, levels ...patchLevel) {
+// config yet, what is wrong with it is only a warning. It returns nil unless the config can be made.
+func (t *translator) try(controlPlane, used bool, levels ...patchLevel) *config.Facts {
 	if t.talos.IsZero() {
-		return
+		return nil
 	}
 	var patches []*config.Patch
 	for _, level := range levels {
@@ -94,15 +95,31 @@ func (t *translator) try(controlPlane, used bool, levels ...patchLevel) {
 			patches = append(patches, p.patch)
 		}
 	}
-	warnings, err := config.Check(t.talos, t.kubernetes, controlPlane, patches)
+	facts, warnings, err := config.Trial(version.ContractFor(t.talos), t.talos, t.kubernetes, controlPlane, patches)
 	t.out.Warnings = append(t.out.Warnings, warnings...)
-	for _, problem := range yamlfile.AsProblems(t.out.file, err) {
+	problems := yamlfile.AsProblems(t.out.file, err)
+	if facts != nil {
+		for _, fault := range facts.Faults(config.Machine{Talos: t.talos}) {
+			problems = append(problems, fault.Problem)
+		}
+	}
+	for _, problem := range problems {
 		problem.File = cmp.Or(problem.File, t.out.file)
 		if used {
 			t.problems = append(t.problems, problem)
 		} else {
 			problem.Message = "once the empty Workers set has machines: " + problem.Message
 			t.out.Warnings = append(t.out.Warnings, problem)
+		}
+	}
+	return facts
+}
+
+// checkIdentities refuses a host name or an address that several of the template's machines would have.
+func (t *translator) checkIdentities() {
+	for _, faults := range config.SharedIdentities(t.holders) {
+		for _, fault := range faults {
+			t.problems = append(t.problems, fault.Problem)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/internal/talos/version"
 	"github.com/roostmetal/roost/internal/yamlfile"
 )
@@ -39,6 +40,8 @@ type translator struct {
 	// talos and kubernetes are zero unless they are valid together.
 	talos, kubernetes version.Version
 	contentBytes      int
+	// holders has the trial config of every machine.
+	holders []config.Holder
 }
 
 func newTranslator(name string, files *fileReader) *translator {
@@ -76,6 +79,7 @@ func (t *translator) translate(nodes []*yaml.Node) {
 		clusterPatches = t.translateCluster()
 	}
 	t.translateSets(clusterPatches)
+	t.checkIdentities()
 	slices.SortStableFunc(t.out.Resources, func(a, b *resource.Resource) int {
 		return slices.Index(syncOrder, a.Type) - slices.Index(syncOrder, b.Type)
 	})

@@ -4,20 +4,25 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/internal/talos/version"
 )
 
 // Hardware is what a machine says about itself and rarely changes. It is saved when it changes,
 // so that an offline machine can still be described.
 type Hardware struct {
-	Talos      version.Version `json:"talos"`
-	Arch       string          `json:"arch"`
-	Processors []Processor     `json:"processors,omitempty"`
-	Memory     []MemoryModule  `json:"memory,omitempty"`
-	Disks      []Disk          `json:"disks,omitempty"`
-	Links      []NetworkLink   `json:"links,omitempty"`
-	Hostname   string          `json:"hostname,omitempty"`
-	Domain     string          `json:"domain,omitempty"`
+	Talos version.Version `json:"talos"`
+	Arch  string          `json:"arch"`
+	// UUID is the one that Talos goes by: the override in META, or else that of the firmware.
+	UUID       string         `json:"uuid,omitempty"`
+	Processors []Processor    `json:"processors,omitempty"`
+	Memory     []MemoryModule `json:"memory,omitempty"`
+	Disks      []Disk         `json:"disks,omitempty"`
+	// Volumes are those of Talos that are formatted, by ID.
+	Volumes  []config.Volume `json:"volumes,omitempty"`
+	Links    []NetworkLink   `json:"links,omitempty"`
+	Hostname string          `json:"hostname,omitempty"`
+	Domain   string          `json:"domain,omitempty"`
 	// Addresses leave out the link's own.
 	Addresses []netip.Prefix `json:"addresses,omitempty"`
 	Gateways  []netip.Addr   `json:"gateways,omitempty"`

@@ -73,26 +73,17 @@ func (e *Edit) checkCluster(name string) {
 	if !e.piecemeal {
 		e.checkControlPlaneCount(in)
 	}
-	contract := version.ContractFor(in.Talos)
-	if started(e.tx, name) {
-		contract = store.Clusters.Get(e.tx, name).Contract
+	e.checkConfigs(in)
+	if e.changesPatches() {
+		e.checkFirewalls(in)
 	}
-	trial := func(set *fleet.Set, list []fleet.Patch) {
-		warnings, err := e.editor.Configs.Check(contract, in.Talos, in.Kubernetes, set.ControlPlane, list)
-		e.reportConfig(clusters.Get(e.tx, name), warnings, err)
-	}
-	for _, set := range in.Sets {
-		if !set.Deleting {
-			trial(set, set.Patches)
-		}
-	}
+}
+
+func (e *Edit) checkFirewalls(in *fleet.Intent) {
 	for _, id := range slices.Sorted(maps.Keys(in.Nodes)) {
-		if node := in.Nodes[id]; !node.Deleting && len(node.Patches) > len(in.Set(node.Set).Patches) {
-			trial(in.Set(node.Set), node.Patches)
-		}
-		if node, m := in.Nodes[id], store.Machines.Get(e.tx, id); m != nil && m.Peer.Tunnel.IsValid() && !node.Deleting && e.changesPatches() {
+		if node, m := in.Nodes[id], store.Machines.Get(e.tx, id); m != nil && m.Peer.Tunnel.IsValid() && !node.Deleting {
 			if problem := render.CheckFirewall(node.Patches, in.Set(node.Set).ControlPlane); problem != nil {
-				e.reportConfig(clusters.Get(e.tx, name), nil, yamlfile.Problems{*problem})
+				e.reportConfig(clusters.Get(e.tx, in.Name), nil, yamlfile.Problems{*problem})
 			}
 		}
 	}
@@ -122,23 +113,20 @@ func (e *Edit) checkControlPlaneCount(in *fleet.Intent) {
 	}
 }
 
-// reportConfig files what the config engine found under the patch that it names.
-func (e *Edit) reportConfig(fallback *resource.Resource, warnings yamlfile.Problems, err error) {
-	convert := func(found yamlfile.Problem) Problem {
-		problem := Problem{Resource: fallback.Ref(), Message: found.Message, Fix: found.Fix}
-		if patches.Get(e.tx, found.File) != nil {
-			problem.Resource, problem.Line = resource.ConfigPatches.Ref(found.File), found.Line
-		}
-		return problem
-	}
+// reportConfig files what is wrong with the content of a resource.
+func (e *Edit) reportConfig(r *resource.Resource, warnings yamlfile.Problems, err error) {
 	for _, warning := range warnings {
-		e.Warnings = appendOnce(e.Warnings, convert(warning))
+		e.Warnings = appendOnce(e.Warnings, e.underPatch(r, warning))
 	}
-	if found, ok := errors.AsType[yamlfile.Problems](err); ok {
-		for _, problem := range found {
-			e.problems = appendOnce(e.problems, convert(problem))
-		}
-	} else if err != nil {
-		e.refuse(fallback, err.Error(), "")
+	for _, problem := range problemsOf(err) {
+		e.problems = appendOnce(e.problems, e.underPatch(r, problem))
 	}
+}
+
+func problemsOf(err error) yamlfile.Problems {
+	problems, located := errors.AsType[yamlfile.Problems](err)
+	if err != nil && !located {
+		return yamlfile.Problems{{Message: err.Error()}}
+	}
+	return problems
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/render"
 	"github.com/roostmetal/roost/internal/snapshot"
 	"github.com/roostmetal/roost/internal/store"
@@ -16,6 +17,8 @@ type Editor struct {
 	Store     *store.Store
 	Configs   *render.Cache
 	Snapshots *snapshot.Library
+	// Observe returns the latest reading of a machine. Without it, only stored hardware is known.
+	Observe func(machine string) *fleet.Observation
 	// Dictionary is nil unless the operator gave Omni's.
 	Dictionary *Dictionary
 	// QuietTime is how long a cluster starts nothing new after a piecemeal write.

@@ -51,8 +51,17 @@ func loadEncryption(r store.Reader, in *fleet.Intent) {
 	}
 }
 
+// checkEncryption keeps the feature as it is while a machine may have volumes that Roost has not
+// seen. Once it has seen them all, the configs are judged by those, however they are spelt.
 func (e *Edit) checkEncryption(before, r *resource.Resource) {
-	if before != nil && encryptsDisks(before) != encryptsDisks(r) && started(e.tx, r.ID) {
+	if before == nil || encryptsDisks(before) == encryptsDisks(r) {
+		return
+	}
+	unseen := func(member *fleet.Member) bool {
+		hardware := store.Hardware.Get(e.tx, member.Machine)
+		return member.Touched && (hardware == nil || len(hardware.Volumes) == 0)
+	}
+	if importing(e.tx, r.ID) || slices.ContainsFunc(store.Members.By(e.tx, r.ID), unseen) {
 		e.refuse(r, "features.diskEncryption cannot change once machines are installed: Talos encrypts only an empty partition",
 			"leave it as it was, or restore a snapshot into a new cluster")
 	}

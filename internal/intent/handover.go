@@ -105,11 +105,17 @@ func Disown(tx *store.Tx, name string, now time.Time) {
 		if request := RequestOf(tx, store.Machines.Get(tx, id)); request != nil {
 			store.MachineRequests.Delete(tx, request.ID)
 		}
+		// An ejected machine is turned away by the UUID that it states.
+		hardware := store.Hardware.Get(tx, id)
+		standsIn := hardware != nil && hardware.UUID == fleet.StandInUUID(id)
 		_ = Forget(tx, id) // fails only for one that never connected
 		if aborted {
 			continue
 		}
 		store.Ejected.Put(tx, id, &fleet.Ejection{Cluster: name, At: now})
+		if standsIn {
+			store.Ejected.Put(tx, fleet.StandInUUID(id), &fleet.Ejection{Cluster: name, At: now})
+		}
 		if host := store.Hosts.First(tx, store.OnMachine(id)); host != nil {
 			hosts.Delete(tx, host.Name)
 			store.Hosts.Delete(tx, host.Name)
@@ -128,5 +134,6 @@ func Readmit(tx *store.Tx, machine string) error {
 		return fmt.Errorf("ejected machine %q %w", machine, ErrNotFound)
 	}
 	store.Ejected.Delete(tx, machine)
+	store.Ejected.Delete(tx, fleet.StandInUUID(machine))
 	return nil
 }

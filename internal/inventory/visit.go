@@ -194,8 +194,9 @@ func (v *visit) watcher(node talos.Node, watching tasks.Bell, fail context.Cance
 		return func() { v.update(func(*fleet.Observation) bool { v.ask(parts); return false }) }
 	}
 	return talos.Watcher{
-		Disks:  invalidate(staleDisks),
-		Config: invalidate(staleConfig),
+		Disks:    invalidate(staleDisks),
+		Config:   invalidate(staleConfig),
+		Hardware: invalidate(staleHardware),
 		Status: func(status fleet.Status) {
 			// A reachable machine's stage always agrees with the mode of its connection.
 			changingMode := node.Maintenance() != (status.Stage == fleet.StageMaintenance)
@@ -275,6 +276,9 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 	}
 	if err != nil {
 		return false, err
+	}
+	if parts&staleHardware != 0 {
+		noteKeys(hardware.Volumes, last.Hardware, v.peer.Boot, reading.Config)
 	}
 	v.update(func(seen *fleet.Observation) bool {
 		if ctx.Err() != nil || node.Maintenance() != (seen.Status.Stage == fleet.StageMaintenance) {

@@ -23,6 +23,7 @@ type Cache struct {
 	changes    *memo[[2]string, config.Change]
 	diffs      *memo[[2]string, sharedDiff]
 	components *memo[string, fleet.Components]
+	facts      *memo[string, *config.Facts]
 }
 
 // NewCache returns an empty cache.
@@ -33,6 +34,7 @@ func NewCache() *Cache {
 		changes:    newMemo[[2]string, config.Change](8 << 20),
 		diffs:      newMemo[[2]string, sharedDiff](8 << 20),
 		components: newMemo[string, fleet.Components](8 << 20),
+		facts:      newMemo[string, *config.Facts](32 << 20),
 	}
 }
 
@@ -107,13 +109,13 @@ func (c *Cache) parseAll(patches []fleet.Patch) ([]*config.Patch, error) {
 	return all, problems.Err()
 }
 
-// Check reports what rendering these patches would, with no machine at hand.
-func (c *Cache) Check(contract int, talos, kubernetes version.Version, controlPlane bool, patches []fleet.Patch) (yamlfile.Problems, error) {
+// Trial reports what rendering these patches would, with no machine at hand.
+func (c *Cache) Trial(contract int, talos, kubernetes version.Version, controlPlane bool, patches []fleet.Patch) (*config.Facts, yamlfile.Problems, error) {
 	parsed, err := c.parseAll(patches)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return config.CheckPinned(contract, talos, kubernetes, controlPlane, parsed)
+	return config.Trial(contract, talos, kubernetes, controlPlane, parsed)
 }
 
 // Config renders a member's config.

@@ -47,7 +47,7 @@ func (n *node) Hardware(ctx context.Context) (*fleet.Hardware, error) {
 	h := &fleet.Hardware{}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, read := range []func(context.Context, *fleet.Hardware) error{
-		n.readSystem, n.readCompute, n.readDisks, n.readLinks, n.readAddresses, n.readImage, n.readLabels,
+		n.readSystem, n.readCompute, n.readDisks, n.readVolumes, n.readLinks, n.readAddresses, n.readImage, n.readLabels,
 	} {
 		group.Go(func() error { return read(ctx, h) })
 	}
@@ -71,9 +71,12 @@ func (n *node) readSystem(ctx context.Context, h *fleet.Hardware) error {
 	h.Arch = Text(info.GetArch())
 	var p resources.PlatformMetadataSpec
 	var s resources.SecurityStateSpec
+	var system resources.SystemInformationSpec
 	err = errors.Join(
+		n.get(ctx, resources.NamespaceHardware, resources.TypeSystemInformation, resources.IDSystemInformation, &system),
 		n.get(ctx, resources.NamespaceRuntime, resources.TypePlatformMetadata, resources.IDPlatformMetadata, &p),
 		n.get(ctx, resources.NamespaceRuntime, resources.TypeSecurityState, resources.IDSecurityState, &s))
+	h.UUID = Text(system.Uuid)
 	h.Platform = fleet.Platform{
 		Name: Text(p.Platform), Hostname: Text(p.Hostname), Region: Text(p.Region), Zone: Text(p.Zone),
 		InstanceType: Text(p.InstanceType), InstanceID: Text(p.InstanceId), ProviderID: Text(p.ProviderId), Spot: p.Spot,

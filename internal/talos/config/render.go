@@ -97,6 +97,7 @@ type Rendered struct {
 	KubeSpan bool
 	// Hostname is empty unless a patch sets one.
 	Hostname string
+	Facts    *Facts
 }
 
 // Render generates a config, merges the patches into it and checks the result. An error that
@@ -112,26 +113,28 @@ func Render(in Input) (*Rendered, error) {
 	return &Rendered{
 		Data:            data,
 		Hash:            hex.EncodeToString(hash[:]),
-		Warnings:        d.warnings.Sorted(),
+		Warnings:        slices.Concat(d.warnings, d.objections).Sorted(),
 		InstallDisk:     install.at("disk").str(),
 		InstallSelector: readDiskSelector(install.at("diskSelector")),
 		DiskPatched:     install.at("disk").patched() || install.at("diskSelector").patched(),
 		CNI:             cmp.Or(d.main().at("cluster", "network", "cni", "name").str(), CNIFlannel),
 		KubeSpan:        d.kubeSpan().at("enabled").isTrue(),
 		Hostname:        d.hostname().str(),
+		Facts:           d.documents.facts(len(data)),
 	}, nil
 }
 
-// Check reports what Render would say of these patches in a new cluster, with no real secrets
-// or machine. It costs little however large the patches are, as nothing is written out.
+// Check is Trial for a new cluster, without the facts.
 func Check(talos, kubernetes version.Version, controlPlane bool, patches []*Patch) (warnings yamlfile.Problems, err error) {
-	return CheckPinned(version.ContractFor(talos), talos, kubernetes, controlPlane, patches)
+	_, warnings, err = Trial(version.ContractFor(talos), talos, kubernetes, controlPlane, patches)
+	return warnings, err
 }
 
-// CheckPinned is Check for a cluster that exists, and so may be pinned to an older contract.
-func CheckPinned(contract int, talos, kubernetes version.Version, controlPlane bool, patches []*Patch) (warnings yamlfile.Problems, err error) {
+// Trial reports what Render would say of these patches, with no real secrets or machine. It costs
+// little, as only a config that may be too large is written out. After an error there are no facts.
+func Trial(contract int, talos, kubernetes version.Version, controlPlane bool, patches []*Patch) (facts *Facts, warnings yamlfile.Problems, err error) {
 	if err := version.CheckCluster(talos, kubernetes); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	d, err := compose(Input{
 		Cluster: "trial", Endpoint: "https://trial.invalid:6443", Contract: contract, Renderer: CurrentRenderer,
@@ -140,9 +143,12 @@ func CheckPinned(contract int, talos, kubernetes version.Version, controlPlane b
 		Patches: patches,
 	})
 	if d != nil {
-		warnings = d.warnings.Sorted()
+		warnings, err = d.warnings.Sorted(), slices.Concat(d.problems, d.objections).Sorted().Err()
 	}
-	return warnings, err
+	if err != nil {
+		return nil, warnings, err
+	}
+	return d.documents.facts(d.documents.trialBytes()), warnings, nil
 }
 
 // compose does all of Render but the writing. Unless the input itself is at fault, it returns
