@@ -101,6 +101,9 @@ func quorum(voters int) int { return voters/2 + 1 }
 // mayInterrupt reports whether a control plane may reboot or lose its network for a while. With
 // strict, every other member must be healthy, as Talos demands for an upgrade.
 func (p *planner) mayInterrupt(m *member, strict bool) bool {
+	if !p.bootsAgain(m) {
+		return false
+	}
 	alone := !slices.ContainsFunc(p.controlPlanes, func(other *member) bool { return other != m && other.next.Touched })
 	if !m.next.ControlPlane || !m.next.Joined || alone {
 		return true // a lone control plane has no quorum to protect

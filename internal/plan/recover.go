@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -74,6 +75,7 @@ func (p *planner) wipeOldEtcd(m *member) {
 	case p.noWayHome(m) != "":
 		p.wait(m, fleet.WaitNoWayHome, "it holds the old etcd, and after a reset it could not reach Roost: "+p.noWayHome(m),
 			fmt.Sprintf("power it off, and run `roost cluster machine delete %s --force`", m.ID))
+	case !p.mayWipe(m, stateAndEphemeral):
 	case p.call(m, fleet.CallReset):
 		m.verifySelf()
 		m.op.Committed, m.op.Reboots = true, true
@@ -152,6 +154,10 @@ func SurveyEtcd(in Input) (Survey, error) {
 		case p.noWayHome(m) != "":
 			return Survey{}, fmt.Errorf("after a reset, control plane %s could not reach Roost: %s; power it off, and recover from a snapshot", m.name(), p.noWayHome(m))
 		default:
+			if obstacle := p.reinstallObstacle(m, stateAndEphemeral); obstacle != nil {
+				return Survey{}, fmt.Errorf("control plane %s would be wiped and could not be installed again, so nothing was changed: %s; %s",
+					m.name(), obstacle.Message, cmp.Or(obstacle.Remedy, "try again in a moment"))
+			}
 			if s.Survivors = append(s.Survivors, m.ID); m.next.EtcdID != 0 || m.Seen.Etcd != nil {
 				s.WithData = append(s.WithData, m.ID)
 			}

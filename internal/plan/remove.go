@@ -31,11 +31,24 @@ func (p *planner) startRemove(m *member) {
 		p.release(m, false)
 		return
 	}
-	if !p.dismantling() && !p.mayLeave(m) {
+	if !p.mayReset(m) || !p.dismantling() && !p.mayLeave(m) {
 		return
 	}
 	p.open(m, fleet.Operation{Action: fleet.ActionRemove, Health: m.Health()}, "leaving the cluster")
 	p.continueRemove(m)
+}
+
+// mayReset holds a member that leaves only to be installed again, for as long as it could not be.
+// Its host is being reimaged, or it moves to another set.
+func (p *planner) mayReset(m *member) bool {
+	switch {
+	case m.node.Force || !m.configured():
+		return true
+	case m.Host.Evict:
+		return p.mayWipe(m, wholeDisk)
+	default:
+		return p.mayWipe(m, stateAndEphemeral)
+	}
 }
 
 // mayLeave applies the locks and budgets to a removal, and makes a set grow before it shrinks.
@@ -105,6 +118,8 @@ func (p *planner) continueRemove(m *member) {
 	case stranded:
 		p.wait(m, fleet.WaitNoWayHome, "after a reset it could not reach Roost: "+p.noWayHome(m),
 			fmt.Sprintf("put it back in its set so that Roost reinstalls its kernel arguments, or run `roost cluster machine delete %s --force` to let it go without a reset", m.ID))
+	case !op.Committed && !p.mayReset(m):
+		p.finish(m, "removal put off")
 	case p.dismantling() || p.outOfEtcd(m) && p.drained(m):
 		if p.call(m, fleet.CallReset) {
 			m.verifySelf()

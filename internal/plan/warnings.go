@@ -26,6 +26,7 @@ func (p *planner) warnings() []string {
 		add(p.unevenSpread(set))
 	}
 	add(p.splitNetwork())
+	p.warnOfFaults(add)
 	for _, s := range p.etcd.seats {
 		if s.machine == nil && !s.Learner && p.rollout.lastChange.Add(p.Timing.EtcdJoin).Before(p.Now) {
 			add(fmt.Sprintf("etcd member %x (%s) is none of this cluster's machines; it is removed once every control plane is online", s.ID, s.Hostname))
