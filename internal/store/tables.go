@@ -29,6 +29,9 @@ var (
 			Address(m.Peer.Address), Boot(m.Peer.Boot), UniqueToken(m.UniqueToken),
 			FirmwareUUID(m.FirmwareUUID), JoinToken(m.JoinToken),
 		}
+		if standIn := fleet.StandInUUID(m.ID); standIn != m.ID {
+			keys = append(keys, StandInUUID(standIn))
+		}
 		if m.Quarantine != nil && m.Quarantine.Wipe {
 			keys = append(keys, ToWipe)
 		}
@@ -72,6 +75,9 @@ func Boot(publicKey string) string { return "boot/" + publicKey }
 
 // UniqueToken is the index key of a machine's unique token.
 func UniqueToken(token string) string { return "unique-token/" + token }
+
+// StandInUUID is the index key of the UUID that a machine may have been given for its disk keys.
+func StandInUUID(uuid string) string { return "stand-in/" + uuid }
 
 // FirmwareUUID is the index key of the UUID that a machine's firmware reports.
 func FirmwareUUID(uuid string) string { return "uuid/" + uuid }

@@ -247,7 +247,7 @@ func (s *Service) answers(ctx context.Context, m *fleet.Machine) bool {
 }
 
 func namesakes(r store.Reader, a *fleet.Arrival) []*fleet.Machine {
-	all := store.Machines.By(r, store.FirmwareUUID(a.UUID))
+	all := slices.Concat(store.Machines.By(r, store.FirmwareUUID(a.UUID)), store.Machines.By(r, store.StandInUUID(a.UUID)))
 	if m := store.Machines.Get(r, a.UUID); m != nil && m.FirmwareUUID != a.UUID {
 		all = append(all, m)
 	}
