@@ -120,6 +120,9 @@ func (n *node) readEtcd(ctx context.Context, id uint64) *fleet.Etcd {
 		return etcd
 	}
 	own := reply.Messages[0].GetMemberStatus()
+	if running, err := version.Parse(own.GetProtocolVersion()); err == nil && running.Major == 3 {
+		etcd.Minor = running.Minor
+	}
 	if own.GetLeader() == 0 || own.IsLearner || len(own.Errors) > 0 {
 		return etcd
 	}
