@@ -91,6 +91,7 @@ func (e *Editor) edit(tx *store.Tx, thorough bool, run func(*Edit) error) (Resul
 	}
 	for _, name := range touched {
 		edit.checkCluster(name)
+		edit.checkEtcd(name)
 		edit.checkHandover(name)
 	}
 	if len(edit.problems) > 0 {

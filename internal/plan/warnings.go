@@ -40,6 +40,7 @@ func (p *planner) warnings() []string {
 			add(problem.String())
 		}
 		add(m.misplacedSystem())
+		add(m.strandedImage())
 	}
 	return warnings
 }

@@ -192,6 +192,9 @@ func (n *node) readImage(ctx context.Context, h *fleet.Hardware) error {
 		err = n.get(ctx, resources.NamespaceRuntime, resources.TypeImageFactorySchematic, resources.IDImageFactorySchematic, &factory)
 		h.Schematic.ID = Text(factory.SchematicId)
 	}
+	if err == nil && cmdline.Cmdline == "" {
+		cmdline.Cmdline, err = n.readCmdlineFile(ctx)
+	}
 	h.Cmdline = oneLine(cmdline.Cmdline, maxLongText)
 	return err
 }

@@ -292,7 +292,7 @@ func (s *Service) record(tx *store.Tx, a *fleet.Arrival, former *fleet.Machine, 
 		if id, err := uuid.Parse(m.ID); err != nil || id == uuid.Nil || id == uuid.Max || id.String() != m.ID || store.Machines.Get(tx, m.ID) != nil {
 			m.ID = uuid.NewString()
 		}
-	case store.Members.Get(tx, former.ID) != nil && !former.Rematch:
+	case store.Members.Get(tx, former.ID) != nil && !former.Rematch && !s.backFromFailedInstall(tx, a, former):
 		if !former.Knocking {
 			knocked := *former
 			knocked.Knocking = true
