@@ -13,8 +13,13 @@ import (
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
 
-// installPhase is the one in which Talos pulls and runs the installer.
-const installPhase = "install"
+// Phases of Talos's sequences.
+const (
+	// installPhase pulls and runs the installer.
+	installPhase = "install"
+	// rebootPhase ends a sequence that has worked, and does so with a fatal error.
+	rebootPhase = "reboot"
+)
 
 // Event takes in what a machine sent to the event sink. Events show the stages during which its
 // API is down, and the cause of a failure that ends in a reboot.
@@ -53,9 +58,10 @@ func (inv *Inventory) Event(id string, event proto.Message) {
 				m.phase = talos.Text(event.Phase)
 			}
 		case *pb.SequenceEvent:
-			failure = event.GetError().GetMessage()
-			// An install that works ends with a fatal error too, which is how Talos reboots.
-			if event.GetError().GetCode() == common.Code_FATAL && failure != "" && m.phase == installPhase {
+			if m.phase != rebootPhase {
+				failure = event.GetError().GetMessage()
+			}
+			if failure != "" && event.GetError().GetCode() == common.Code_FATAL && m.phase == installPhase {
 				seen.InstallFailedAt = time.Now()
 			}
 		case *pb.ConfigLoadErrorEvent, *pb.ConfigValidationErrorEvent:
