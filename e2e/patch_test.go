@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/sim"
 )
@@ -170,22 +169,20 @@ func TestAWrongGatewayTouchesOneMachineWhichReturns(t *testing.T) {
 	require.Equal(t, each(before, func(c sim.Counts) int { return c.Boots }), l.all.boots())
 }
 
-func TestAWrongGatewayThatNeedsARebootCostsOnlyTheCanary(t *testing.T) {
+func TestAWrongGatewayIsTriedBeforeTheRebootThatComesWithIt(t *testing.T) {
 	t.Parallel()
-	l := newLab(t, noticeDeaths)
-	c := l.create(1, 4)
-	c.onWorkers = budget("update", 4) + patch("new-uplink",
-		"machine: {env: {COLOUR: blue}, network: {interfaces: [{interface: eth0, routes: [{network: 0.0.0.0/0, gateway: 192.0.2.1}]}]}}")
-	first := l.plan(c).Steps[0]
-	require.True(t, first.Reboot && first.Irreversible && first.Canary && !first.TryMode, "%+v", first)
+	l := newLab(t)
+	c := l.create(1, 2)
+	const text = "machine: {env: {COLOUR: blue}, network: {interfaces: [{interface: eth0, dhcp: true, routes: [{network: 0.0.0.0/0, gateway: %s}]}]}}"
+	c.onWorkers = budget("update", 2) + patch("new-uplink", fmt.Sprintf(text, "192.0.2.1"))
+	l.requireUndone(c, "new-uplink", "192.0.2.1")
 
-	l.sync(c)
-	l.until("the canary has booted with the patch", func() bool { return len(l.all.where(holding("192.0.2.1"))) > 0 })
-	canary := l.all.where(holding("192.0.2.1"))[0]
-	require.Equal(t, first.Machine, canary.UUID())
-	l.until("Roost finds it gone", func() bool { return l.labels(canary).Has(resource.LabelDisconnected) })
-	for _, m := range c.workers.without(canary) {
-		require.Contains(t, l.awaitWait(name, fleet.WaitCanary, m).Message, "new-uplink")
-		require.Equal(t, 1, m.State().Applies)
-	}
+	boots := c.workers.boots()
+	c.onWorkers = budget("update", 2) + patch("new-uplink", fmt.Sprintf(text, "172.24.0.1"))
+	steps := l.plan(c).Steps
+	require.Len(t, steps, 2)
+	require.True(t, steps[0].TryMode && steps[0].Reboot && steps[0].Canary, "%+v", steps[0])
+	require.Contains(t, steps[0].Diff, "COLOUR")
+	l.converge(c)
+	require.Equal(t, plus(1, boots), c.workers.boots())
 }

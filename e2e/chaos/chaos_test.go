@@ -14,6 +14,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos/version"
 )
@@ -64,7 +65,7 @@ func (o *operator) randomSchedule() {
 	o.faulty, o.lossRate, o.crashRate = true, lossRate, crashRate
 	o.mu.Unlock()
 	first := base("main", []int{1, 3, 3, 3}[o.pick(4)], o.pick(3))
-	first.talos = []string{"1.12.6", "1.13.4"}[o.pick(2)] // they upgrade by different calls
+	first.talos = []string{"1.12.6", "1.13.4", "1.14.0"}[o.pick(3)] // they upgrade and reboot by different calls
 	o.sync(first)
 	o.run(time.Duration(o.pick(150)) * time.Second)
 	for range 8 {
@@ -79,11 +80,20 @@ func (o *operator) randomSchedule() {
 	o.faulty = false
 	o.log("faults stop")
 	o.mu.Unlock()
+	if o.declared["main"].hasFault() {
+		// The rollout gets as far as it can before the power goes.
+		o.run(5 * time.Minute)
+		o.cutAllPower()
+	}
 	o.change(func(t *template) {
-		delete(t.patches, "cutting")
+		for _, kind := range faultyPatches {
+			delete(t.patches, kind)
+		}
 		t.controlPlanes |= 1 // two can be neither rebooted nor upgraded
 	})
 	o.converge()
+	o.cutAllPower()
+	o.requireAllHome()
 }
 
 func (o *operator) randomMember() (*fleet.Member, bool) {
@@ -96,25 +106,27 @@ func (o *operator) randomMember() (*fleet.Member, bool) {
 
 func (o *operator) randomEdit() {
 	member, haveMember := o.randomMember()
-	switch o.pick(12) {
+	switch o.pick(16) {
 	case 0, 1:
 		o.change(func(t *template) { t.controlPlanes = []int{1, 2, 3, 3, 5}[o.pick(5)] })
 	case 2:
 		o.change(func(t *template) { t.workers = o.pick(4) })
 	case 3, 4, 5:
-		kind, revision := []string{"plain", "reboot", "reboot", "risky", "cutting"}[o.pick(5)], o.pick(4)
+		kind, revision := []string{"plain", "reboot", "reboot", "risky"}[o.pick(4)], o.pick(4)
 		o.change(func(t *template) {
 			if t.patches[kind] = revision; revision == 0 {
 				delete(t.patches, kind)
 			}
-			// With a reboot or an install, a bad gateway costs the canary. Roost cannot prevent
-			// that, and if the canary is the only control plane there is nothing left to test.
-			if t.patches["cutting"] > 0 && !o.tryable() || kind == "reboot" {
-				delete(t.patches, "cutting")
-			}
 		})
+	case 12, 13, 14, 15:
+		// An install cannot be tried, so a patch that cuts the way home costs its canary. If that
+		// is the only control plane, there is nothing left to test.
+		kind, revision := faultyPatches[o.pick(len(faultyPatches))], 1+o.pick(2)
+		if o.tryable() {
+			o.change(func(t *template) { t.patches[kind] = revision })
+		}
 	case 6, 7:
-		o.change(func(t *template) { t.talos = []string{"1.12.6", "1.12.7", "1.13.4", "1.13.9"}[o.pick(4)] })
+		o.change(func(t *template) { t.talos = []string{"1.12.6", "1.12.7", "1.13.4", "1.13.9", "1.14.0"}[o.pick(5)] })
 	case 8:
 		o.change(func(t *template) {
 			if o.pick(3) == 0 {
@@ -140,10 +152,11 @@ func (o *operator) randomEdit() {
 	}
 }
 
-// tryable reports whether the main cluster is settled, so that a patch would go out in try mode.
+// tryable reports whether the main cluster is built, so that a patch would go out in try mode.
 func (o *operator) tryable() bool {
 	report := o.server.engine.Report("main")
-	return report != nil && report.Plan.Status.Settled
+	return report != nil && report.Input.Cluster.Bootstrapped &&
+		!slices.ContainsFunc(report.Plan.Status.Members, func(m plan.MemberStatus) bool { return !m.Joined })
 }
 
 func (o *operator) randomFault() {
@@ -206,7 +219,7 @@ func (o *operator) expendable(m *machine) bool {
 	for _, s := range e.seats {
 		member := store.Members.Get(o.server.store.Snapshot(), s.machine.id)
 		leaving := member == nil || member.Operation != nil && member.Operation.Action == fleet.ActionRemove
-		if s.machine != m && !s.learner && s.machine.seat == s && !leaving && !s.machine.saved.cutsLink {
+		if s.machine != m && !s.learner && s.machine.seat == s && !leaving && !s.machine.saved.strands() {
 			staying++
 		}
 	}

@@ -23,6 +23,7 @@ type facts struct {
 	Machine struct {
 		Type    string
 		Udev    struct{ Rules []string }
+		Files   []struct{ Path string }
 		Kubelet struct{ Image string }
 		Install struct {
 			Disk, Image  string
@@ -36,7 +37,9 @@ type facts struct {
 		ControllerManager struct{ Image string } `yaml:"controllerManager"`
 		Scheduler         struct{ Image string }
 	}
-	cutsLink bool
+	cutsLink, noResolver, noFile, noEtcd bool
+	// fault names the revisions of what fails at boot, and token is that of the link's URL.
+	fault, token string
 }
 
 func readFacts(data []byte) *facts {
@@ -44,6 +47,8 @@ func readFacts(data []byte) *facts {
 	if err := yaml.Unmarshal(data, f); err != nil {
 		panic(err)
 	}
+	f.noResolver, f.noFile, f.noEtcd = f.has(deadResolver), f.has(absentFile), f.has(badEtcdFlag)
+	f.fault, f.token = strings.Join(bootFault.FindAllString(string(data), -1), " "), f.joinToken()
 	return f
 }
 
@@ -71,6 +76,8 @@ type machine struct {
 	installed *image
 	saved     *facts
 	seat      *seat
+	// firstConfig is the hash of the one that it joined with, and brokenBy the last fault that found it healthy.
+	firstConfig, brokenBy string
 
 	// What does not. life counts the events that cancel its timers.
 	life     int
@@ -81,6 +88,12 @@ type machine struct {
 	tries    int
 	leftEtcd bool
 	conns    []*conn
+	// booted is the config that its services started with.
+	booted                         *facts
+	resolves, provisioned, hasTime bool
+	dialledWith                    string
+	nextDial                       time.Time
+	backoff                        time.Duration
 
 	dead, partitioned, revertUpgrade, cordoned, registered bool
 	// linked is the hub's opinion, which lags behind the truth.
@@ -106,7 +119,7 @@ func (m *machine) after(pause time.Duration, step func()) {
 
 func (m *machine) powerOff() {
 	m.life++
-	m.stage, m.active, m.leftEtcd = "", nil, false
+	m.stage, m.active, m.leftEtcd, m.provisioned = "", nil, false, false
 }
 
 func (m *machine) powerOn() {
@@ -118,8 +131,10 @@ func (m *machine) powerOn() {
 		if m.installed != nil {
 			m.running = *m.installed
 		}
+		m.resolves = m.active == nil || !m.active.noResolver
+		m.provisioned, m.dialledWith, m.backoff, m.nextDial = m.resolves, "t", 500*time.Millisecond, time.Time{}
 		if m.active != nil {
-			m.stage = fleet.StageBooting
+			m.startServices()
 		}
 	})
 }
@@ -152,17 +167,17 @@ func (m *machine) install(config *facts) {
 	if at < 0 || !strings.HasPrefix(m.disks[at].Serial, "os-") {
 		m.w.violate("unnamed disk written", "%s installs to %+v of %+v", m.id, install, m.disks)
 	}
-	m.installed, m.saved = new(imageOf(install.Image)), config
+	m.installed, m.saved, m.firstConfig = new(imageOf(install.Image)), config, config.hash
 }
 
 func (m *machine) up() bool { return m.stage == fleet.StageBooting || m.stage == fleet.StageRunning }
 
-// onNetwork reports whether the other members can reach it.
-func (m *machine) onNetwork() bool { return m.up() && !m.active.cutsLink }
+// onNetwork reports whether it runs what the other members need of it, and they can reach it.
+func (m *machine) onNetwork() bool { return m.works() && !m.active.cutsLink && !m.booted.noEtcd }
 
 // answers reports whether packets get from Roost to the machine and back.
 func (m *machine) answers() bool {
-	return m.stage != "" && !m.partitioned && (m.active == nil || !m.active.cutsLink)
+	return m.provisioned && !m.partitioned && (m.active == nil || !m.active.cutsLink)
 }
 
 func (m *machine) etcd() *etcd {
@@ -192,10 +207,11 @@ func (m *machine) tick() {
 	if !m.up() {
 		return
 	}
+	m.hasTime = m.hasTime || !m.active.has(deadTimeServer)
 	if m.active.controlPlane() && e != nil && m.onNetwork() && !m.leftEtcd {
 		e.admit(m)
 	}
-	if m.stage == fleet.StageBooting && (!m.active.controlPlane() || m.voting()) && m.w.chance(0.5) {
+	if m.stage == fleet.StageBooting && m.works() && (!m.active.controlPlane() || m.voting()) && m.w.chance(0.5) {
 		m.stage = fleet.StageRunning
 	}
 	if m.stage == fleet.StageRunning && m.onNetwork() && e != nil && e.hasQuorum(nil, 0) {
@@ -224,7 +240,7 @@ type etcd struct {
 // alive counts a machine that a fault took down within the grace as up: Roost cannot have known.
 func (s *seat) alive(grace time.Duration) bool {
 	m := s.machine
-	return m.seat == s && (m.onNetwork() && !m.pendingRestart() || m.up() && grace == 0 && m.onNetwork() || time.Since(m.faultAt) < grace)
+	return m.seat == s && (m.onNetwork() && !m.pendingRestart() || grace == 0 && m.onNetwork() || time.Since(m.faultAt) < grace)
 }
 
 func (e *etcd) count(without *machine, grace time.Duration) (voters, alive int) {

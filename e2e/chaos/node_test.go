@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -187,6 +188,7 @@ func (c *conn) Workloads(ctx context.Context, controlPlane bool, into *fleet.Rea
 	return c.exchange(ctx, false, func() error {
 		m := c.m
 		into.NodeName, into.Etcd, into.Pods = m.hostname(), nil, nil
+		into.Kubelet = fleet.Service{Healthy: m.works(), Changed: time.Unix(int64(m.boots), 0)}
 		if !controlPlane || m.seat == nil || m.active == nil {
 			return nil
 		}
@@ -244,27 +246,33 @@ func (c *conn) Apply(ctx context.Context, data []byte, mode talos.Mode, timeout 
 		case c.maintenance && m.installed == nil:
 			m.w.restart(m, fleet.StageInstalling, "", func() { m.install(next) })
 		case c.maintenance:
-			m.active, m.saved, m.stage = next, next, fleet.StageBooting
+			m.activate(next)
+			m.saved, m.firstConfig = next, next.hash
+			m.startServices()
+		case mode == talos.ModeStaged:
+			m.save(next)
+		case mode == talos.ModeReboot && m.running.talos.AtLeast(1, 14):
+			return refuse("no apply reboots")
 		case mode == talos.ModeReboot:
 			m.w.checkInterruption(m, fleet.ActionConfigure)
-			m.saved = next
+			m.save(next)
 			m.w.restart(m, fleet.StageRebooting, fleet.ActionConfigure, func() {})
-		case !slices.Equal(next.Machine.Udev.Rules, m.active.Machine.Udev.Rules):
+		case !m.running.talos.AtLeast(1, 14) && !(slices.Equal(next.Machine.Udev.Rules, m.active.Machine.Udev.Rules) && slices.Equal(next.Machine.Files, m.active.Machine.Files)):
 			return talos.ErrNeedsReboot
 		case mode == talos.ModeTry:
-			m.w.checkInterruption(m, fleet.ActionConfigure)
+			if onlyProves := bytes.Equal(apiURLLine.ReplaceAll(next.data, nil), apiURLLine.ReplaceAll(m.active.data, nil)); !onlyProves {
+				m.w.checkInterruption(m, fleet.ActionConfigure)
+			}
 			before, try := m.active, m.tries
-			m.active = next
+			m.activate(next)
 			m.after(timeout, func() {
 				if m.tries == try {
-					m.active = before
+					m.activate(before)
 				}
 			})
 		default:
-			if next.cutsLink {
-				m.w.violate("link cut for good", "%s was sent a bad gateway outside try mode", m.id)
-			}
-			m.active, m.saved = next, next
+			m.save(next)
+			m.activate(next)
 		}
 		return nil
 	})

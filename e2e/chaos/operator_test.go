@@ -21,8 +21,13 @@ import (
 var patchTexts = map[string]string{
 	"plain":   "machine: {nodeLabels: {revision: r%d}}",
 	"reboot":  "machine: {udev: {rules: [rule-%d]}}",
-	"risky":   "machine: {network: {nameservers: [10.0.0.%d]}}",
+	"risky":   "machine: {network: {extraHostEntries: [{ip: 10.0.0.%d, aliases: [nas]}]}}",
 	"cutting": "machine: {network: {interfaces: [{interface: eth0, routes: [{network: 0.0.0.0/0, gateway: " + badGateway + ", metric: %d}]}]}}",
+	// These are accepted, and fail at the next boot.
+	"resolver": "machine: {network: {nameservers: [" + deadResolver + "], searchDomains: [r%d.test]}}",
+	"time":     "machine: {time: {servers: [" + deadTimeServer + "], bootTimeout: %dh}}",
+	"file":     "machine: {files: [{op: overwrite, path: " + absentFile + "-%d, permissions: 0o644, content: text}]}",
+	"etcd":     "cluster: {etcd: {extraArgs: {" + badEtcdFlag + "-%d: 'true'}}}",
 }
 
 // template is a cluster as the operator declares it.
@@ -52,7 +57,10 @@ func (t template) resources(budget int) []*resource.Resource {
 		set.Labels[intent.RoleLabel(i == 0)], set.Annotations[resource.AnnotationInstallDisk] = "", "size<1TB"
 	}
 	for _, kind := range slices.Sorted(maps.Keys(t.patches)) {
-		add(resource.ConfigPatches.New(t.name+"-"+kind, &omni.ConfigPatchSpec{Data: fmt.Sprintf(patchTexts[kind], t.patches[kind])}))
+		patch := add(resource.ConfigPatches.New(t.name+"-"+kind, &omni.ConfigPatchSpec{Data: fmt.Sprintf(patchTexts[kind], t.patches[kind])}))
+		if kind == "etcd" {
+			patch.Labels[resource.LabelMachineSet] = t.name + "-control-planes"
+		}
 	}
 	if t.extension {
 		add(resource.ExtensionsConfigurations.New("schematic-"+t.name, &omni.ExtensionsConfigurationSpec{Extensions: []string{"example/extension"}}))
@@ -171,7 +179,7 @@ func (o *operator) quiet() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return !o.server.crashed && !slices.ContainsFunc(o.machines, func(m *machine) bool {
-		gone := m.dead || m.saved != nil && m.saved.cutsLink
+		gone := m.dead || m.saved.strands() && !m.answers()
 		return m.partitioned || m.linked == gone || !gone && m.stage == ""
 	})
 }
@@ -209,7 +217,7 @@ func (o *operator) remedy(cluster string, wait fleet.Wait) {
 func (o *operator) stranded(m *machine) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return m.saved != nil && m.saved.cutsLink
+	return m.saved.strands()
 }
 
 // checkEndState compares the machines themselves with what was declared.

@@ -33,7 +33,10 @@ const (
 	maxCommits = 3000
 )
 
-var timing = plan.Timing{Poll: 2 * time.Second, Patience: 10 * time.Second, Soak: 2 * time.Second, Try: time.Minute, EtcdJoin: 2 * time.Minute}
+var timing = plan.Timing{
+	Poll: 2 * time.Second, Patience: 10 * time.Second, Settle: 2 * time.Second, Soak: 20 * time.Second,
+	Try: time.Minute, NetworkLag: 6 * time.Second, EtcdJoin: 2 * time.Minute,
+}
 
 // world is the machines, the disk under the store, and the server that is running, if one is.
 type world struct {
@@ -290,6 +293,7 @@ func (s *server) tendLinks() {
 				return nil
 			})
 		}
+		s.redial(m)
 		if changed {
 			s.inventory.LinkChanged(m.address)
 		}

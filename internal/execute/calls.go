@@ -118,9 +118,13 @@ func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
 	case fleet.CallApplyReboot:
 		return node.Apply(ctx, step.Config, talos.ModeReboot, 0)
 	case fleet.CallTry:
-		return node.Apply(ctx, step.Config, talos.ModeTry, l.Timing.Try)
+		return node.Apply(ctx, step.Config, talos.ModeTry, op.Trial.Lasts)
+	case fleet.CallRestoreVariables:
+		return node.Apply(ctx, step.Config, talos.ModeTry, l.Timing.Settle)
+	case fleet.CallStage:
+		return node.Apply(ctx, step.Config, talos.ModeStaged, 0)
 	case fleet.CallConfirm:
-		return confirm(ctx, node, step.Config, op.Target.Config)
+		return confirm(ctx, node, step.Config, op.Trial)
 	case fleet.CallUpgrade:
 		return node.Upgrade(ctx, op.Image, step.Force)
 	case fleet.CallReboot:
@@ -136,18 +140,6 @@ func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
 	default:
 		return notSent{fmt.Errorf("this Roost cannot make the call %q", step.Call)}
 	}
-}
-
-// confirm keeps a tried config only if this new connection was made while it was in force.
-func confirm(ctx context.Context, node talos.Node, config []byte, hash string) error {
-	var active fleet.Reading
-	if err := node.Config(ctx, &active); err != nil {
-		return notSent{err}
-	}
-	if active.ConfigHash != hash {
-		return notSent{errors.New("the machine has gone back to its old config")}
-	}
-	return node.Apply(ctx, config, talos.ModeNoReboot, 0)
 }
 
 // reach connects to a machine, and only if it is on the boot and in the mode that was planned for.

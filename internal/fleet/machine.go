@@ -37,7 +37,8 @@ type Machine struct {
 	JoinToken    string `json:"joinToken"`
 	UniqueToken  string `json:"uniqueToken"`
 	// Proven means that the machine has presented its unique token, so it holds it.
-	Proven bool `json:"proven,omitempty"`
+	Proven bool   `json:"proven,omitempty"`
+	Redial Redial `json:"redial,omitzero"`
 	// JoinTokenName outlives the token.
 	JoinTokenName string `json:"joinTokenName,omitempty"`
 	// AwaitingApproval keeps the machine out of every cluster until it is Approved.

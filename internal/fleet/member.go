@@ -35,6 +35,12 @@ type Member struct {
 	// InstallFailedOn is the boot on which the machine reported that its first install had failed.
 	// Its unique token, which was only in memory, ends with that boot.
 	InstallFailedOn string `json:"installFailedOn,omitempty"`
+	// UnprovenOn is the boot during which it saved a config that it has not dialled home with.
+	UnprovenOn string `json:"unprovenOn,omitempty"`
+	// RebootOwedOn is the boot during which it saved a change that takes effect only at the next.
+	RebootOwedOn string `json:"rebootOwedOn,omitempty"`
+	// TriedOn is the boot during which it was last sent a config in try mode.
+	TriedOn string `json:"triedOn,omitempty"`
 	// Detached means that it has been given the config that it leaves Roost with.
 	Detached bool `json:"detached,omitempty"`
 	// Patches are those of the last config that was seen to work.
@@ -98,6 +104,10 @@ const (
 	CallRemoveMember Call = "remove-etcd-member"
 	CallReset        Call = "reset"
 	CallDeleteNode   Call = "delete-node"
+	// CallStage saves a config for the next boot, and changes nothing until then.
+	CallStage Call = "stage"
+	// CallRestoreVariables takes back the proxy variables that a failed try has set.
+	CallRestoreVariables Call = "restore-variables"
 )
 
 // Outcome is what is known of a call.
@@ -147,8 +157,11 @@ type Operation struct {
 	Reboots bool   `json:"reboots,omitempty"`
 	// Risky means that the change could cut the link.
 	Risky bool `json:"risky,omitempty"`
-	// Suspects are the patches that make it risky or need the reboot.
+	// Suspects are the parts of the change that go to one machine first.
 	Suspects []PatchRef `json:"suspects,omitempty"`
+	// Follows means that other machines had proven every suspect when it began.
+	Follows bool `json:"follows,omitempty"`
+	Soak    Soak `json:"soak,omitzero"`
 	// Image is the installer of an upgrade.
 	Image string `json:"image,omitempty"`
 	// Health is what the machine had before. The operation lasts until it has that again.
@@ -164,6 +177,7 @@ type Operation struct {
 	LeftEtcd string `json:"leftEtcd,omitempty"`
 	// TriedAt is when a config was sent in try mode.
 	TriedAt time.Time `json:"triedAt,omitzero"`
+	Trial   Trial     `json:"trial,omitzero"`
 
 	// The latest call. At is when it ended, or when it began if Roost never saw it end.
 	Call     Call      `json:"call,omitempty"`
@@ -174,6 +188,9 @@ type Operation struct {
 	// Blocker is the kind of the error, if the call was a drain.
 	Blocker Blocker `json:"blocker,omitempty"`
 }
+
+// Canary reports whether the machine is the first to get some part of the change.
+func (op *Operation) Canary() bool { return len(op.Suspects) > 0 && !op.Follows }
 
 // Setback is a change that failed on a machine. It stops the cluster's rollout for as long as
 // the same target is wanted, or until someone asks for another try.

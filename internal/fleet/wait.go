@@ -61,6 +61,7 @@ const (
 // Waits for a change under way.
 const (
 	WaitWorking    WaitCode = "in-progress"
+	WaitSoak       WaitCode = "soaking"
 	WaitCallFailed WaitCode = "call-failed"
 	WaitBootstrap  WaitCode = "bootstrap"
 	WaitRecovery   WaitCode = "recovery"

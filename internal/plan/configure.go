@@ -8,35 +8,96 @@ import (
 	"github.com/roostmetal/roost/internal/fleet"
 )
 
+// owesReboot reports whether a member has saved a change that it will feel only at its next boot.
+func (m *member) owesReboot() bool {
+	return m.next.RebootOwedOn != "" && m.next.RebootOwedOn == m.Seen.Boot
+}
+
+// halfChanged reports whether a member has its config saved, and has yet to prove it or boot with it.
+func (m *member) halfChanged() bool {
+	staged := m.config != nil && m.Seen.SavedHash == m.config.Hash && m.Seen.ConfigHash != m.config.Hash
+	return staged || m.unproven() || m.owesReboot()
+}
+
 // configureOperation describes the change from a member's config to the one it should have.
 func (p *planner) configureOperation(m *member) (fleet.Operation, string) {
 	change := p.Configs.Change(m.Seen.Reading, m.config, m.running())
 	op := fleet.Operation{
-		Action: fleet.ActionConfigure, Target: fleet.Target{Config: m.config.Hash}, Health: m.Health(),
-		Reboots: change.RefusedLive, Risky: change.RisksLink,
+		Action: fleet.ActionConfigure, Target: fleet.Target{Config: m.config.Hash}, Health: m.Health(), Suspects: suspectsOf(m),
+		Reboots: change.NeedsReboot || m.owesReboot(), Risky: change.RisksLink || m.unproven(),
 	}
-	if op.Reboots || op.Risky {
-		op.Suspects = suspectsOf(m, op.Reboots)
+	renewsKubelet := p.cluster.Rotation != nil && p.cluster.Rotation.Stage == fleet.RotationRenew
+	if renewsKubelet || p.changesKubernetes(m) {
+		op.Suspects = append(op.Suspects, ownChange)
 	}
-	paths := change.Paths
-	if len(paths) > 4 {
-		paths = append(paths[:4:4], fmt.Sprintf("%d more", len(paths)-4))
-	} else if len(paths) == 0 {
+	switch {
+	case len(change.AtInstall) > 0:
+		return op, fmt.Sprintf("changing %s; %s takes effect only when it is next installed or formatted", someOf(change.Paths), someOf(change.AtInstall))
+	case len(change.Paths) > 0:
+		return op, "changing " + someOf(change.Paths)
+	case op.Reboots:
+		return op, "rebooting into its config"
+	case op.Risky:
+		return op, "proving that it can dial home with its config"
+	default:
 		return op, "saving its config"
 	}
-	return op, "changing " + strings.Join(paths, ", ")
+}
+
+func someOf(paths []string) string {
+	const most = 4
+	if len(paths) > most {
+		return fmt.Sprintf("%s, %d more", strings.Join(paths[:most], ", "), len(paths)-most)
+	}
+	return strings.Join(paths, ", ")
+}
+
+// changesKubernetes reports whether a member's next config is a step of a Kubernetes upgrade.
+func (p *planner) changesKubernetes(m *member) bool {
+	if p.cluster.SettledKubernetes == p.Intent.Kubernetes {
+		return false
+	}
+	running, err := p.Configs.Components(m.Seen.Config)
+	return err == nil && running != m.config.Runs
 }
 
 func (p *planner) startConfigure(m *member) {
 	op, note := p.configureOperation(m)
-	if !p.mayChange(m, op.Suspects) || !p.afterControlPlanes(m) || !p.hasTurn(m, op.Action) || (op.Reboots || op.Risky) && !p.mayInterrupt(m, false) {
+	if !p.mayChange(m, op.Suspects) {
 		return
 	}
-	if p.movesKubernetesForward(m) && !p.checksPassFor(m) {
+	// A mere proof disturbs nothing, so it needs no turn.
+	if interrupts := op.Reboots || op.Risky; !m.onlyProves() &&
+		(!p.afterControlPlanes(m) || !p.hasTurn(m, op.Action) || interrupts && !p.mayCureEtcd(m, &op) && !p.mayInterrupt(m, false)) {
 		return
 	}
-	p.open(m, op, note)
+	if p.changesKubernetes(m) && !p.checksPassFor(m) {
+		return
+	}
+	p.openConfigure(m, op, note)
 	p.sendConfig(m)
+}
+
+// mayCureEtcd lets a control plane change although etcd has no leader. A config that keeps etcd from
+// starting is mended only by another, and there is no quorum left to protect. Where control planes
+// are missing, they are the likelier cause, and the rest may only go back to a config that worked.
+func (p *planner) mayCureEtcd(m *member, op *fleet.Operation) bool {
+	if !m.next.ControlPlane || !p.cluster.Bootstrapped || len(p.etcd.seats) > 0 {
+		return false
+	}
+	for _, other := range p.controlPlanes {
+		missing := !other.Seen.Reachable && len(op.Suspects) > 0
+		if other.next.Touched && (missing || !p.reached(other.Seen.Since.Add(p.Timing.EtcdJoin))) {
+			return false
+		}
+	}
+	p.verifyEtcd(m)
+	return true
+}
+
+func (p *planner) openConfigure(m *member, op fleet.Operation, note string) {
+	p.open(m, op, note)
+	m.op.Trial.Impossible = op.Risky && !p.canTry(m)
 }
 
 func (p *planner) continueConfigure(m *member) {
@@ -49,23 +110,31 @@ func (p *planner) continueConfigure(m *member) {
 		p.awaitRecovery(m, "config applied")
 	case p.leftUntouched(m):
 		p.finish(m, "config change put off: it is offline")
+	case trying(op):
+		p.continueTry(m)
 	case op.Outcome == fleet.OutcomeRefused:
 		p.fail(m, fleet.WaitRefused, "Talos refused its config: "+op.Error)
-	case op.Outcome == fleet.OutcomeNeedsReboot && !op.Reboots:
+	case op.Outcome == fleet.OutcomeNeedsReboot && (!op.Reboots || awaitsTrial(op)):
 		op = m.editOp()
-		op.Reboots, op.Committed, op.TriedAt = true, false, time.Time{}
-	case !op.TriedAt.IsZero() && (op.Call != fleet.CallTry || op.Outcome != fleet.OutcomeFailed):
-		p.continueTry(m)
+		op.Reboots, op.Committed, op.TriedAt, op.Trial = true, false, time.Time{}, fleet.Trial{Impossible: op.Risky}
 	case !m.configured() || !m.observed():
-	case m.has(op.Target.Config) && (!op.Reboots || m.rebooted()):
+	case m.has(op.Target.Config) && !m.unproven() && (!op.Reboots || m.rebooted()):
 		p.land(m)
+		if op.Trial.Impossible {
+			// The boot's own Provision may have come before Talos had read the whole config.
+			m.next.UnprovenOn = m.Seen.Boot
+		}
 	case m.rebooted() && op.Committed:
 		m.editOp().Committed = false // it never arrived
-	case m.wanted && m.config != nil && m.config.Hash == op.Target.Config && !p.paused(m):
+	case m.stillWanted() && !p.paused(m):
 		p.sendConfig(m)
-	case !op.Committed || !m.mayHaveActed(fleet.CallApply) && !m.mayHaveActed(fleet.CallApplyReboot) || p.ignored(m):
+	case !op.Committed || !m.mayHaveChangedConfig() || p.ignored(m):
 		p.finish(m, "config change called off")
 	}
+}
+
+func (m *member) mayHaveChangedConfig() bool {
+	return m.mayHaveActed(fleet.CallApply) || m.mayHaveActed(fleet.CallApplyReboot) || m.mayHaveActed(fleet.CallStage) || m.mayHaveActed(fleet.CallReboot)
 }
 
 // paused reports whether a lock came before the operation had done anything.
@@ -73,55 +142,41 @@ func (p *planner) paused(m *member) bool {
 	return !m.op.Committed && (p.Intent.Locked || m.node.Locked)
 }
 
-// sendConfig never lets Talos choose the mode: a reboot must not come as a surprise.
+// sendConfig never lets Talos choose the mode: a reboot must not come as a surprise. A risky
+// change is tried first, even if a reboot must follow.
 func (p *planner) sendConfig(m *member) {
-	op, call := m.op, fleet.CallApply
-	switch {
-	case op.Reboots:
-		call = fleet.CallApplyReboot
-	case op.Risky:
-		call = fleet.CallTry
-	}
-	if op.Reboots && !p.drained(m) || call != fleet.CallApply && !p.mayGoOn(m, false) || !p.call(m, call) {
+	op := m.op
+	if awaitsTrial(op) {
+		p.sendTry(m)
 		return
 	}
-	op.Committed, m.pending.Config = true, m.config.Data
-	if call != fleet.CallApply {
+	call := fleet.CallApply
+	if op.Reboots {
+		if call = m.rebootingCall(); !p.drained(m) || !p.mayCureEtcd(m, op) && !p.mayGoOn(m, false) {
+			return
+		}
+	}
+	if !p.call(m, call) {
+		return
+	}
+	if op.Committed = true; op.Reboots {
 		m.verifySelf()
 	}
-	if call == fleet.CallTry {
-		op.TriedAt = p.Now
+	if call != fleet.CallReboot {
+		m.pending.Config, m.pending.Goal = m.config.Data, m.config.Data
 	}
 }
 
-// continueTry confirms a tried config, or sees the machine take it back. Nothing else is sent
-// meanwhile, since any other apply would cancel the revert.
-func (p *planner) continueTry(m *member) {
-	op := m.op
-	// The machine's timer started some time between the journal entry and the end of the call.
-	sent := op.TriedAt
-	if op.Call == fleet.CallTry {
-		sent = op.At
-	}
-	expired := !m.Seen.At.Before(sent.Add(p.Timing.Try + p.Timing.Patience))
-	active := m.Seen.ConfigHash == op.Target.Config
+// rebootingCall returns the next call that takes a member through a reboot into its config. From
+// Talos 1.14 no apply reboots, so the config is staged and the reboot is a call of its own.
+func (m *member) rebootingCall() fleet.Call {
 	switch {
-	case !m.configured() || !m.observed():
-		if p.reached(sent.Add(3 * p.Timing.Try)) {
-			p.waitForContact(m)
-		}
-		p.wait(m, fleet.WaitWorking, fmt.Sprintf("it is trying %s, and goes back to its old config at %s unless Roost reaches it",
-			describePatches(op.Suspects), op.TriedAt.Add(p.Timing.Try).UTC().Format("15:04:05 MST")), "")
-	case m.has(op.Target.Config) && (m.accepted(fleet.CallConfirm) || expired):
-		p.land(m)
-	case active:
-		if p.reached(op.TriedAt.Add(p.Timing.Soak)) && p.call(m, fleet.CallConfirm) {
-			m.pending.Config = m.Seen.Config
-		}
-	case m.rebooted() || op.TriedAt.Before(p.Started) && expired:
-		p.finish(m, "the try was cut short, and says nothing about the config")
-	case expired || !m.Seen.At.Before(op.TriedAt.Add(p.Timing.Try)) && !op.TriedAt.Before(p.Started):
-		p.fail(m, fleet.WaitReverted, fmt.Sprintf("%s cut its link to Roost, so it went back to its old config", describePatches(op.Suspects)))
+	case !m.running().AtLeast(1, 14):
+		return fleet.CallApplyReboot
+	case m.Seen.SavedHash != m.config.Hash:
+		return fleet.CallStage
+	default:
+		return fleet.CallReboot
 	}
 }
 
@@ -129,20 +184,21 @@ func (p *planner) continueTry(m *member) {
 // healthy as before. A newer config goes straight to it: that is how a bad change is mended.
 func (p *planner) awaitRecovery(m *member, note string) {
 	op := m.op
-	if p.recovered(m) {
+	proofDue := op.Action == fleet.ActionConfigure && m.unproven() && m.config != nil && !p.Intent.Locked
+	if !proofDue && p.recovered(m) {
 		if m.current() {
 			m.edit().Patches = m.patches
 		}
 		p.finish(m, note)
 		return
 	}
-	if !m.configured() || m.config == nil || p.Intent.Locked || !p.reached(p.cluster.QuietUntil) || !p.reached(op.Landed.Add(p.Timing.Patience)) {
+	if !m.configured() || m.config == nil || p.Intent.Locked || !p.reached(p.cluster.QuietUntil) || !proofDue && !p.reached(op.Landed.Add(p.Timing.Patience)) {
 		return
 	}
 	if !m.current() {
 		next, note := p.configureOperation(m)
 		next.Health = op.Health
-		p.open(m, next, note)
+		p.openConfigure(m, next, note)
 	} else if !m.upToDate() && op.Action == fleet.ActionUpgrade {
 		if next, note, ok := p.upgradeOperation(m); ok {
 			next.Health = op.Health

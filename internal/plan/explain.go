@@ -70,7 +70,7 @@ func (p *planner) waitForContact(m *member) {
 	}
 	cause := ""
 	if m.op != nil && m.op.Committed && len(m.op.Suspects) > 0 {
-		cause = " since it was sent " + describePatches(m.op.Suspects)
+		cause = " since it was sent " + describePatches(m.blamed())
 	}
 	switch {
 	case m.node.Force && !m.wanted && !m.Seen.Reachable:
@@ -104,6 +104,9 @@ func (p *planner) waitForHealth(m *member) {
 		if len(p.etcd.seats) == 0 && m.next.EtcdID != 0 {
 			remedy += "; " + p.recoverRemedy()
 		}
+		if m.op != nil && len(m.op.Suspects) > 0 && m.op.Health > fleet.HealthDown {
+			remedy = fmt.Sprintf("if %s broke it, revert the change; otherwise %s", describePatches(m.op.Suspects), remedy)
+		}
 		p.wait(m, fleet.WaitEtcd, "it is not a healthy member of etcd yet", remedy)
 	case m.Health() == fleet.HealthUp && m.config != nil && m.config.CNI == config.CNINone:
 		p.wait(m, fleet.WaitCNI, "its Node is not ready, as the config disables the default CNI and no other is running",
@@ -119,7 +122,7 @@ func (p *planner) waitForHealth(m *member) {
 		}
 		remedy := p.inspect(m, "service")
 		if m.op != nil {
-			remedy += "; if the change broke it, revert the change"
+			remedy = p.mendOrRevert(m)
 		}
 		p.wait(m, fleet.WaitNotReady, message, remedy)
 	}

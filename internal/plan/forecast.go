@@ -64,7 +64,7 @@ func Foresee(in Input) Forecast {
 		}
 	}
 	// When nothing moves, time is what is missing, if anything is.
-	pauses := []time.Duration{time.Millisecond, in.Timing.Soak, in.Timing.Patience, in.Timing.EtcdJoin + in.Timing.Try}
+	pauses := []time.Duration{time.Millisecond, in.Timing.Settle, in.Timing.Patience, in.Timing.Soak + in.Timing.EtcdJoin + in.Timing.Try}
 	var p *planner
 	for idle, round := 0, 0; idle < len(pauses) && round < maxRounds; round++ {
 		p = newPlanner(f.in)
@@ -132,7 +132,8 @@ func (f *forecaster) follow(p *planner) bool {
 func (f *forecaster) begin(m Machine, op *fleet.Operation, p *planner) {
 	s := ForecastStep{
 		Machine: m.ID, Set: m.Member.Set, Action: op.Action, Detail: op.Note, Reboot: op.Reboots,
-		TryMode:      op.Action == fleet.ActionConfigure && op.Risky && !op.Reboots,
+		TryMode:      op.Action == fleet.ActionConfigure && op.Risky && !op.Trial.Impossible,
+		Canary:       op.Canary(),
 		Irreversible: op.Action == fleet.ActionUpgrade || op.Action == fleet.ActionConfigure && op.Reboots || op.Action == fleet.ActionInstall && op.Risky,
 	}
 	if m.Seen.Hardware != nil {
@@ -140,7 +141,6 @@ func (f *forecaster) begin(m Machine, op *fleet.Operation, p *planner) {
 	}
 	if p != nil {
 		member := p.members[slices.IndexFunc(p.members, func(other *member) bool { return other.ID == m.ID })]
-		s.Canary = slices.ContainsFunc(op.Suspects, func(patch fleet.PatchRef) bool { return !p.proven(member, patch) })
 		s.QuorumMargin = p.quorumMargin(member)
 		if op.Action == fleet.ActionInstall {
 			s.InstallDisk = member.installDisk().Path
@@ -164,10 +164,15 @@ func (f *forecaster) annotate(m Machine, step Step) {
 		s.Reboot, s.Wipes = true, "the STATE and EPHEMERAL partitions of its system disk"
 	case step.Quarantine:
 		s.Detail = step.Note
-	case step.Config != nil && step.Call != fleet.CallConfirm && f.diffBytes >= maxAllDiffBytes:
+	case step.Config == nil || s.Diff != "" || step.Call == fleet.CallConfirm:
+	case f.diffBytes >= maxAllDiffBytes:
 		s.Diff = "(left out: the diffs are too large)\n"
-	case step.Config != nil && step.Call != fleet.CallConfirm:
-		if s.Diff = f.in.Configs.Diff(m.Seen.Config, step.Config); len(s.Diff) > maxDiffBytes {
+	default:
+		goal := step.Goal
+		if goal == nil {
+			goal = step.Config
+		}
+		if s.Diff = f.in.Configs.Diff(m.Seen.Config, goal); len(s.Diff) > maxDiffBytes {
 			s.Diff = fmt.Sprintf("%.*s\n(cut: the diff is too large)\n", maxDiffBytes, s.Diff)
 		}
 		f.diffBytes += len(s.Diff)

@@ -3,7 +3,6 @@ package plan
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
@@ -13,11 +12,7 @@ import (
 type rollout struct {
 	// changing and removing hold the open operations of each set.
 	changing, removing map[string][]*member
-	// onTrial holds the machine that each suspect patch is being tried on.
-	onTrial map[fleet.PatchRef]*member
-	// proven holds the patches that some healthy member runs. A removal is proven within a set.
-	proven    map[fleet.PatchRef]bool
-	provenSet map[string]bool
+	canaries           canaries
 	// stoppedBy had a setback that stops all changes, in the action stoppedIn. The action is copied
 	// because the same plan may go on to clear the setback.
 	stoppedBy *member
@@ -31,7 +26,7 @@ type rollout struct {
 func (p *planner) surveyRollout() rollout {
 	r := rollout{
 		changing: map[string][]*member{}, removing: map[string][]*member{},
-		onTrial: map[fleet.PatchRef]*member{}, proven: map[fleet.PatchRef]bool{}, provenSet: map[string]bool{},
+		canaries: surveyCanaries(p.members),
 	}
 	for _, m := range p.members {
 		r.lastChange, r.lastMove = later(r.lastChange, m.next.Changed), later(r.lastMove, m.next.Changed)
@@ -45,12 +40,6 @@ func (p *planner) surveyRollout() rollout {
 		if m.op != nil {
 			r.add(m)
 			r.lastMove = later(r.lastMove, m.op.At)
-		}
-		if m.next.Joined && m.configured() {
-			for _, patch := range m.next.Patches {
-				r.proven[patch] = true
-			}
-			r.provenSet[m.next.Set] = r.provenSet[m.next.Set] || (m.op == nil && m.current())
 		}
 	}
 	return r
@@ -72,9 +61,7 @@ func (r *rollout) add(m *member) {
 			r.changing[m.next.Set] = append(r.changing[m.next.Set], m)
 		}
 	}
-	for _, patch := range m.op.Suspects {
-		r.onTrial[patch] = m
-	}
+	r.canaries.add(m)
 }
 
 // mayStart holds every new operation while the cluster is locked or still being edited.
@@ -108,28 +95,15 @@ func (p *planner) mayChange(m *member, suspects []fleet.PatchRef) bool {
 		p.wait(m, fleet.WaitRolloutStops, "the rollout stopped at "+stopped.name(), follow(stopped))
 		return false
 	}
-	for _, patch := range suspects {
-		if canary := p.rollout.onTrial[patch]; canary != nil && canary != m && !p.proven(m, patch) {
-			p.wait(m, fleet.WaitCanary, fmt.Sprintf("%s goes to %s first", describePatches([]fleet.PatchRef{patch}), canary.name()), follow(canary))
-			return false
-		}
-	}
-	return true
-}
-
-func (p *planner) proven(m *member, patch fleet.PatchRef) bool {
-	if _, known := p.rollout.proven[patch]; patch.ID == "" && !known {
-		p.rollout.proven[patch] = slices.ContainsFunc(p.members, func(other *member) bool {
-			return other.next.Joined && other.op == nil && other.configured() && other.upToDate() && other.imageSuspect() == patch
-		})
-	}
-	return p.rollout.proven[patch] || (patch.Revision == "" && p.rollout.provenSet[m.next.Set])
+	return p.afterCanary(m, suspects)
 }
 
 // hasTurn applies a set's disruption budget. Control planes go one at a time, whatever is done.
 func (p *planner) hasTurn(m *member, action fleet.Action) bool {
 	open, budget := p.rollout.changing[m.next.Set], m.set.UpdateBudget
 	switch {
+	case p.lockedOut(m):
+		return true
 	case m.next.ControlPlane && !p.cluster.Bootstrapped && action != fleet.ActionRemove:
 		budget = 1 // a removal may be waiting for the very bootstrap that this change precedes
 	case m.next.ControlPlane:
@@ -147,46 +121,6 @@ func (p *planner) hasTurn(m *member, action fleet.Action) bool {
 	}
 	p.wait(m, fleet.WaitTurn, fmt.Sprintf("its turn to %s comes after %s", action, open[0].name()), follow(open[0]))
 	return false
-}
-
-// suspectsOf returns the patches to blame for a change: all that differ from the last config that
-// worked, or, for a change that is only risky, those of them that touch the network.
-func suspectsOf(m *member, reboots bool) []fleet.PatchRef {
-	var suspects []fleet.PatchRef
-	for _, patch := range m.patches {
-		if !slices.Contains(m.next.Patches, patch) && (reboots || slices.Contains(m.config.Risky, patch)) {
-			suspects = append(suspects, patch)
-		}
-	}
-	if len(suspects) > 0 {
-		return suspects
-	}
-	for _, old := range m.next.Patches {
-		if i := slices.IndexFunc(m.patches, func(patch fleet.PatchRef) bool { return patch.ID == old.ID }); i < 0 {
-			suspects = append(suspects, fleet.PatchRef{ID: old.ID})
-		} else if m.patches[i] != old {
-			suspects = append(suspects, m.patches[i])
-		}
-	}
-	return suspects
-}
-
-func describePatches(patches []fleet.PatchRef) string {
-	if len(patches) == 0 {
-		return "the new config"
-	}
-	names := make([]string, len(patches))
-	for i, patch := range patches {
-		switch {
-		case patch.ID == "":
-			names[i] = "the new image"
-		case patch.Revision == "":
-			names[i] = fmt.Sprintf("the removal of patch %q", patch.ID)
-		default:
-			names[i] = fmt.Sprintf("patch %q", patch.ID)
-		}
-	}
-	return strings.Join(names, " or ")
 }
 
 // checksPass runs the cluster's health checks, and reports whether each has passed since the

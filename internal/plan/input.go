@@ -15,18 +15,24 @@ type Timing struct {
 	Poll time.Duration
 	// Patience is how long an accepted call may show no effect before it is repeated.
 	Patience time.Duration
-	// Soak is how long a change must hold before it counts: faults take a moment to show.
+	// Settle is how long a change must hold on any machine before it counts: faults take a moment to show.
+	Settle time.Duration
+	// Soak is how long a canary must stay healthy before others follow.
 	Soak time.Duration
 	// Try is how long a machine keeps a config that Roost does not confirm.
 	Try time.Duration
+	// NetworkLag is how long a machine's addresses and resolvers may take to follow a new config.
+	NetworkLag time.Duration
 	// EtcdJoin is how long a control plane is given to join etcd before it is taken not to.
 	EtcdJoin time.Duration
 }
 
 // DefaultTiming suits real machines.
 var DefaultTiming = Timing{
-	Poll: 500 * time.Millisecond, Patience: 10 * time.Second, Soak: 2 * time.Second,
-	Try: time.Minute, EtcdJoin: 2 * time.Minute,
+	Poll: 500 * time.Millisecond, Patience: 10 * time.Second, Settle: 2 * time.Second,
+	Soak:       time.Minute,     // a Node stays Ready for up to 50 s after its kubelet has lost the API
+	NetworkLag: 6 * time.Second, // Go reads resolv.conf again after 5 s
+	Try:        time.Minute, EtcdJoin: 2 * time.Minute,
 }
 
 // Input is everything that a plan depends on.
@@ -125,8 +131,8 @@ type Step struct {
 	Note string
 
 	Call fleet.Call
-	// Config is for the calls that apply one.
-	Config []byte
+	// Config is for the calls that apply one. Goal is the config that it is a step towards.
+	Config, Goal []byte
 	// Via and EtcdID say whom to ask to remove which etcd member.
 	Via    string
 	EtcdID uint64

@@ -96,7 +96,10 @@ func (m *member) has(hash string) bool {
 	return m.Seen.ConfigHash == hash && (m.Seen.SavedHash == "" || m.Seen.SavedHash == hash)
 }
 
-func (m *member) current() bool { return m.config != nil && m.has(m.config.Hash) }
+// current reports whether a member has its config, and nothing is left to do about it.
+func (m *member) current() bool {
+	return m.config != nil && m.has(m.config.Hash) && !m.unproven() && !m.owesReboot()
+}
 
 // Health says how well a member works.
 func (m Machine) Health() fleet.Health {

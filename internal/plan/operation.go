@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
@@ -10,28 +11,31 @@ import (
 
 // doing says what each call is for, in words that follow "it is".
 var doing = map[fleet.Call]string{
-	fleet.CallInstall:      "being installed",
-	fleet.CallBootstrap:    "starting etcd",
-	fleet.CallApply:        "taking a new config",
-	fleet.CallApplyReboot:  "rebooting into a new config",
-	fleet.CallTry:          "trying a new config",
-	fleet.CallConfirm:      "confirming a new config",
-	fleet.CallUpgrade:      "being upgraded",
-	fleet.CallReboot:       "rebooting",
-	fleet.CallDrain:        "being drained",
-	fleet.CallUncordon:     "being uncordoned",
-	fleet.CallForfeit:      "handing over etcd's leadership",
-	fleet.CallLeaveEtcd:    "leaving etcd",
-	fleet.CallRemoveMember: "changing etcd's members",
-	fleet.CallSaveEtcd:     "saving its copy of etcd",
-	fleet.CallDetach:       "leaving Roost",
-	fleet.CallReset:        "being reset",
-	fleet.CallDeleteNode:   "being removed from Kubernetes",
+	fleet.CallInstall:          "being installed",
+	fleet.CallBootstrap:        "starting etcd",
+	fleet.CallApply:            "taking a new config",
+	fleet.CallApplyReboot:      "rebooting into a new config",
+	fleet.CallTry:              "trying a new config",
+	fleet.CallConfirm:          "confirming a new config",
+	fleet.CallStage:            "saving a new config for its next boot",
+	fleet.CallRestoreVariables: "going back to its old proxy",
+	fleet.CallUpgrade:          "being upgraded",
+	fleet.CallReboot:           "rebooting",
+	fleet.CallDrain:            "being drained",
+	fleet.CallUncordon:         "being uncordoned",
+	fleet.CallForfeit:          "handing over etcd's leadership",
+	fleet.CallLeaveEtcd:        "leaving etcd",
+	fleet.CallRemoveMember:     "changing etcd's members",
+	fleet.CallSaveEtcd:         "saving its copy of etcd",
+	fleet.CallDetach:           "leaving Roost",
+	fleet.CallReset:            "being reset",
+	fleet.CallDeleteNode:       "being removed from Kubernetes",
 }
 
 // open starts an operation. It is stored with the step, before any call.
 func (p *planner) open(m *member, op fleet.Operation, note string) {
 	op.Started, op.Boot, op.Note = p.Now, m.Identity.Peer.Boot, note
+	op.Follows = len(op.Suspects) > 0 && !slices.ContainsFunc(op.Suspects, func(suspect fleet.PatchRef) bool { return !p.proven(m, suspect) })
 	if m.op != nil {
 		op.Drained = m.op.Drained && m.op.Landed.IsZero()
 	}
@@ -125,24 +129,43 @@ func (p *planner) land(m *member) {
 	}
 }
 
-// recovered reports whether a machine has its health back, in a reading taken after the soak.
+// recovered reports whether a machine has its health back, and has kept it for long enough.
 func (p *planner) recovered(m *member) bool {
-	soaked := m.op.Landed.Add(p.Timing.Soak)
-	if !p.reached(soaked) || !m.configured() || m.Seen.At.Before(soaked) {
+	settled := m.op.Landed.Add(p.Timing.Settle)
+	switch {
+	case !p.reached(settled) || !m.configured() || m.Seen.At.Before(settled):
 		return false
+	case m.op.Health == fleet.HealthDown:
+		return true
+	case !p.asHealthyAsBefore(m):
+		m.breakSoak()
+		return false
+	default:
+		return p.soaked(m)
 	}
-	if m.op.Health == fleet.HealthDown {
+}
+
+// asHealthyAsBefore otherwise says what is wrong. It asks the kubelet itself, since Talos counts
+// one that it has not checked yet as healthy, and its Node stays Ready for a while after it dies.
+func (p *planner) asHealthyAsBefore(m *member) bool {
+	kubelet, lagging := m.Seen.Kubelet, p.lagging(m)
+	etcdDown := m.next.ControlPlane && !m.etcdHealthy()
+	switch {
+	case !kubelet.Healthy && !etcdDown:
+		message := "its kubelet is not healthy: " + cmp.Or(p.Intent.SecretHider().Replace(kubelet.Message), "it has not started")
+		p.wait(m, fleet.WaitNotReady, message, p.mendOrRevert(m))
+	case m.Health() < m.op.Health:
+		p.waitForHealth(m)
+	case lagging != "":
+		p.wait(m, fleet.WaitNotReady, lagging, p.inspect(m, "get staticpodstatus"))
+	default:
 		return true
 	}
-	if m.Health() < m.op.Health {
-		p.waitForHealth(m)
-		return false
-	}
-	if lagging := p.lagging(m); lagging != "" {
-		p.wait(m, fleet.WaitNotReady, lagging, p.inspect(m, "get staticpodstatus"))
-		return false
-	}
-	return true
+	return false
+}
+
+func (p *planner) mendOrRevert(m *member) string {
+	return fmt.Sprintf("%s; if %s broke it, revert the change", p.inspect(m, "service"), describePatches(m.op.Suspects))
 }
 
 // finish ends an operation, after undoing its cordon. With the Kubernetes API down that stays owed:

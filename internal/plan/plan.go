@@ -92,6 +92,7 @@ func (p *planner) change() {
 // learn records what must outlive an observation.
 func (p *planner) learn(m *member) {
 	m.learnStaged()
+	m.learnUnproven()
 	if m.Busy || !m.configured() || m.next.OldEtcd != "" {
 		return
 	}
@@ -184,7 +185,7 @@ func (p *planner) start(m *member) {
 }
 
 // inTurn orders the idle members. Broken ones go first, as changing them costs nothing and may
-// mend them; then workers, which make cheaper canaries; etcd's leader goes last.
+// mend them, with those that have half of a change; then workers, which make cheaper canaries; etcd's leader goes last.
 func (p *planner) inTurn() []*member {
 	var ranks [5][]*member
 	for _, m := range p.members {
@@ -194,7 +195,7 @@ func (p *planner) inTurn() []*member {
 			continue
 		case !m.next.Joined:
 			rank = 4 // after every canary has been chosen
-		case m.Health() == fleet.HealthDown:
+		case m.Health() == fleet.HealthDown || m.halfChanged():
 		case !m.next.ControlPlane:
 			rank = 1
 		case m.leads():

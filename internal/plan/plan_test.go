@@ -79,6 +79,7 @@ func running(tb testing.TB, controlPlanes, workers int) *cluster {
 		m.Member.Touched, m.Member.Joined, m.Member.Installer, m.Member.NodeName = true, true, "ours", m.ID
 		m.Member.Disk = fleet.DiskRef{Path: "/dev/sda", Serial: "os"}
 		m.Seen.Status, m.Seen.NodeName = fleet.Status{Stage: fleet.StageRunning, Ready: true}, m.ID
+		m.Seen.Kubelet.Healthy = true
 		m.Seen.Hardware.Disks[0].System, m.Seen.Hardware.Schematic.ID = true, "ours"
 		if m.Member.ControlPlane {
 			m.Member.EtcdID = uint64(i + 1)
@@ -134,9 +135,12 @@ func TestNextCalls(t *testing.T) {
 		waits                  waits
 	}{
 		"a settled cluster is left alone": {3, 1, func(*cluster) {}, calls{}, nil},
-		"a plain change goes to one of each set, and to the leader last": {
+		"a plain change goes to one worker first": {
 			3, 2, func(c *cluster) { c.patch("machine: {nodeLabels: {a: b}}") },
-			calls{"c1": fleet.CallApply, "w0000": fleet.CallApply}, waits{"c0": fleet.WaitTurn, "w0001": fleet.WaitTurn},
+			calls{"w0000": fleet.CallApply}, waits{"c1": fleet.WaitCanary, "w0001": fleet.WaitCanary},
+		},
+		"and to etcd's leader last": {
+			3, 0, func(c *cluster) { c.patch("machine: {nodeLabels: {a: b}}") }, calls{"c1": fleet.CallApply}, waits{"c0": fleet.WaitCanary},
 		},
 		"a network change is tried on one worker": {
 			3, 2, func(c *cluster) { c.patch(networkPatch) }, calls{"w0000": fleet.CallTry}, waits{"c1": fleet.WaitCanary},

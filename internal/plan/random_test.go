@@ -99,6 +99,7 @@ func (d dice) member(m fleet.Member, now time.Time) *fleet.Member {
 			fleet.ActionPruneEtcd, fleet.ActionReboot, fleet.ActionRecover, fleet.ActionDetach)
 	}
 	m.Touched, m.Joined, m.Reinstall, m.Cordoned = !d.rarely(), !d.rarely(), d.rarely(), d.rarely()
+	m.UnprovenOn, m.RebootOwedOn = oneOf(d, "", "", "boot"), oneOf(d, "", "", "boot")
 	if d.rarely() {
 		m.OldEtcd = oneOf(d, fleet.OldEtcdLost, fleet.OldEtcdSaved)
 	}
@@ -118,7 +119,7 @@ func (d dice) member(m fleet.Member, now time.Time) *fleet.Member {
 			Target:  fleet.Target{Talos: talos, Schematic: oneOf(d, "", "ours")},
 			Outcome: oneOf(d, fleet.OutcomeUnknown, fleet.OutcomeAccepted, fleet.OutcomeFailed, fleet.OutcomeRefused, fleet.OutcomeNeedsReboot),
 			Call: oneOf(d, "", fleet.CallInstall, fleet.CallBootstrap, fleet.CallApply, fleet.CallApplyReboot, fleet.CallTry, fleet.CallConfirm, fleet.CallUpgrade,
-				fleet.CallReboot, fleet.CallDrain, fleet.CallUncordon, fleet.CallForfeit, fleet.CallLeaveEtcd, fleet.CallReset, fleet.CallDeleteNode),
+				fleet.CallStage, fleet.CallRestoreVariables, fleet.CallReboot, fleet.CallDrain, fleet.CallUncordon, fleet.CallForfeit, fleet.CallLeaveEtcd, fleet.CallReset, fleet.CallDeleteNode),
 		}
 	}
 	return &m

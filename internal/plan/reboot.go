@@ -10,6 +10,8 @@ func (p *planner) startReboot(m *member) {
 	case p.settleReboot(m):
 	case !m.wanted || !m.next.Joined || !m.configured():
 		// explain says why.
+	case m.unproven():
+		// It might not come home. The wait for its config says so.
 	case !p.mayStart(m):
 	case m.node.Locked:
 		p.wait(m, fleet.WaitLocked, "it has a reboot pending, and is locked", "roost cluster machine unlock "+m.ID)

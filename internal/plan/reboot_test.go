@@ -50,8 +50,13 @@ func TestRebootCalls(t *testing.T) {
 			calls{"w0001": fleet.CallTry}, waits{"w0000": fleet.WaitTurn},
 		},
 		"a change waits for a reboot": {
-			func(c *cluster) { c.toldToReboot("c1"); c.offline("c1"); c.patch("machine: {nodeLabels: {a: b}}") },
-			calls{"w0000": fleet.CallApply}, waits{"c2": fleet.WaitTurn},
+			func(c *cluster) {
+				c.toldToReboot("c1")
+				c.offline("c1")
+				c.patch("machine: {nodeLabels: {a: b}}")
+				c.Intent.Nodes["w0000"].Patches, c.Intent.Nodes["w0001"].Patches = nil, nil
+			},
+			calls{}, waits{"c2": fleet.WaitTurn},
 		},
 		"quorum holds it":       {func(c *cluster) { c.requestReboot("c1"); c.offline("c2") }, calls{}, waits{"c1": fleet.WaitQuorum}},
 		"a cluster's lock does": {func(c *cluster) { c.requestReboot("c1"); c.Intent.Locked = true }, calls{}, waits{"c1": fleet.WaitLocked}},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/render"
 	"github.com/roostmetal/roost/internal/talos/config"
 )
 
@@ -126,10 +127,21 @@ func (w *world) carryOut(step Step) {
 	case fleet.CallApplyReboot:
 		w.boot(m, fleet.Target{})
 		fallthrough
-	case fleet.CallApply, fleet.CallTry, fleet.CallConfirm:
+	case fleet.CallApply:
 		w.configure(m, step.Config)
+	case fleet.CallTry:
+		identity := *m.Identity
+		identity.Redial = fleet.Redial{Boot: identity.Peer.Boot, Proof: op.Trial.Proof, Answered: true}
+		m.Identity, m.Seen.ConfigHash = &identity, op.Trial.Tried
+	case fleet.CallConfirm:
+		w.configure(m, step.Config)
+		m.Seen.ConfigHash = op.Trial.Kept
+	case fleet.CallStage:
+		m.Seen.SavedHash = op.Target.Config
 	case fleet.CallUpgrade, fleet.CallReboot:
-		w.boot(m, op.Target)
+		if w.boot(m, op.Target); op.Action == fleet.ActionConfigure {
+			w.takeStaged(m)
+		}
 	case fleet.CallForfeit:
 		if m.Seen.Etcd != nil {
 			m.Seen.Etcd = &fleet.Etcd{MemberID: m.Seen.Etcd.MemberID, Healthy: true}
@@ -149,6 +161,7 @@ func (w *world) boot(m *Machine, image fleet.Target) {
 	identity := *m.Identity
 	identity.Peer.Boot += "+"
 	m.Identity, m.Seen.Boot, m.Seen.Connected, m.Seen.Reachable = &identity, identity.Peer.Boot, true, true
+	m.Seen.Kubelet.Healthy = true
 	if !m.configured() && m.Member.Joined {
 		m.Seen.Status = fleet.Status{Stage: fleet.StageRunning, Ready: true}
 	}
@@ -166,16 +179,27 @@ func (w *world) boot(m *Machine, image fleet.Target) {
 	m.Seen.Hardware = &hardware
 }
 
+// desired needs only the one machine, and a forecast asks once for each.
+func (w *world) desired(m *Machine) (*render.Config, error) {
+	alone := w.in
+	alone.Machines = []Machine{*m}
+	return Config(alone, m.ID)
+}
+
+func (w *world) takeStaged(m *Machine) {
+	if desired, err := w.desired(m); err == nil {
+		w.configure(m, desired.Data)
+	}
+}
+
 func (w *world) configure(m *Machine, data []byte) {
 	seen, fresh := m.Seen, !m.Member.Joined
+	seen.Kubelet.Healthy = true
 	seen.Config, seen.ConfigHash, seen.SavedHash = data, fleet.HashConfig(data), ""
 	if fresh {
 		seen.Status, seen.NodeName = fleet.Status{Stage: fleet.StageRunning, Ready: true}, m.ID
 	}
-	// Config needs only this machine, and a forecast asks once for each.
-	alone := w.in
-	alone.Machines = []Machine{*m}
-	desired, err := Config(alone, m.ID)
+	desired, err := w.desired(m)
 	if err != nil {
 		return
 	}

@@ -58,6 +58,8 @@ type Config struct {
 	Login                Login
 	NetworkBoot          site.BootOptions
 	Logger               *slog.Logger
+	// Soak is how long a canary must stay healthy. Zero is the default.
+	Soak time.Duration
 	// rejoining means that this replica has lost its lease before, so its settings are known to work.
 	rejoining bool
 
@@ -71,6 +73,7 @@ type Config struct {
 
 func (c *Config) complete() error {
 	c.Timing, c.QuietTime = cmp.Or(c.Timing, plan.DefaultTiming), cmp.Or(c.QuietTime, defaultQuietTime)
+	c.Timing.Soak = cmp.Or(c.Soak, c.Timing.Soak)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	problems := []error{c.Etcd.check(), c.Monitoring.check()}
 	problems = append(problems, c.Kubernetes.complete())

@@ -246,7 +246,7 @@ func (s *Server) startCore(ctx context.Context, wireGuardKey string, home joinar
 	s.joins = join.New(ctx, join.Config{
 		Store: s.store, Hub: s.Hub, Connect: connect, Home: home, Logger: logger,
 		Endpoint:        s.config.wireGuardEndpoint(s.URL, s.Hub.UDPAddr()),
-		RequireApproval: s.config.RequireApproval, SilentAfter: s.config.SilentAfter,
+		RequireApproval: s.config.RequireApproval, SilentAfter: s.config.SilentAfter, NetworkLag: s.config.Timing.NetworkLag,
 	})
 	s.inventory = inventory.New(ctx, inventory.Config{Store: s.store, Connect: connect, Connected: s.joins.Connected, Logger: logger})
 	s.editor.Store, s.editor.Snapshots = s.store, s.openSnapshots(ctx)

@@ -69,6 +69,8 @@ type Node interface {
 	// Config fills in the config fields of a reading, and Workloads the rest.
 	Config(ctx context.Context, into *fleet.Reading) error
 	Workloads(ctx context.Context, controlPlane bool, into *fleet.Reading) error
+	// CheckTimeServers has the machine ask those that it uses. It is ErrRefused if none gives the right time.
+	CheckTimeServers(ctx context.Context) error
 	// Manifests returns the objects that Talos creates at bootstrap.
 	Manifests(ctx context.Context) ([]*unstructured.Unstructured, error)
 

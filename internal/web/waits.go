@@ -15,7 +15,7 @@ const patience = 5 * time.Minute
 
 var (
 	// queueing waits end with another machine's, which is the one to look at.
-	queueing = []fleet.WaitCode{fleet.WaitTurn, fleet.WaitCanary, fleet.WaitWorking, fleet.WaitQuiet, fleet.WaitRolloutStops}
+	queueing = []fleet.WaitCode{fleet.WaitTurn, fleet.WaitCanary, fleet.WaitWorking, fleet.WaitSoak, fleet.WaitQuiet, fleet.WaitRolloutStops}
 	// passing waits are part of every change, and a fault at any other time.
 	passing = []fleet.WaitCode{
 		fleet.WaitBootstrap, fleet.WaitEtcd, fleet.WaitKubernetes, fleet.WaitNotReady, fleet.WaitUnreachable, fleet.WaitQuorum, fleet.WaitGrowFirst,

@@ -10,12 +10,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/roostmetal/roost/internal/buildinfo"
 	"github.com/roostmetal/roost/internal/heap"
+	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/server"
 )
 
@@ -41,6 +43,10 @@ YAML file that --config names (data-dir: /var/lib/roost).`,
 			if config.Logger, err = newLogger(cmd.ErrOrStderr(), logLevel, logFormat); err != nil {
 				return err
 			}
+			if config.Soak < 0 {
+				return fmt.Errorf("--soak %s is negative; write it like 90s, or 0 for none", config.Soak)
+			}
+			config.Soak = max(config.Soak, time.Nanosecond) // to the server, zero means the default
 			go heap.Trim(cmd.Context())
 			return server.Run(cmd.Context(), config, func(s *server.Server) {
 				config.Logger.Info("Roost is ready", "version", buildinfo.Version(), "url", s.URL, "wireguard", s.Hub.UDPAddr(),
@@ -79,6 +85,7 @@ func addFlags(flags *pflag.FlagSet, c *server.Config) {
 	addKubernetesFlags(flags, &c.Kubernetes)
 	flags.BoolVar(&c.ForceTunnel, "siderolink-use-grpc-tunnel", false, "carry every machine's WireGuard over the TLS port, whatever it asks for")
 	flags.BoolVar(&c.RequireApproval, "require-approval", false, "keep new machines out of clusters until an Admin approves them")
+	flags.DurationVar(&c.Soak, "soak", plan.DefaultTiming.Soak, "how long a canary must stay healthy before other machines get its change")
 	flags.StringVar(&c.ImageFactory, "image-factory", server.DefaultImageFactory, "`URL` of the Talos image factory")
 	flags.StringVar(&c.ImageFactoryRegistry, "image-factory-registry", "", "`host` from which machines pull installers (default: the image factory's)")
 	flags.StringVar(&c.ImageFactoryPXE, "image-factory-pxe", "", "`URL` from which machines boot over the network (default: from --image-factory)")

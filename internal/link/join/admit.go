@@ -16,7 +16,8 @@ type caller struct {
 	boot, joinToken, uniqueToken string
 	asksTunnel, mustTunnel       bool
 	// check marks a caller that is no machine.
-	check bool
+	check      bool
+	networkLag time.Duration
 }
 
 // machine returns the record whose unique token the caller holds. The UUID must agree too, or a
@@ -67,12 +68,7 @@ func (c caller) admit(tx *store.Tx, arrivals int) (fleet.Peer, error) {
 		if arrived != nil {
 			store.Arrivals.Delete(tx, arrived.Peer.Address.String())
 		}
-		next := *m
-		next.Peer, next.Proven, next.Knocking, next.Rematch = c.peer(tx, m.ID, m.Peer, c.asksTunnel), true, false, false
-		if next.Peer != m.Peer || !m.Proven || m.Knocking || m.Rematch {
-			store.Machines.Put(tx, m.ID, &next)
-		}
-		return next.Peer, nil
+		return c.readmit(tx, m), nil
 	}
 	// Public keys are no secret, so nothing that a repeat from one boot asks for changes its answer.
 	// An operator's choice of transport does: the link may never have come up.
@@ -100,6 +96,32 @@ func (c caller) admit(tx *store.Tx, arrivals int) (fleet.Peer, error) {
 	}
 	store.Arrivals.Put(tx, arrived.Peer.Address.String(), arrived)
 	return arrived.Peer, nil
+}
+
+// readmit gives a link to a machine that has shown its unique token. It returns no peer if the
+// machine is to call again.
+func (c caller) readmit(tx *store.Tx, m *fleet.Machine) fleet.Peer {
+	next, last := *m, m.Peer
+	redials := m.Proven && last.Boot == c.boot
+	if redials {
+		next.Redial = Redial(tx, m, c.joinToken, time.Now(), c.networkLag)
+	}
+	tooEarly := redials && !next.Redial.Answered
+	if !tooEarly {
+		next.Peer, next.Proven, next.Knocking, next.Rematch = c.peer(tx, m.ID, last, c.asksTunnel), true, false, false
+	}
+	// Talos dials its tunnel again only for a new virtual address. The old connection may be dead,
+	// as it is once the machine's own address has changed.
+	if redials && !tooEarly && next.Peer.Tunnel.IsValid() {
+		next.Peer.Tunnel = link.NewVirtualAddress()
+	}
+	if next.Peer != last || next.Redial != m.Redial || !m.Proven || m.Knocking || m.Rematch {
+		store.Machines.Put(tx, m.ID, &next)
+	}
+	if tooEarly {
+		return fleet.Peer{}
+	}
+	return next.Peer
 }
 
 // peer returns the caller's end of the link, keeping the address and, within one boot, the rest.

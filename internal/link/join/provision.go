@@ -53,6 +53,8 @@ type Config struct {
 	RequireApproval bool
 	// SilentAfter is how long an arrival may take before it counts as failed. Zero means a minute.
 	SilentAfter time.Duration
+	// NetworkLag is how long after a config in try mode a Provision begins to prove it.
+	NetworkLag time.Duration
 	// Endpoint is where machines send WireGuard's UDP.
 	Endpoint string
 	Logger   *slog.Logger
@@ -105,6 +107,7 @@ func (s *Service) Provision(ctx context.Context, request *siderolink.ProvisionRe
 		claimant: claimant{uuid: strings.ToLower(request.NodeUuid), source: sourceOf(ctx)}, boot: key.String(),
 		joinToken: request.GetJoinToken(), uniqueToken: request.GetNodeUniqueToken(),
 		asksTunnel: request.GetWireguardOverGrpc(), mustTunnel: s.Home.Tunnel, check: request.GetTalosVersion() == CheckVersion,
+		networkLag: s.NetworkLag,
 	}
 	// Strangers are turned away without queueing for the store.
 	if err := call.mayTry(s.Store.Snapshot()); err != nil {
@@ -124,6 +127,9 @@ func (s *Service) Provision(ctx context.Context, request *siderolink.ProvisionRe
 		return err
 	}); err != nil {
 		return nil, s.refuse(call, err, false)
+	}
+	if !granted.Address.IsValid() {
+		return nil, status.Error(codes.Unavailable, "call again in a moment, when the tried config has reached the network")
 	}
 	if a := s.arrivalAt(granted.Address); a == nil {
 		s.Failures.clear(call.claimant)

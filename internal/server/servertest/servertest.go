@@ -23,8 +23,8 @@ import (
 
 // Timing is the planner's pace in tests.
 var Timing = plan.Timing{
-	Poll: 50 * time.Millisecond, Patience: 3 * time.Second, Soak: 150 * time.Millisecond,
-	Try: 6 * time.Second, EtcdJoin: 20 * time.Second,
+	Poll: 50 * time.Millisecond, Patience: 3 * time.Second, Settle: 150 * time.Millisecond,
+	Soak: 300 * time.Millisecond, NetworkLag: 300 * time.Millisecond, Try: 6 * time.Second, EtcdJoin: 20 * time.Second,
 }
 
 // Server is a running server. It stops with the test.

@@ -1,0 +1,109 @@
+package config
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// proxyVariables are those that choose the proxy through which a machine dials Roost.
+var proxyVariables = []string{"HTTPS_PROXY", "NO_PROXY", "https_proxy", "no_proxy"}
+
+// SwapAPIURL returns a rendered config with another SideroLink URL. It reads no YAML, so it costs
+// little however large the config is.
+func SwapAPIURL(data []byte, from, to string) []byte {
+	line := func(url string) []byte { return []byte("\napiUrl: " + inline(url) + "\n") }
+	return bytes.Replace(data, line(from), line(to), 1)
+}
+
+// ChangedProxyVariables names the proxy variables that differ between two configs.
+func ChangedProxyVariables(before, after []byte) ([]string, error) {
+	mentioned := func(name string) bool {
+		return bytes.Contains(before, []byte(name)) || bytes.Contains(after, []byte(name))
+	}
+	if !slices.ContainsFunc(proxyVariables, mentioned) {
+		return nil, nil
+	}
+	old, err := parseDocuments(before)
+	if err != nil {
+		return nil, fmt.Errorf("reading the running config: %w", err)
+	}
+	current, err := parseDocuments(after)
+	if err != nil {
+		return nil, fmt.Errorf("reading the new config: %w", err)
+	}
+	return slices.DeleteFunc(slices.Clone(proxyVariables), func(name string) bool { return old.variable(name).equal(current.variable(name)) }), nil
+}
+
+// NextBoot is what decides a machine's variables at its next boot.
+type NextBoot struct {
+	Config     []byte
+	KernelArgs []string
+}
+
+// WithVariables returns a config that sets these variables at once, to what they will be after
+// the next boot. That takes an EnvironmentConfig, and so Talos 1.13: machine.env is read only at
+// boot, and a variable that a config drops keeps its value until then.
+func WithVariables(data []byte, names []string, next NextBoot) ([]byte, error) {
+	target, err := parseDocuments(data)
+	if err != nil {
+		return nil, fmt.Errorf("reading the config to try: %w", err)
+	}
+	source, err := parseDocuments(next.Config)
+	if err != nil {
+		return nil, fmt.Errorf("reading the next boot's config: %w", err)
+	}
+	id := documentID{apiVersion: apiVersion, kind: "EnvironmentConfig"}
+	if target.index(id) < 0 {
+		target = append(target, mapping(fields{"apiVersion": text(id.apiVersion), "kind": text(id.kind)}))
+	}
+	at := target.index(id)
+	for _, name := range names {
+		setting := source.variable(name)
+		if setting == nil {
+			setting = text(variableAmong(next.KernelArgs, name))
+		}
+		target[at] = target[at].with(setting, "variables", name)
+	}
+	return target.encode(), nil
+}
+
+func (ds documents) variable(name string) *value {
+	if setting := ds.get("EnvironmentConfig", "").at("variables", name); setting != nil {
+		return setting
+	}
+	return ds.machine().at("env", name)
+}
+
+// machine returns that section of the main document, or nil.
+func (ds documents) machine() *value {
+	if at := ds.index(documentID{}); at >= 0 {
+		return ds[at].at("machine")
+	}
+	return nil
+}
+
+func variableAmong(kernelArgs []string, name string) (setting string) {
+	for _, arg := range kernelArgs {
+		if found, ok := strings.CutPrefix(arg, "talos.environment="+name+"="); ok {
+			setting = found
+		}
+	}
+	return setting
+}
+
+// ReliesOnTimeServers reports whether a machine that boots with this config needs one to answer.
+// Without the time Talos starts neither etcd nor the kubelet, and a machine with no clock of its
+// own cannot check Roost's certificate. A boot timeout and no servers say that it can do without.
+func ReliesOnTimeServers(data []byte) (bool, error) {
+	ds, err := parseDocuments(data)
+	if err != nil {
+		return false, fmt.Errorf("reading the config: %w", err)
+	}
+	section, document := ds.machine().at("time"), ds.get("TimeSyncConfig", "")
+	disabled := section.at("disabled").isTrue() || document.at("enabled") != nil && !document.at("enabled").isTrue()
+	stopsWaiting := !section.at("bootTimeout").blank() || !document.at("bootTimeout").blank()
+	namesServers := !section.at("servers").blank() || !document.at("ntp").blank() || !document.at("ptp").blank()
+	return !disabled && (namesServers || !stopsWaiting), nil
+}
