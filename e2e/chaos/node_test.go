@@ -293,6 +293,11 @@ func (c *conn) Bootstrap(ctx context.Context) error {
 }
 
 func (c *conn) Upgrade(ctx context.Context, ref string, _ bool) error {
+	return c.upgrade(ctx, ref, false)
+}
+func (c *conn) WriteUpgrade(ctx context.Context, ref string) error { return c.upgrade(ctx, ref, true) }
+
+func (c *conn) upgrade(ctx context.Context, ref string, writeOnly bool) error {
 	return c.command(ctx, "upgrade", func(m *machine) error {
 		next := imageOf(ref)
 		if gap := next.talos.Minor - m.running.talos.Minor; gap > 1 || gap < -1 {
@@ -304,7 +309,7 @@ func (c *conn) Upgrade(ctx context.Context, ref string, _ bool) error {
 			}
 			m.revertUpgrade = false
 		}
-		if m.running.talos.AtLeast(1, 13) {
+		if writeOnly {
 			write()
 			return nil
 		}

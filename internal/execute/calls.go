@@ -102,6 +102,11 @@ func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
 	case fleet.CallDeleteNode:
 		return l.withKubernetes(in, func(c kube.Cluster) error { return c.DeleteNode(ctx, name) })
 	}
+	if step.Installer != nil {
+		if err := l.installers.remind(ctx, *step.Installer, in.Now); err != nil {
+			return notSent{err}
+		}
+	}
 	node, err := l.reach(ctx, in, in.Machine(cmp.Or(step.Via, step.Machine)))
 	if err != nil {
 		return notSent{err}
@@ -126,6 +131,9 @@ func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
 	case fleet.CallConfirm:
 		return confirm(ctx, node, step.Config, op.Trial)
 	case fleet.CallUpgrade:
+		if step.WriteOnly {
+			return node.WriteUpgrade(ctx, op.Image)
+		}
 		return node.Upgrade(ctx, op.Image, step.Force)
 	case fleet.CallReboot:
 		return node.Reboot(ctx)

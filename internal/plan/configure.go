@@ -197,9 +197,9 @@ func (p *planner) awaitRecovery(m *member, note string) {
 	}
 	if !m.current() {
 		next, note := p.configureOperation(m)
-		next.Health = op.Health
+		next.Health, next.Image = op.Health, op.Image // taking back an upgrade starts with a config, and goes on below
 		p.openConfigure(m, next, note)
-	} else if !m.upToDate() && op.Action == fleet.ActionUpgrade {
+	} else if !m.upToDate() && op.Image != "" {
 		if next, note, ok := p.upgradeOperation(m); ok {
 			next.Health = op.Health
 			p.open(m, next, note)

@@ -91,7 +91,7 @@ func (p *planner) change() {
 
 // learn records what must outlive an observation.
 func (p *planner) learn(m *member) {
-	m.learnStaged()
+	m.learnImage()
 	m.learnUnproven()
 	if m.Busy || !m.configured() || m.next.OldEtcd != "" {
 		return

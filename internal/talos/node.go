@@ -79,8 +79,9 @@ type Node interface {
 	Apply(ctx context.Context, data []byte, mode Mode, timeout time.Duration) error
 	// Bootstrap also succeeds when this machine's etcd already has data.
 	Bootstrap(ctx context.Context) error
-	// Upgrade reboots the machine before Talos 1.13. From then on it only writes the disk.
+	// Upgrade writes the disk and reboots. WriteUpgrade, from Talos 1.13, only writes the disk.
 	Upgrade(ctx context.Context, image string, force bool) error
+	WriteUpgrade(ctx context.Context, image string) error
 	Reboot(ctx context.Context) error
 	// Reset wipes the config and the ephemeral data, and reboots into maintenance. It touches no
 	// other partition or disk, and does not leave etcd.
