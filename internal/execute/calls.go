@@ -115,7 +115,7 @@ func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
 	op := step.Member.Operation
 	switch step.Call {
 	case fleet.CallInstall:
-		return node.Apply(ctx, step.Config, talos.ModeFirst, 0)
+		return install(ctx, node, in.Machine(step.Machine), step.Config)
 	case fleet.CallBootstrap:
 		return l.bootstrap(ctx, in, step.Machine, node)
 	case fleet.CallApply, fleet.CallDetach:

@@ -39,6 +39,7 @@ func newPlanner(in Input) *planner {
 			}
 		}
 	}
+	p.withholdFaultyConfigs()
 	p.etcd = viewEtcd(p.controlPlanes)
 	return p
 }

@@ -249,7 +249,7 @@ func (s *Server) startCore(ctx context.Context, wireGuardKey string, home joinar
 		RequireApproval: s.config.RequireApproval, SilentAfter: s.config.SilentAfter, NetworkLag: s.config.Timing.NetworkLag,
 	})
 	s.inventory = inventory.New(ctx, inventory.Config{Store: s.store, Connect: connect, Connected: s.joins.Connected, Logger: logger})
-	s.editor.Store, s.editor.Snapshots = s.store, s.openSnapshots(ctx)
+	s.editor.Store, s.editor.Snapshots, s.editor.Observe = s.store, s.openSnapshots(ctx), s.inventory.Get
 	s.engine = execute.New(ctx, execute.Config{
 		Store: s.store, Observer: s.inventory, Connect: connect, Kubernetes: kube.Over(s.Hub.Dial),
 		Factory: s.factory, Configs: s.editor.Configs, Snapshots: s.editor.Snapshots, Timing: s.config.Timing, Logger: logger,

@@ -25,7 +25,7 @@ type caller struct {
 func (c caller) machine(r store.Reader) *fleet.Machine {
 	if c.uniqueToken != "" {
 		for _, m := range store.Machines.By(r, store.UniqueToken(c.uniqueToken)) {
-			if c.uuid == m.ID || c.uuid == m.FirmwareUUID {
+			if m.GoesBy(c.uuid) {
 				return m
 			}
 		}
