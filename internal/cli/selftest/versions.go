@@ -12,7 +12,7 @@ import (
 	"github.com/roostmetal/roost/template"
 )
 
-// KernelArgument, as Options.UpgradeTo, upgrades to the same Talos with one more kernel argument.
+// KernelArgument is the Options.UpgradeTo that means the same Talos with one more kernel argument.
 // To Roost and to Talos that is the same operation as a new release.
 const KernelArgument = "kernel-argument"
 
