@@ -18,23 +18,29 @@ import (
 	"github.com/roostmetal/roost/internal/testtool"
 )
 
-// recorded returns a client of an API that serves Namespaces and ConfigMaps, and what it was told to change.
-func recorded(t *testing.T) (Cluster, *testtool.Transcript) {
+// clientOf returns a client of a control plane that the handler plays.
+func clientOf(t *testing.T, handler http.HandlerFunc) Cluster {
 	secrets, err := config.NewSecrets(time.Now())
 	require.NoError(t, err)
+	address := serveAsControlPlane(t, secrets, handler)
+	cluster, err := Over(func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", address)
+	})(secrets, []netip.Addr{netip.MustParseAddr("fd00::1")})
+	require.NoError(t, err)
+	t.Cleanup(cluster.Close)
+	return cluster
+}
+
+// recorded returns a client of an API that serves Namespaces and ConfigMaps, and what it was told to change.
+func recorded(t *testing.T) (Cluster, *testtool.Transcript) {
 	writes := new(testtool.Transcript)
-	address := serveAsControlPlane(t, secrets, func(w http.ResponseWriter, r *http.Request) {
+	cluster := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {
 			fmt.Fprintln(writes, r.Method, r.URL.Path)
 		}
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprint(w, `{"resources": [{"name": "namespaces", "kind": "Namespace"}, {"name": "configmaps", "kind": "ConfigMap", "namespaced": true}]}`)
 	})
-	cluster, err := Over(func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", address)
-	})(secrets, []netip.Addr{netip.MustParseAddr("fd00::1")})
-	require.NoError(t, err)
-	t.Cleanup(cluster.Close)
 	return cluster, writes
 }
 

@@ -1,12 +1,9 @@
 package kube
 
 import (
-	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -22,10 +19,8 @@ import (
 // refusing returns a client of an API that has one Node with the pods "old" and "new", and answers
 // every eviction with the same Status. The transcript has the writes.
 func refusing(t *testing.T, node string, code int, details string) (Cluster, *testtool.Transcript) {
-	secrets, err := config.NewSecrets(time.Now())
-	require.NoError(t, err)
 	writes := new(testtool.Transcript)
-	address := serveAsControlPlane(t, secrets, func(w http.ResponseWriter, r *http.Request) {
+	cluster := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		body, _ := io.ReadAll(r.Body)
 		switch {
@@ -42,11 +37,6 @@ func refusing(t *testing.T, node string, code int, details string) (Cluster, *te
 			fmt.Fprint(w, node)
 		}
 	})
-	cluster, err := Over(func(ctx context.Context, _ netip.AddrPort) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "tcp", address)
-	})(secrets, []netip.Addr{netip.MustParseAddr("fd00::1")})
-	require.NoError(t, err)
-	t.Cleanup(cluster.Close)
 	return cluster, writes
 }
 
@@ -57,10 +47,10 @@ func TestADrainKeepsToThePodsThatItBeganWith(t *testing.T) {
 		begun  = `{"metadata": {"annotations": {"roost.dev/draining": "1"}}, "spec": {"unschedulable": %t}}`
 	)
 	for name, test := range map[string]struct{ node, writes string }{
-		"a new drain":                   {`{}`, cordon + fmt.Sprintf(note, `"true"`)},
-		"on a Node a person cordoned":   {`{"spec": {"unschedulable": true}}`, fmt.Sprintf(note, "null")},
-		"one that has begun":            {fmt.Sprintf(begun, true), "evict old\n"},
-		"one whose cordon has been cut": {fmt.Sprintf(begun, false), cordon + fmt.Sprintf(note, `"true"`)},
+		"a new drain":                 {`{}`, cordon + fmt.Sprintf(note, `"true"`)},
+		"on a Node a person cordoned": {`{"spec": {"unschedulable": true}}`, fmt.Sprintf(note, "null")},
+		"one that has begun":          {fmt.Sprintf(begun, true), "evict old\n"},
+		"one whose cordon was lifted": {fmt.Sprintf(begun, false), cordon + fmt.Sprintf(note, `"true"`)},
 	} {
 		cluster, writes := refusing(t, test.node, http.StatusForbidden, "")
 		require.Error(t, cluster.Drain(t.Context(), "worker"))
