@@ -57,15 +57,6 @@ func (p *planner) lagging(m *member) string {
 	return ""
 }
 
-// movesKubernetesForward reports whether a member's next config is a step of an upgrade.
-func (p *planner) movesKubernetesForward(m *member) bool {
-	if len(p.Intent.HealthChecks) == 0 || p.cluster.SettledKubernetes == p.Intent.Kubernetes {
-		return false
-	}
-	running, err := p.Configs.Components(m.Seen.Config)
-	return err == nil && running != m.config.Runs
-}
-
 // upgradeKubernetes moves the cluster's components to the wanted version, one at a time. Each
 // move reaches the machines as an ordinary config change.
 func (p *planner) upgradeKubernetes() {

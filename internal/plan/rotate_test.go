@@ -99,4 +99,11 @@ func TestWorkersGoFirstInALastStageThatTheyEnteredWithTheOldCA(t *testing.T) {
 	require.Empty(t, c.called(), "a worker that was not read may have the old CA")
 	c.give("w0002")
 	require.Equal(t, []string{"c1"}, c.called())
+
+	c = halfDone()
+	c.give("c1")
+	require.Equal(t, []string{"w0000", "w0001", "w0002"}, c.called(), "those that are locked out do not queue")
+	c.patch("machine: {nodeLabels: {a: b}}")
+	c.give("c1")
+	require.Equal(t, []string{"w0000"}, c.called(), "but any other change does")
 }
