@@ -25,7 +25,11 @@ import (
 	"github.com/roostmetal/roost/template"
 )
 
-const demoSpeed = 3
+const (
+	demoSpeed = 3
+	// demoSoak lets someone who edits the template see a rollout end without a minute's pause.
+	demoSoak = 3 * time.Second
+)
 
 // The values of --transport.
 const (
@@ -177,6 +181,7 @@ func (d *demo) startServer(ctx context.Context) error {
 	d.closers = append(d.closers, images.Close)
 	s, err := server.Start(ctx, server.Config{
 		DataDir: d.dir, Listen: "127.0.0.1:0", WireGuardListen: "127.0.0.1:0", ImageFactory: "http://" + listener.Addr().String(), Logger: d.logger,
+		Soak: demoSoak,
 	})
 	if err != nil {
 		return err
