@@ -262,8 +262,8 @@ func overlay(base, patch *value) *value {
 	return base
 }
 
-// compareVerdicts returns what talosctl and Roost say of a patch, and Roost's config if it has one.
-func compareVerdicts(t *testing.T, in Input, patch *value) (theirs, ours error, rendered *Rendered) {
+// compareVerdicts returns Roost's config for a patch, if it has one, and what talosctl and Roost say.
+func compareVerdicts(t *testing.T, in Input, patch *value) (rendered *Rendered, theirs, ours error) {
 	t.Helper()
 	config := generate(in)
 	if i := config.index(identify(patch)); i >= 0 {
@@ -272,7 +272,7 @@ func compareVerdicts(t *testing.T, in Input, patch *value) (theirs, ours error, 
 		config = append(config, patch)
 	}
 	rendered, ours = parseAndRender(in, string(documents{patch}.encode()))
-	return newJudge(t).validate(config.encode()), ours, rendered
+	return rendered, newJudge(t).validate(config.encode()), ours
 }
 
 func TestVerdictsEqualTalosctl(t *testing.T) {
@@ -290,7 +290,7 @@ func TestVerdictsEqualTalosctl(t *testing.T) {
 		id := identify(sample)
 		t.Run(fmt.Sprint(i, " ", id), func(t *testing.T) {
 			t.Parallel()
-			theirs, ours, _ := compareVerdicts(t, base, sample)
+			_, theirs, ours := compareVerdicts(t, base, sample)
 			require.NoError(t, theirs)
 			require.Equal(t, isProtected(mutant{document: sample}), ours != nil, "%v", ours)
 
@@ -311,10 +311,39 @@ func TestVerdictsEqualTalosctl(t *testing.T) {
 	}
 }
 
+// A mutant is one document, so conflicts between two are listed here.
+func TestConflictsEqualTalosctl(t *testing.T) {
+	secrets := realSecrets(t)
+	const encrypted = "{provider: luks2, keys: [{nodeID: {}}]}"
+	for _, lines := range []string{
+		"ResolverConfig\n{machine: {network: {nameservers: [192.0.2.53]}}}",
+		"ResolverConfig\n{machine: {network: {nameservers: [], disableSearchDomain: false}}}",
+		"ResolverConfig\n{machine: {network: {searchDomains: []}}}",
+		"TimeSyncConfig\n{machine: {time: {servers: [], disabled: false, bootTimeout: 0s}}}",
+		"TimeSyncConfig\n{machine: {time: {bootTimeout: 1m}}}",
+		"VolumeConfig name: STATE, encryption: " + encrypted + "\n{machine: {systemDiskEncryption: {state: " + encrypted + "}}}",
+		"VolumeConfig name: STATE, encryption: {cipher: a}\n{machine: {systemDiskEncryption: {state: " + encrypted + "}}}",
+		"Layer2VIPConfig name: 192.0.2.9, link: a\nHCloudVIPConfig name: 192.0.2.9, link: a, apiToken: b",
+		"UserVolumeConfig name: a, volumeType: directory\nExistingVolumeConfig name: a, discovery: {volumeSelector: {match: 'true'}}",
+		"UserVolumeConfig name: a, volumeType: directory\nRawVolumeConfig name: a, " + onAnyDisk + "1GB}",
+	} {
+		t.Run(lines, func(t *testing.T) {
+			t.Parallel()
+			in := input(t, 12, flow(lines))
+			in.Secrets = secrets
+			merged, err := mergeOnly(in)
+			require.NoError(t, err)
+			theirs := newJudge(t).validate(merged)
+			_, ours := Render(in)
+			assert.Equal(t, theirs == nil, ours == nil, "talosctl: %v\nRoost: %v", theirs, ours)
+		})
+	}
+}
+
 // judgeMutant fails the test unless the verdicts are equal or differ on purpose, and says which.
 func judgeMutant(t *testing.T, in Input, m mutant) string {
 	t.Helper()
-	theirs, ours, rendered := compareVerdicts(t, in, m.document)
+	rendered, theirs, ours := compareVerdicts(t, in, m.document)
 	switch {
 	case theirs == nil && ours == nil:
 		return "both accept"
@@ -374,6 +403,10 @@ func isLooselyWritten(m mutant) bool {
 
 func hasNull(m mutant) bool {
 	return m.wrote(func(_ string, _ *shape, v *value) bool { return v.form == formNull })
+}
+
+func isCollectionForScalar(m mutant) bool {
+	return m.wrote(func(_ string, s *shape, v *value) bool { return s.class == classScalar && v.form >= formList })
 }
 
 func isChoiceInCapitals(m mutant) bool {

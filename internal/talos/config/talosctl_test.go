@@ -318,6 +318,7 @@ var deliberateDifferences = []struct {
 }{
 	{"Quoted number or boolean", []string{`machine: {features: {kubePrism: {port: "7446"}}}`}, refuses, accepts, isLooselyWritten},
 	{"`null` in a list or among registries", []string{"machine: {disks: [null]}"}, refuses, accepts, hasNull},
+	{"A mapping or list in place of one value", []string{doc("OOMConfig") + "triggerExpression: {}"}, accepts, refuses, isCollectionForScalar},
 	{"A choice in capitals", []string{doc("NetworkDefaultActionConfig") + "ingress: BLOCK"}, accepts, refuses, isChoiceInCapitals},
 	{"Unknown document kind", []string{doc("FutureConfig") + "a: b"}, refuses, accepts, nil},
 	{"`machine.network.hostname` from contract 1.12", []string{"machine: {network: {hostname: a}}"}, refuses, accepts, wroteAt("machine.network.hostname")},

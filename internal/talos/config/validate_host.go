@@ -62,7 +62,8 @@ func (d *draft) validateHostname() {
 	talos := d.in.Talos
 	takesOffAlone := reaches(talos, parseSince("13.3")) || talos.Minor == 12 && reaches(talos, parseSince("12.9"))
 	for _, document := range d.documentsOf("HostnameConfig") {
-		if auto := document.at("auto"); !auto.is("stable") && !(auto.is("off") && takesOffAlone) {
+		auto := document.at("auto")
+		if complete := auto.is("stable") || auto.is("off") && takesOffAlone; !complete {
 			d.refuse(document.origin, "HostnameConfig has neither a hostname nor auto: stable",
 				"set one of them, or remove the document with $patch: delete")
 		}

@@ -94,7 +94,8 @@ func (d *draft) validateKubeSpan() {
 		return // Talos does not look further
 	}
 	mtu := kubeSpan.at("mtu")
-	mtu.refuseIf(mtu.present() && mtu.number() < leastMTU, "is too small", "use 1280 or more")
+	given := mtu.set() || mtu.present() && kubeSpan.id.kind != "" // the main document takes 0 for the default
+	mtu.refuseIf(given && mtu.number() < leastMTU, "is too small", "use 1280 or more")
 	for _, subnet := range kubeSpan.at("filters.endpoints").items() {
 		subnet.require()
 	}

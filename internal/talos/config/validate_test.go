@@ -199,3 +199,17 @@ func TestSecretsAreJudgedAndNeverQuoted(t *testing.T) {
 	requireBlamed(t, err, "is not a valid expression")
 	assert.NotContains(t, err.Error(), "s3cret")
 }
+
+// A cluster may run such a config already, and must not stop being looked after.
+func TestWhatTalosIgnoresIsRefusedButStillRendered(t *testing.T) {
+	for patch, want := range map[string]string{
+		"KubeAuthenticationConfig configuration: {jwt: []}":           "Talos ignores KubeAuthenticationConfig beside cluster.apiServer",
+		"UdevRulesConfig rules: [a]\n{machine: {udev: {rules: [b]}}}": "Talos ignores machine.udev.rules beside UdevRulesConfig",
+	} {
+		_, err := check(t, "14", true, flow(patch))
+		requireBlamed(t, err, want)
+		assert.ErrorContains(t, render(t, input(t, 14, flow(patch))).Warnings, want)
+	}
+	_, err := check(t, "14", true, flow(noAPIServer+"KubeAPIServerConfig image: 'a:v1.33.0'\nKubeAuthenticationConfig configuration: {jwt: []}"))
+	require.NoError(t, err)
+}
