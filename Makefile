@@ -25,10 +25,11 @@ lint: ## Lint and type-check all code, tests too
 	go vet ./...
 	golangci-lint run ./...
 
-generate: ## Regenerate the wire types, the web templates and the command reference
+generate: ## Regenerate the wire types, the web templates and the generated pages of the manual
 	buf generate
 	go tool templ generate -path internal/web
 	go test ./cmd/roost -run Reference -update
+	go test ./internal/talos/config -run EffectsPage -update
 
 check-generated: ## Fail if generated code or go.mod is out of date
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && buf generate --output "$$fresh" && \
@@ -39,11 +40,16 @@ check-generated: ## Fail if generated code or go.mod is out of date
 chaos: ## Run SCHEDULES random schedules of the whole-system test
 	go test ./e2e/chaos -run Random -timeout 0 -schedules $(SCHEDULES)
 
-chaos-mutant: ## Show that the whole-system test fails once the planner's quorum checks are removed
-	@dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
-	sed -e 's|return voters/2 + 1|return 0|' -e '/^func (p \*planner) mayInterrupt/a if m != nil { return true }' internal/plan/etcd.go >"$$dir/etcd.go" && \
-	echo "{\"Replace\": {\"internal/plan/etcd.go\": \"$$dir/etcd.go\"}}" >"$$dir/overlay.json" && \
-	go test -overlay "$$dir/overlay.json" ./e2e/chaos -run Random | grep 'quorum broken'
+# mutant runs the whole-system test with the sed script $(2) applied to $(1), and looks for the failure $(3).
+mutant = dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && sed $(2) $(1) >"$$dir/mutant.go" && \
+	echo "{\"Replace\": {\"$(1)\": \"$$dir/mutant.go\"}}" >"$$dir/overlay.json" && \
+	printf 'Schedules of 200 that fail with "%s": ' $(3) && \
+	go test -overlay "$$dir/overlay.json" ./e2e/chaos -run Random | grep -c ': '$(3)':'
+
+chaos-mutant: ## Show that the whole-system test fails without the quorum checks, the proof of a change, or reboots for it
+	@$(call mutant,internal/plan/etcd.go,-e 's|return voters/2 + 1|return 0|' -e '/^func (p \*planner) mayInterrupt/a if m != nil { return true }','quorum broken')
+	@$(call mutant,internal/plan/trial.go,'/^func (m \*member) dialledHome/a if m != nil { return true }',stranded)
+	@$(call mutant,internal/plan/configure.go,'s/change.NeedsReboot ||/change.RefusedLive ||/','no canary')
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@set -e; grep -rE '^func Fuzz' --include '*_test.go' . | sed -E 's|^(.*)/[^/]*:func (Fuzz\w+).*|\1 \2|' | \

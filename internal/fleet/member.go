@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/internal/talos/version"
@@ -157,11 +158,13 @@ type Operation struct {
 	Reboots bool   `json:"reboots,omitempty"`
 	// Risky means that the change could cut the link.
 	Risky bool `json:"risky,omitempty"`
+	// ProveAfterBoot means that some of what is risky is felt only at boot.
+	ProveAfterBoot bool `json:"proveAfterBoot,omitempty"`
 	// Suspects are the parts of the change that go to one machine first.
 	Suspects []PatchRef `json:"suspects,omitempty"`
-	// Follows means that other machines had proven every suspect when it began.
-	Follows bool `json:"follows,omitempty"`
-	Soak    Soak `json:"soak,omitzero"`
+	// Proven are those of them that other machines had shown to be safe when it began.
+	Proven []PatchRef `json:"proven,omitempty"`
+	Soak   Soak       `json:"soak,omitzero"`
 	// Image is the installer of an upgrade.
 	Image string `json:"image,omitempty"`
 	// Health is what the machine had before. The operation lasts until it has that again.
@@ -189,8 +192,13 @@ type Operation struct {
 	Blocker Blocker `json:"blocker,omitempty"`
 }
 
-// Canary reports whether the machine is the first to get some part of the change.
-func (op *Operation) Canary() bool { return len(op.Suspects) > 0 && !op.Follows }
+// OnTrial returns the suspects that this machine is the first to get.
+func (op *Operation) OnTrial() []PatchRef {
+	return slices.DeleteFunc(slices.Clone(op.Suspects), func(suspect PatchRef) bool { return slices.Contains(op.Proven, suspect) })
+}
+
+// Canary reports whether there are any.
+func (op *Operation) Canary() bool { return len(op.Suspects) > len(op.Proven) }
 
 // Setback is a change that failed on a machine. It stops the cluster's rollout for as long as
 // the same target is wanted, or until someone asks for another try.

@@ -19,7 +19,7 @@ type Trial struct {
 	// Objection is why the config was not confirmed, although the machine dialled home with it.
 	Objection string `json:"objection,omitempty"`
 	// Passed means that the config was confirmed. Impossible means that Talos takes the risky part
-	// only at boot, so that the proof must follow the reboot.
+	// only at boot, so that there is nothing to try.
 	Passed     bool `json:"passed,omitempty"`
 	Impossible bool `json:"impossible,omitempty"`
 }

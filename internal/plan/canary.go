@@ -70,8 +70,8 @@ func (c canaries) vouch(m *member, suspect fleet.PatchRef) {
 
 // add notes a member's open operation.
 func (c canaries) add(m *member) {
-	for _, suspect := range m.op.Suspects {
-		if m.op.Canary() && !slices.Contains(c.onTrial[suspect], m) {
+	for _, suspect := range m.op.OnTrial() {
+		if !slices.Contains(c.onTrial[suspect], m) {
 			c.onTrial[suspect] = append(c.onTrial[suspect], m)
 		}
 	}
@@ -91,7 +91,7 @@ func (p *planner) proven(m *member, suspect fleet.PatchRef) bool {
 	// An image is the same whatever the role. Working out who has it costs a hash for each member.
 	if _, known := c.works[key]; !known {
 		c.works[key] = slices.ContainsFunc(p.members, func(other *member) bool {
-			return other.next.Joined && other.op == nil && other.configured() && other.upToDate() && other.imageSuspect() == suspect
+			return other.next.Joined && other.op == nil && other.Health() > fleet.HealthDown && other.upToDate() && other.imageSuspect() == suspect
 		})
 	}
 	return c.works[key]
@@ -114,7 +114,7 @@ func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
 
 // othersFollow reports whether any other member has yet to get what a canary has.
 func (p *planner) othersFollow(m *member) bool {
-	return slices.ContainsFunc(m.op.Suspects, func(suspect fleet.PatchRef) bool {
+	return slices.ContainsFunc(m.op.OnTrial(), func(suspect fleet.PatchRef) bool {
 		if suspect.ID != "" && suspect.Revision != "" {
 			return p.rollout.canaries.awaited[suspect] > 0
 		}
@@ -127,7 +127,7 @@ func (p *planner) othersFollow(m *member) bool {
 // soaked reports whether a canary, which is healthy now, has been so for long enough. A kubelet
 // that dies and is started again can look healthy at every reading, so a restart is a break too.
 func (p *planner) soaked(m *member) bool {
-	if !m.op.Canary() || !p.cluster.Bootstrapped || !p.othersFollow(m) {
+	if !p.cluster.Bootstrapped || !p.othersFollow(m) {
 		return true
 	}
 	if !m.op.Soak.Kubelet.Equal(m.Seen.Kubelet.Changed) {
@@ -142,7 +142,7 @@ func (p *planner) soaked(m *member) bool {
 	if p.reached(end) && !m.Seen.At.Before(end) {
 		return true
 	}
-	message := fmt.Sprintf("it has %s first, and must stay healthy until %s before others follow", describePatches(m.op.Suspects), end.UTC().Format("15:04:05 MST"))
+	message := fmt.Sprintf("it has %s first, and must stay healthy until %s before others follow", describePatches(m.op.OnTrial()), end.UTC().Format("15:04:05 MST"))
 	if soak.Breaks > 1 { // one is the restart that the change itself brings
 		p.wait(m, fleet.WaitNotReady, fmt.Sprintf("%s; its kubelet has restarted, or it has turned unhealthy, %d times", message, soak.Breaks), p.mendOrRevert(m))
 	}

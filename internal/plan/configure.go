@@ -24,7 +24,7 @@ func (p *planner) configureOperation(m *member) (fleet.Operation, string) {
 	change := p.Configs.Change(m.Seen.Reading, m.config, m.running())
 	op := fleet.Operation{
 		Action: fleet.ActionConfigure, Target: fleet.Target{Config: m.config.Hash}, Health: m.Health(), Suspects: suspectsOf(m),
-		Reboots: change.NeedsReboot || m.owesReboot(), Risky: change.RisksLink || m.unproven(),
+		Reboots: change.NeedsReboot || m.owesReboot(), Risky: change.RisksLink || m.unproven(), ProveAfterBoot: len(change.Unprovable) > 0,
 	}
 	renewsKubelet := p.cluster.Rotation != nil && p.cluster.Rotation.Stage == fleet.RotationRenew
 	if renewsKubelet || p.changesKubernetes(m) {
@@ -74,6 +74,9 @@ func (p *planner) startConfigure(m *member) {
 	if p.changesKubernetes(m) && !p.checksPassFor(m) {
 		return
 	}
+	if m.onlyProves() {
+		op.Health = fleet.HealthDown // it ends an install, which waits for no health and no soak
+	}
 	p.openConfigure(m, op, note)
 	p.sendConfig(m)
 }
@@ -96,8 +99,10 @@ func (p *planner) mayCureEtcd(m *member, op *fleet.Operation) bool {
 }
 
 func (p *planner) openConfigure(m *member, op fleet.Operation, note string) {
+	if op.Trial.Impossible = op.Risky && !m.canTry(&op); op.Trial.Impossible {
+		note += fmt.Sprintf("; its way home depends on this, and Talos %s cannot try it before the reboot", m.running())
+	}
 	p.open(m, op, note)
-	m.op.Trial.Impossible = op.Risky && !p.canTry(m)
 }
 
 func (p *planner) continueConfigure(m *member) {
@@ -120,7 +125,7 @@ func (p *planner) continueConfigure(m *member) {
 	case !m.configured() || !m.observed():
 	case m.has(op.Target.Config) && !m.unproven() && (!op.Reboots || m.rebooted()):
 		p.land(m)
-		if op.Trial.Impossible {
+		if op.ProveAfterBoot {
 			// The boot's own Provision may have come before Talos had read the whole config.
 			m.next.UnprovenOn = m.Seen.Boot
 		}

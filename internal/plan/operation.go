@@ -35,7 +35,7 @@ var doing = map[fleet.Call]string{
 // open starts an operation. It is stored with the step, before any call.
 func (p *planner) open(m *member, op fleet.Operation, note string) {
 	op.Started, op.Boot, op.Note = p.Now, m.Identity.Peer.Boot, note
-	op.Follows = len(op.Suspects) > 0 && !slices.ContainsFunc(op.Suspects, func(suspect fleet.PatchRef) bool { return !p.proven(m, suspect) })
+	op.Proven = slices.DeleteFunc(slices.Clone(op.Suspects), func(suspect fleet.PatchRef) bool { return !p.proven(m, suspect) })
 	if m.op != nil {
 		op.Drained = m.op.Drained && m.op.Landed.IsZero()
 	}

@@ -27,8 +27,8 @@ func awaitsTrial(op *fleet.Operation) bool {
 }
 
 // livePart returns as much of a member's config as its Talos takes without a reboot.
-func (p *planner) livePart(m *member) ([]byte, error) {
-	if !m.op.Reboots {
+func (m *member) livePart(op *fleet.Operation) ([]byte, error) {
+	if !op.Reboots {
 		return m.config.Data, nil
 	}
 	return config.LivePart(m.Seen.Config, m.config.Data, m.running())
@@ -43,11 +43,11 @@ func (m *member) liveVariables() ([]string, error) {
 }
 
 // canTry reports whether Talos would take any of a risky change on the running machine.
-func (p *planner) canTry(m *member) bool {
-	if !m.op.Reboots || m.unproven() {
+func (m *member) canTry(op *fleet.Operation) bool {
+	if !op.Reboots || m.unproven() {
 		return true
 	}
-	live, err := p.livePart(m)
+	live, err := m.livePart(op)
 	variables, _ := m.liveVariables() // it fails only where livePart does
 	return err == nil && (len(variables) > 0 || config.Compare(m.Seen.Config, live, m.running()).RisksLink)
 }
@@ -57,8 +57,8 @@ func (m *member) bootingWith(data []byte) config.NextBoot {
 }
 
 // triedConfig is the live part of a member's config, changed so that Talos dials home with a proof.
-func (p *planner) triedConfig(m *member, trial *fleet.Trial) ([]byte, error) {
-	data, err := p.livePart(m)
+func (m *member) triedConfig(trial *fleet.Trial) ([]byte, error) {
+	data, err := m.livePart(m.op)
 	if err == nil {
 		trial.Variables, err = m.liveVariables()
 	}
@@ -83,7 +83,7 @@ func (p *planner) sendTry(m *member) {
 		return
 	}
 	trial := fleet.Trial{Proof: fleet.HashConfig([]byte(m.ID + p.Now.String()))[:16], Lasts: p.tryLength(m), Before: m.Seen.ConfigHash}
-	tried, err := p.triedConfig(m, &trial)
+	tried, err := m.triedConfig(&trial)
 	if err != nil {
 		p.fail(m, fleet.WaitRefused, "its config cannot be tried: "+err.Error())
 		return
@@ -159,7 +159,7 @@ func (p *planner) confirmIfProven(m *member) {
 	if !m.dialledHome() || m.op.Trial.Objection != "" || !m.stillWanted() {
 		return
 	}
-	if kept, err := p.livePart(m); err == nil && p.call(m, fleet.CallConfirm) {
+	if kept, err := m.livePart(m.op); err == nil && p.call(m, fleet.CallConfirm) {
 		m.op.Trial.Kept, m.pending.Config = fleet.HashConfig(kept), kept
 	}
 }

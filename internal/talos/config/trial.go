@@ -2,9 +2,11 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // proxyVariables are those that choose the proxy through which a machine dials Roost.
@@ -103,7 +105,8 @@ func ReliesOnTimeServers(data []byte) (bool, error) {
 	}
 	section, document := ds.machine().at("time"), ds.get("TimeSyncConfig", "")
 	disabled := section.at("disabled").isTrue() || document.at("enabled") != nil && !document.at("enabled").isTrue()
-	stopsWaiting := !section.at("bootTimeout").blank() || !document.at("bootTimeout").blank()
+	bootTimeout, _ := time.ParseDuration(cmp.Or(document.at("bootTimeout"), section.at("bootTimeout")).str()) // none is zero
+	stopsWaiting := bootTimeout > 0
 	namesServers := !section.at("servers").blank() || !document.at("ntp").blank() || !document.at("ptp").blank()
 	return !disabled && (namesServers || !stopsWaiting), nil
 }
