@@ -21,7 +21,7 @@ func noteKeys(volumes []config.Volume, earlier *fleet.Hardware, boot string, act
 		case !volume.Open:
 			volume.Keys = before.Keys
 			continue
-		case before.OpenedOn == boot:
+		case before.OpenedOn == boot && len(before.Keys) > 0:
 			volume.Keys, volume.OpenedOn = before.Keys, boot
 			continue
 		case facts == nil:

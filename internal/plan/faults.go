@@ -99,8 +99,9 @@ func (p *planner) bootsAgain(m *member) bool {
 	}
 	machine := p.describe(m, true)
 	facts := machine.Running()
-	if m.config != nil {
-		facts = m.config.Facts // a new config comes before an upgrade or a reboot
+	// A new config comes before an upgrade or a reboot, unless something has just held it up.
+	if heldUp := m.waits || m.setbackStands(); m.config != nil && !heldUp {
+		facts = m.config.Facts
 	}
 	if facts == nil {
 		return true

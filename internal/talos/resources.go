@@ -84,6 +84,18 @@ func (n *node) Watch(ctx context.Context, w Watcher) error {
 	others.Go(open(resources.NamespaceRuntime, resources.TypeDisk, nil, func(*cosi.Event) { w.Disks() }))
 	if !n.maintenance {
 		others.Go(open(resources.NamespaceConfig, resources.TypeMachineConfig, nil, func(*cosi.Event) { w.Config() }))
+		hardwareIf := func(matters func(*cosi.Resource) bool) func(*cosi.Event) {
+			return func(event *cosi.Event) {
+				if matters(event.GetResource()) {
+					w.Hardware()
+				}
+			}
+		}
+		others.Go(open(resources.NamespaceRuntime, resources.TypeVolumeStatus, nil, hardwareIf(isVolumeStatus)))
+		others.Go(open(resources.NamespaceRuntime, resources.TypeDiscoveredVolume, nil, hardwareIf(isVolumePartition)))
+		others.Go(open(resources.NamespaceNetwork, resources.TypeNodeAddress, nil, hardwareIf(func(r *cosi.Resource) bool {
+			return r.GetMetadata().GetId() == resources.IDAddressesRouted
+		})))
 	}
 	open(resources.NamespaceRuntime, resources.TypeMachineStatus, new(resources.IDMachineStatus), func(event *cosi.Event) {
 		var spec resources.MachineStatusSpec
