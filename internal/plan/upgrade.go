@@ -137,7 +137,7 @@ func (p *planner) continueUpgrade(m *member) {
 	case !op.Landed.IsZero() || m.rebooted() && (written || m.mayHaveActed(fleet.CallUpgrade) && op.Attempts > 1):
 		p.fail(m, fleet.WaitUpgradeFailed, fmt.Sprintf("it came back on Talos %s with schematic %.12s, not on %s with %.12s%s",
 			m.running(), m.Seen.Hardware.Schematic.ID, op.Target.Talos, op.Target.Schematic, p.lastFailure(m, op.Started)))
-	case written && m.running().AtLeast(1, 13):
+	case written && m.upgradesByWriting():
 		if p.mayInterrupt(m, false) && p.call(m, fleet.CallReboot) {
 			m.verifySelf()
 		}

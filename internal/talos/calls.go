@@ -89,14 +89,7 @@ func (n *node) Bootstrap(ctx context.Context) error {
 }
 
 func (n *node) Upgrade(ctx context.Context, image string, force bool) error {
-	running, err := n.Version(ctx)
-	if err != nil {
-		return answer{ErrFailed, err.Error()}
-	}
-	if running.AtLeast(1, 13) {
-		return n.WriteUpgrade(ctx, image)
-	}
-	_, err = n.machine.Upgrade(ctx, &machine.UpgradeRequest{Image: image, Force: force})
+	_, err := n.machine.Upgrade(ctx, &machine.UpgradeRequest{Image: image, Force: force})
 	return outcome(err)
 }
 
