@@ -58,7 +58,7 @@ func (s machineService) Upgrade(ctx context.Context, request *pb.UpgradeRequest)
 	case limited && (request.GetPreserve() || request.GetStage() || request.GetForce()):
 		return nil, status.Error(codes.Unimplemented, "upgrade --preserve, --stage, and --force are not supported in maintenance mode")
 	case !limited: // the maintenance server finds out about a bad image only after its reply
-		if _, err := s.pull(ctx, request.GetImage()); err != nil {
+		if _, err := s.keepPulling(ctx, request.GetImage(), retriesOfValidation); err != nil {
 			return nil, fmt.Errorf("error validating installer image %q: %w", request.GetImage(), err)
 		}
 	}
@@ -114,7 +114,7 @@ func (b *boot) pullInto(ctx context.Context, instance *common.ContainerdInstance
 	case strings.Contains(reference, "/kubelet:"):
 		return nil // a system service, which talosctl upgrade-k8s pulls into the system namespace
 	}
-	installer, err := b.pull(ctx, reference)
+	installer, err := b.pullForAPI(ctx, reference)
 	if err == nil {
 		b.locked(func() { b.pulled[pulledImage{instance.GetDriver(), instance.GetNamespace(), reference}] = installer })
 	}
@@ -150,7 +150,7 @@ type lifecycleRequest interface {
 
 func (s lifecycleService) Install(request *pb.LifecycleServiceInstallRequest, stream grpc.ServerStreamingServer[pb.LifecycleServiceInstallResponse]) error {
 	return s.runLifecycle(request, false, func(installer image) error {
-		return s.install(stream.Context(), installer, func() (Disk, bool) { return s.record.diskAt(request.GetDestination().GetDisk()) })
+		return s.install(stream.Context(), installer, byLifecycleService, func() (Disk, bool) { return s.record.diskAt(request.GetDestination().GetDisk()) })
 	}, func(p *pb.LifecycleServiceInstallProgress) error {
 		return stream.Send(&pb.LifecycleServiceInstallResponse{Progress: p})
 	})
@@ -158,7 +158,7 @@ func (s lifecycleService) Install(request *pb.LifecycleServiceInstallRequest, st
 
 func (s lifecycleService) Upgrade(request *pb.LifecycleServiceUpgradeRequest, stream grpc.ServerStreamingServer[pb.LifecycleServiceUpgradeResponse]) error {
 	return s.runLifecycle(request, true, func(installer image) error {
-		return s.upgrade(stream.Context(), installer)
+		return s.writeUpgrade(stream.Context(), installer, byLifecycleService)
 	}, func(p *pb.LifecycleServiceInstallProgress) error {
 		return stream.Send(&pb.LifecycleServiceUpgradeResponse{Progress: p})
 	})

@@ -74,8 +74,8 @@ func factoryClient(env map[string]string) *http.Client {
 	}
 }
 
-// pull stands in for pulling an installer: it reads the schematic that the reference names.
-func (b *boot) pull(ctx context.Context, reference string) (image, error) {
+// pullOnce stands in for pulling an installer: it reads the schematic that the reference names.
+func (b *boot) pullOnce(ctx context.Context, reference string) (image, error) {
 	var env map[string]string
 	b.locked(func() { env = b.environment() })
 	installer, err := b.fleet.fetchInstaller(ctx, factoryClient(env), reference)
@@ -88,15 +88,15 @@ func (b *boot) pull(ctx context.Context, reference string) (image, error) {
 func (f *Fleet) fetchInstaller(ctx context.Context, client *http.Client, reference string) (image, error) {
 	match := installerPattern.FindStringSubmatch(reference)
 	if match == nil {
-		return image{}, errors.New("a simulated machine can pull only HOST/metal-installer/SCHEMATIC:VERSION")
+		return image{}, unpullable{errors.New("a simulated machine can pull only HOST/metal-installer/SCHEMATIC:VERSION")}
 	}
 	installer := image{SchematicID: match[3], Signed: match[2] != ""}
 	base, err := f.factoryAt(match[1])
 	if err != nil {
-		return image{}, err
+		return image{}, unpullable{err}
 	}
 	if installer.Version, err = nodeconfig.ParseVersion(match[4]); err != nil {
-		return image{}, err
+		return image{}, unpullable{err}
 	}
 	text, err := download(ctx, client, base.JoinPath("schematics", installer.SchematicID).String())
 	if err != nil {
@@ -107,10 +107,13 @@ func (f *Fleet) fetchInstaller(ctx context.Context, client *http.Client, referen
 		return image{}, err
 	}
 	custom := schematic.Customization
-	installer.Schematic, installer.Extensions = string(text), custom.SystemExtensions.OfficialExtensions
+	if installer.Extensions, err = custom.Extensions(); err != nil {
+		return image{}, err
+	}
+	installer.Schematic = string(text)
 	installer.Embedded, installer.Cmdline = custom.EmbeddedMachineConfiguration, defaultArgs
 	if installer.Signed || installer.Version.Minor() >= 10 {
-		installer.Cmdline = slices.Concat(defaultArgs, custom.ExtraKernelArgs)
+		installer.Cmdline = defaultArgs.With(custom.ExtraKernelArgs)
 	}
 	return installer, nil
 }
@@ -136,6 +139,9 @@ func download(ctx context.Context, client *http.Client, location string) ([]byte
 		return nil, err
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusNotFound {
+		return nil, fmt.Errorf("the factory answered 404 for the schematic: %w", errNoSuchImage)
+	}
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the factory answered %s for the schematic", response.Status)
 	}

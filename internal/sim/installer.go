@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
+	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
 
 const minSystemDisk = 2 << 30
@@ -14,11 +15,41 @@ const minSystemDisk = 2 << 30
 // carriedArgs are the only arguments that an installer is handed from the running kernel.
 var carriedArgs = []string{
 	nodeconfig.ArgSideroLink, nodeconfig.ArgEventSink, nodeconfig.ArgKernelLog,
-	"talos.auditd.disabled", "talos.dashboard.disabled", "net.ifnames", "module.sig_enforce",
+	"em.events_url", "talos.auditd.disabled", "talos.dashboard.disabled", "net.ifnames", "module.sig_enforce",
 }
+
+// installerCaller is the part of Talos that runs an installer.
+type installerCaller int
+
+const (
+	// bySequence hands the installer install.extraKernelArgs.
+	bySequence installerCaller = iota
+	// byLifecycleService does not, and the installer does not look for them in the config.
+	byLifecycleService
+)
 
 // installFromConfig is the first installation of a machine that booted from its medium.
 func (b *boot) installFromConfig(ctx context.Context) error {
+	if err := b.phase("install", func() error { return b.pullAndInstall(ctx) }); err != nil {
+		return err
+	}
+	return b.phase("saveMeta", func() error { return nil }) // install has written it
+}
+
+// phase tells the event sink of a part of a sequence. Its end is told whether or not it failed.
+func (b *boot) phase(name string, run func() error) error {
+	tell := func(action pb.PhaseEvent_Action) {
+		_ = b.update(func() error {
+			b.publish("", &pb.PhaseEvent{Phase: name, Action: action})
+			return nil
+		})
+	}
+	tell(pb.PhaseEvent_START)
+	defer tell(pb.PhaseEvent_STOP)
+	return run()
+}
+
+func (b *boot) pullAndInstall(ctx context.Context) error {
 	var section nodeconfig.Install
 	b.locked(func() {
 		if b.active.Machine.Install != nil {
@@ -29,7 +60,7 @@ func (b *boot) installFromConfig(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return b.install(ctx, installer, func() (Disk, bool) {
+	return b.install(ctx, installer, bySequence, func() (Disk, bool) {
 		if section.DiskSelector != nil {
 			return b.record.findDisk(section.DiskSelector.Matches)
 		}
@@ -38,7 +69,7 @@ func (b *boot) installFromConfig(ctx context.Context) error {
 }
 
 // install writes to the disk that choose finds, which it calls locked. It takes any version.
-func (b *boot) install(ctx context.Context, installer image, choose func() (Disk, bool)) error {
+func (b *boot) install(ctx context.Context, installer image, caller installerCaller, choose func() (Disk, bool)) error {
 	if err := sleep(ctx, b.fleet.work(installTime)); err != nil {
 		return err
 	}
@@ -52,7 +83,7 @@ func (b *boot) install(ctx context.Context, installer image, choose func() (Disk
 		case disk.Size < minSystemDisk:
 			return fmt.Errorf("%s: not enough space for the system partitions", disk.Path())
 		}
-		written, err := b.runInstaller(installer, b.record.Hardware.bootsUKI(installer))
+		written, err := b.runInstaller(installer, caller, b.record.Hardware.bootsUKI(installer))
 		if err != nil {
 			return err
 		}
@@ -64,8 +95,13 @@ func (b *boot) install(ctx context.Context, installer image, choose func() (Disk
 	})
 }
 
-// upgrade writes the other boot entry, which takes effect at the next boot.
+// upgrade runs the installer for an upgrade sequence.
 func (b *boot) upgrade(ctx context.Context, installer image) error {
+	return b.writeUpgrade(ctx, installer, bySequence)
+}
+
+// writeUpgrade writes the other boot entry, which takes effect at the next boot.
+func (b *boot) writeUpgrade(ctx context.Context, installer image, caller installerCaller) error {
 	if err := installer.Version.CheckUpgradeFrom(b.image.Version); err != nil {
 		return fmt.Errorf("pre-flight checks failed: %w", err)
 	}
@@ -78,7 +114,7 @@ func (b *boot) upgrade(ctx context.Context, installer image) error {
 			return errNotInstalled
 		}
 		sys := b.record.System
-		written, err := b.runInstaller(installer, sys.Image.UKI)
+		written, err := b.runInstaller(installer, caller, sys.Image.UKI)
 		if err != nil {
 			return err
 		}
@@ -91,7 +127,7 @@ func (b *boot) upgrade(ctx context.Context, installer image) error {
 }
 
 // runInstaller returns the image as it will boot, with the arguments that survive. Locked.
-func (b *boot) runInstaller(installer image, uki bool) (image, error) {
+func (b *boot) runInstaller(installer image, caller installerCaller, uki bool) (image, error) {
 	section := nodeconfig.Install{GrubUseUKICmdline: !b.active.Complete() && installer.Version.Minor() >= 12}
 	if b.active != nil {
 		// The installer reads the config as its own version does, which may be older.
@@ -103,8 +139,14 @@ func (b *boot) runInstaller(installer image, uki bool) (image, error) {
 			section = *config.Machine.Install
 		}
 	}
+	if caller == byLifecycleService {
+		section.ExtraKernelArgs = nil
+		if firstInstall := b.record.System == nil; firstInstall && b.minor() >= 14 {
+			section.GrubUseUKICmdline = true
+		}
+	}
 	if installer.UKI = uki; !uki && !section.GrubUseUKICmdline {
-		installer.Cmdline = slices.Concat(defaultArgs, section.ExtraKernelArgs)
+		installer.Cmdline = defaultArgs.With(section.ExtraKernelArgs)
 		for _, key := range carriedArgs {
 			if value := b.image.Cmdline.First(key); value != "" && !slices.Contains(installer.Cmdline, key+"="+value) {
 				installer.Cmdline = append(installer.Cmdline, key+"="+value)

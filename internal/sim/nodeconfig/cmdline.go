@@ -3,6 +3,7 @@ package nodeconfig
 import (
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/klauspost/compress/zstd"
@@ -30,6 +31,19 @@ type Cmdline []string
 func ParseCmdline(text string) Cmdline { return strings.Fields(text) }
 
 func (c Cmdline) String() string { return strings.Join(c, " ") }
+
+// With adds arguments as the installer and the imager do: "-NAME" and "-NAME=VALUE" take away.
+func (c Cmdline) With(args []string) Cmdline {
+	c = slices.Clone(c)
+	for _, arg := range ParseCmdline(strings.Join(args, " ")) {
+		if unwanted, negated := strings.CutPrefix(arg, "-"); negated {
+			c = slices.DeleteFunc(c, func(have string) bool { return have == unwanted || strings.HasPrefix(have, unwanted+"=") })
+		} else {
+			c = append(c, arg)
+		}
+	}
+	return c
+}
 
 // Truncated returns what the kernel sees: it cuts an overlong line without complaint.
 func (c Cmdline) Truncated() Cmdline {
