@@ -63,15 +63,7 @@ func (p *planner) changesKubernetes(m *member) bool {
 
 func (p *planner) startConfigure(m *member) {
 	op, note := p.configureOperation(m)
-	if !p.mayChange(m, op.Suspects) {
-		return
-	}
-	// A mere proof disturbs nothing, so it needs no turn.
-	if interrupts := op.Reboots || op.Risky; !m.onlyProves() &&
-		(!p.afterControlPlanes(m) || !p.hasTurn(m, op.Action) || interrupts && !p.mayCureEtcd(m, &op) && !p.mayInterrupt(m, false)) {
-		return
-	}
-	if p.changesKubernetes(m) && !p.checksPassFor(m) {
+	if !p.mayConfigure(m, &op) {
 		return
 	}
 	if m.onlyProves() {
@@ -81,21 +73,20 @@ func (p *planner) startConfigure(m *member) {
 	p.sendConfig(m)
 }
 
-// mayCureEtcd lets a control plane change although etcd has no leader. A config that keeps etcd from
-// starting is mended only by another, and there is no quorum left to protect. Where control planes
-// are missing, they are the likelier cause, and the rest may only go back to a config that worked.
-func (p *planner) mayCureEtcd(m *member, op *fleet.Operation) bool {
-	if !m.next.ControlPlane || !p.cluster.Bootstrapped || len(p.etcd.seats) > 0 {
+// mayConfigure otherwise says what a config change waits for.
+func (p *planner) mayConfigure(m *member, op *fleet.Operation) bool {
+	switch interrupts := op.Reboots || op.Risky; {
+	case m.onlyProves():
+		return p.mayChange(m, op.Suspects) // it disturbs nothing, so it needs no turn
+	case p.mayCureEtcd(m):
+		return p.mayChange(m, nil) && p.hasTurnToCure(m)
+	case !p.mayChange(m, op.Suspects) || !p.afterControlPlanes(m) || !p.hasTurn(m, op.Action):
 		return false
+	case interrupts && !p.mayInterrupt(m, false):
+		return false
+	default:
+		return !p.changesKubernetes(m) || p.checksPassFor(m)
 	}
-	for _, other := range p.controlPlanes {
-		missing := !other.Seen.Reachable && len(op.Suspects) > 0
-		if other.next.Touched && (missing || !p.reached(other.Seen.Since.Add(p.Timing.EtcdJoin))) {
-			return false
-		}
-	}
-	p.verifyEtcd(m)
-	return true
 }
 
 func (p *planner) openConfigure(m *member, op fleet.Operation, note string) {
@@ -157,7 +148,7 @@ func (p *planner) sendConfig(m *member) {
 	}
 	call := fleet.CallApply
 	if op.Reboots {
-		if call = m.rebootingCall(); !p.drained(m) || !p.mayCureEtcd(m, op) && !p.mayGoOn(m, false) {
+		if call = m.rebootingCall(); !p.drained(m) || !p.mayCureEtcd(m) && !p.mayGoOn(m, false) {
 			return
 		}
 	}

@@ -79,7 +79,7 @@ func (p *planner) tryLength(m *member) time.Duration {
 }
 
 func (p *planner) sendTry(m *member) {
-	if !m.onlyProves() && !p.mayCureEtcd(m, m.op) && !p.mayGoOn(m, false) {
+	if !m.onlyProves() && !p.mayCureEtcd(m) && !p.mayGoOn(m, false) {
 		return
 	}
 	trial := fleet.Trial{Proof: fleet.HashConfig([]byte(m.ID + p.Now.String()))[:16], Lasts: p.tryLength(m), Before: m.Seen.ConfigHash}
