@@ -195,7 +195,7 @@ func (p *planner) awaitRecovery(m *member, note string) {
 		next, note := p.configureOperation(m)
 		next.Health, next.Image = op.Health, op.Image // taking back an upgrade starts with a config, and goes on below
 		p.openConfigure(m, next, note)
-	} else if !m.upToDate() && op.Image != "" {
+	} else if brokenByUpgrade := op.Image != "" && m.Health() < op.Health; brokenByUpgrade && !m.upToDate() {
 		if next, note, ok := p.upgradeOperation(m); ok {
 			next.Health = op.Health
 			p.open(m, next, note)
