@@ -31,7 +31,10 @@ func (e *Edit) checkEtcd(name string) {
 
 func (e *Edit) etcdProblems(r store.Reader, name string) (problems Problems) {
 	in := Load(r, name)
-	if in == nil || in.Deleting || version.CheckTalos(in.Talos) != nil {
+	if in == nil || in.Deleting {
+		return nil
+	}
+	if _, _, managed := version.KubernetesRange(in.Talos); !managed {
 		return nil
 	}
 	set := in.Set(resource.ControlPlanesID(name))
