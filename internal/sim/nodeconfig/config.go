@@ -147,7 +147,7 @@ func (c *Config) addV1Alpha1(node *yaml.Node, fields tree) error {
 		return nil // Validate says which
 	}
 	maps.Copy(c.Env, c.Machine.Env)
-	c.Network.addSections(c.Machine.Network, c.Machine.Time)
+	c.addSections(c.Machine.Network, c.Machine.Time)
 	for repository, component := range map[string]*Component{
 		"ghcr.io/siderolabs/kubelet":              &c.Machine.Kubelet,
 		"registry.k8s.io/kube-apiserver":          &c.Cluster.APIServer,
@@ -182,7 +182,7 @@ func (c *Config) addKind(node *yaml.Node, kind string) error {
 		return err
 	case "LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig", "DummyLinkConfig",
 		"DHCPv4Config", "ResolverConfig", "StaticHostConfig", "TimeSyncConfig":
-		return c.Network.addDocument(node, kind)
+		return c.addNetworkDocument(node, kind)
 	case "EnvironmentConfig":
 		var doc struct {
 			Variables map[string]string `yaml:"variables"`

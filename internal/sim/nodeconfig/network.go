@@ -161,7 +161,7 @@ func (n *Network) addTime(clock timeSection) {
 	n.TimeBootTimeout = max(n.TimeBootTimeout, clock.BootTimeout)
 }
 
-// networkDocument has the fields of the kinds that addDocument reads.
+// networkDocument has the fields of the kinds that addNetworkDocument reads.
 type networkDocument struct {
 	Name      string `yaml:"name"`
 	Addresses []struct {
@@ -179,7 +179,7 @@ type networkDocument struct {
 	} `yaml:"ntp"`
 }
 
-func (n *Network) addDocument(node *yaml.Node, kind string) error {
+func (n *Network) addNetworkDocument(node *yaml.Node, kind string) error {
 	var doc networkDocument
 	if err := node.Decode(&doc); err != nil {
 		return err
