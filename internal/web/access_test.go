@@ -82,7 +82,7 @@ func TestWhoMayDoWhat(t *testing.T) {
 	require.Contains(t, admin.Post("/machines/bulk?do=label", url.Values{"id": {free}, "set": {"note=" + markup}}).Text, "Labelled")
 	require.Contains(t, admin.Post("/new/class", url.Values{"name": {"free"}, "selectors": {"note"}}).Text, "Saved")
 	require.Contains(t, admin.Post("/new/media", url.Values{"name": {"a/b"}, "arch": {"AMD64"}, "proxy": {"http://u:hunter2@proxy:3128"}, "subnets": {"10.0.0.0/24"}}).Text, "Saved")
-	require.Contains(t, admin.Post("/clusters/by-person/patch", url.Values{"name": {markup}, "data": {"machine: {network: {hostname: '" + markup + "'}}"}}).Submit("Apply the patch").Text, "started")
+	require.Contains(t, admin.Post("/clusters/by-person/patch", url.Values{"name": {markup}, "target": {"by-person-control-planes"}, "data": {"machine: {network: {hostname: '" + markup + "'}}"}}).Submit("Apply the patch").Text, "started")
 	s.Await("the new host name", func() bool {
 		return resource.MachineStatuses.Spec(stored(t, s, resource.MachineStatuses.Ref(machines[0].UUID()))).Network.Hostname == markup
 	})

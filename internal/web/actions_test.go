@@ -85,7 +85,7 @@ func testActions(t *testing.T, s *servertest.Server, admin *logintest.Browser, m
 	})
 
 	t.Run("patches are edited", func(t *testing.T) {
-		patch := resource.ConfigPatches.Ref("500-cluster-by-person-" + markup)
+		patch := resource.ConfigPatches.Ref("500-by-person-control-planes-" + markup)
 		patches := admin.Open("/clusters/by-person/patches")
 		edit, form := patches.Follow("Edit").URL.String(), url.Values{"version": {"1"}, "data": {"machine:\r\n  nodeLabels: {a: b}\r\n"}}
 		assert.Contains(t, admin.Post(edit, form).Submit("Apply the patch").Text, "started")
