@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -120,7 +121,11 @@ func TestTheSampleClassesProvision(t *testing.T) {
 		t.Run(sample, func(t *testing.T) {
 			t.Parallel()
 			dir, l := testtool.Shared(t, "samples", "templates", sample), newLab(t)
-			c := l.cloud(want.provider).start()
+			c := l.cloud(want.provider)
+			require.NoError(t, c.Close())
+			c.options.Hardware.Subnet = netip.MustParsePrefix("192.168.10.0/24") // that of one sample's kubelets and resolver
+			c.powerOn()
+			c.start()
 			l.roost("apply", "-f", filepath.Join(dir, "machine-classes"))
 			l.roost("cluster", "template", "sync", "-f", filepath.Join(dir, "template.yaml"))
 			if sample == "proxmox-gpu" {

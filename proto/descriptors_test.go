@@ -44,7 +44,7 @@ var notInTalosctl = map[string]string{
 		machine.LifecycleServiceInstallRequest machine.LifecycleServiceInstallProgress machine.LifecycleServiceInstallResponse
 		machine.LifecycleServiceUpgradeRequest machine.LifecycleServiceUpgradeResponse`,
 	"from Talos 1.14": "talos.resources.ImageFactorySchematicSpec",
-	"it has descriptors only for block, config, network and runtime resources": prefixed("talos.resources.", `SystemInformationSpec
+	"it has descriptors only for block, config, network and runtime resources": prefixed("talos.resources.", `SystemInformationSpec ArgValues
 		ProcessorSpec MemoryModuleSpec ExtensionMetadata ExtensionStatusSpec ServiceSpec SiderolinkStatusSpec EtcdMemberSpec
 		IdentitySpec NodenameSpec NodeStatusSpec KubeletSpecSpec APIServerConfigSpec ControllerManagerConfigSpec
 		SchedulerConfigSpec SecretsStatusSpec StaticPodStatusSpec SingleManifest ManifestSpec`),

@@ -40,7 +40,7 @@ type Member struct {
 	UnprovenOn string `json:"unprovenOn,omitempty"`
 	// RebootOwedOn is the boot during which it saved a change that takes effect only at the next.
 	RebootOwedOn string `json:"rebootOwedOn,omitempty"`
-	// BrokenByChange means that a control plane has not been healthy since a change that found it so.
+	// BrokenByChange means that a control plane has not been healthy since its last change.
 	BrokenByChange bool `json:"brokenByChange,omitempty"`
 	// TriedOn is the boot during which it was last sent a config in try mode.
 	TriedOn string `json:"triedOn,omitempty"`

@@ -9,10 +9,29 @@ import (
 // learnBroken remembers that a control plane did not come back from a change, for longer than
 // the operation may last.
 func (m *member) learnBroken() {
-	cameBackWorse := m.op != nil && !m.op.Landed.IsZero() && m.op.Action != fleet.ActionRemove && m.op.Health > fleet.HealthDown
-	broken := m.next.ControlPlane && m.Health() == fleet.HealthDown && (cameBackWorse || m.next.BrokenByChange)
+	justChanged := m.op != nil && !m.op.Landed.IsZero() && (m.op.Action == fleet.ActionConfigure || m.op.Action == fleet.ActionUpgrade)
+	broken := m.next.ControlPlane && m.Health() == fleet.HealthDown && (justChanged || m.next.BrokenByChange)
 	if broken != m.next.BrokenByChange {
 		m.edit().BrokenByChange = broken
+	}
+}
+
+// stayForCure keeps a control plane that is to leave for as long as it may need a new config first.
+// It cannot leave an etcd that has no leader, and its own broken config may be why there is none.
+func (p *planner) stayForCure() {
+	if !p.cluster.Bootstrapped || p.Intent.Deleting || p.cluster.Exit != nil || len(p.etcd.seats) > 0 {
+		return
+	}
+	for _, m := range p.controlPlanes {
+		leavesInGoodOrder := !m.wanted && !m.node.Force && !m.set.Deleting && m.node.Set == m.next.Set
+		removalBegun := m.op != nil && m.op.Action == fleet.ActionRemove && m.op.Committed
+		if !m.next.BrokenByChange || !leavesInGoodOrder || removalBegun {
+			continue
+		}
+		staying := *m
+		if p.want(&staying); staying.config != nil && !staying.current() {
+			*m = staying
+		}
 	}
 }
 

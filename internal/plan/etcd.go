@@ -208,9 +208,13 @@ func (p *planner) outOfEtcd(m *member) bool {
 	if !seated {
 		return p.cannotJoinUnsafely(m, voters, healthy)
 	}
-	// The removal needs a quorum now, and must leave one behind.
-	if own.healthy() && (voters == 1 || healthy < quorum(voters-1)) || !own.healthy() && healthy < quorum(voters) {
-		p.waitForQuorum(m, fmt.Sprintf("without it etcd would keep %d healthy members, and needs %d", healthy, quorum(max(voters-1, 1))))
+	// A leader shows that etcd has a quorum now, even if Roost cannot see all of it. One must be left behind.
+	remaining := voters
+	if !own.Learner {
+		remaining--
+	}
+	if remaining == 0 || healthy < quorum(remaining) {
+		p.waitForQuorum(m, fmt.Sprintf("without it etcd would keep %d healthy members, and needs %d", healthy, quorum(max(remaining, 1))))
 		return false
 	}
 	p.watchEtcd()

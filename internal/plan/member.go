@@ -48,14 +48,23 @@ func (p *planner) newMember(machine Machine) *member {
 	}
 	m.node = cmp.Or(p.Intent.Nodes[m.ID], &fleet.NodeIntent{Deleting: true})
 	m.set = cmp.Or(p.Intent.Set(m.next.Set), &fleet.Set{ID: m.next.Set, Deleting: true})
-	m.wanted = !p.Intent.Deleting && !m.set.Deleting && !m.node.Deleting && m.node.Set == m.next.Set && (!m.Host.Evict || p.Cluster.Exit != nil)
-	if m.wanted && m.Seen.Hardware != nil {
-		for _, patch := range m.node.Patches {
-			m.patches = append(m.patches, patch.PatchRef)
-		}
-		p.desire(m)
+	leaving := p.Intent.Deleting || m.set.Deleting || m.node.Deleting || m.node.Set != m.next.Set
+	if evicted := m.Host.Evict && p.Cluster.Exit == nil; !leaving && !evicted {
+		p.want(m)
 	}
 	return m
+}
+
+// want makes a member one that stays, and works out what it should have.
+func (p *planner) want(m *member) {
+	m.wanted = true
+	if m.Seen.Hardware == nil {
+		return
+	}
+	for _, patch := range m.node.Patches {
+		m.patches = append(m.patches, patch.PatchRef)
+	}
+	p.desire(m)
 }
 
 // edit returns the member to change, and marks it for storing.

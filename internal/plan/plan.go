@@ -39,8 +39,9 @@ func newPlanner(in Input) *planner {
 			}
 		}
 	}
-	p.withholdFaultyConfigs()
 	p.etcd = viewEtcd(p.controlPlanes)
+	p.stayForCure()
+	p.withholdFaultyConfigs()
 	return p
 }
 
@@ -187,7 +188,8 @@ func (p *planner) start(m *member) {
 }
 
 // inTurn orders the idle members. Broken ones go first, as changing them costs nothing and may
-// mend them, with those that have half of a change; then workers, which make cheaper canaries; etcd's leader goes last.
+// mend them, with those that have half of a change. Then come workers, which make cheaper
+// canaries. etcd's leader goes last.
 func (p *planner) inTurn() []*member {
 	var ranks [5][]*member
 	for _, m := range p.members {

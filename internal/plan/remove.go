@@ -89,6 +89,10 @@ func (p *planner) grown(m *member) bool {
 			p.watchEtcd()
 			return false
 		}
+		if other.unproven() {
+			p.wait(m, fleet.WaitGrowFirst, other.name()+" must first dial home with its config", follow(other))
+			return false
+		}
 	}
 	return true
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/roostmetal/roost/internal/talos/version"
 )
@@ -27,8 +28,39 @@ func LivePart(before, after []byte, talos version.Version) ([]byte, error) {
 	if main == current[at] {
 		return after, nil
 	}
+	wanted := current[at]
 	current[at] = main
+	for _, s := range successors {
+		if !main.at(s.key...).equal(wanted.at(s.key...)) {
+			current = s.keep(old, current)
+		}
+	}
 	return current.encode(), nil
+}
+
+// successor is a kind of document that Talos refuses beside a key which cannot change live. While
+// the key is kept as it was, the documents must be too, with the other key that they exclude.
+type successor struct {
+	key, otherKey []string
+	kind          string
+}
+
+var successors = []successor{
+	{key: stableHostnamePath, otherKey: hostnamePath, kind: "HostnameConfig"},
+	{key: []string{"machine", "systemDiskEncryption"}, kind: "VolumeConfig"},
+}
+
+func (s successor) keep(old, current documents) documents {
+	if at := current.index(documentID{}); s.otherKey != nil {
+		current[at] = current[at].with(old[old.index(documentID{})].at(s.otherKey...), s.otherKey...)
+	}
+	current = slices.DeleteFunc(current, func(body *value) bool { return identify(body).kind == s.kind })
+	for _, body := range old {
+		if identify(body).kind == s.kind {
+			current = append(current, body)
+		}
+	}
+	return current
 }
 
 // keepRefused returns the main document after, with each refused key as it is in before.

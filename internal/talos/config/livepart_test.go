@@ -98,3 +98,13 @@ func TestLivePartHoldsBackExactlyWhatTalosRefuses(t *testing.T) {
 		})
 	}
 }
+
+// Machines that joined from old media make this change, from an interim config to the cluster's.
+func TestLivePartKeepsADocumentWithTheKeyThatItReplaces(t *testing.T) {
+	newer := input(t, 12, "machine: {network: {nameservers: [192.0.2.53]}}")
+	live, err := LivePart(render(t, input(t, 11)).Data, render(t, newer).Data, newer.Talos)
+	require.NoError(t, err)
+	require.Contains(t, string(live), "stableHostname: true")
+	require.NotContains(t, string(live), "HostnameConfig")
+	require.Contains(t, string(live), "192.0.2.53")
+}
