@@ -17,7 +17,7 @@ func TestASecretReachesItsMachinesAndShowsNowhere(t *testing.T) {
 	l := newLab(t, log.Capture(t))
 	ms := l.boot(3)
 	// No rule of redaction would hide a value under this name.
-	c := cluster{controlPlanes: ms[:1], workers: ms[1:], onWorkers: patch("p", `machine: {nodeAnnotations: {colour: "is-${secret.colour}"}}`)}
+	c := cluster{controlPlanes: ms[:1], workers: ms[1:], onWorkers: patch("p", `machine: {kubelet: {extraConfig: {colour: "is-${secret.colour}"}}}`)}
 	var shown strings.Builder
 	show := func(args ...string) string {
 		output := l.succeeded(l.start(args...)()).output()

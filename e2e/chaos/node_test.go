@@ -22,9 +22,7 @@ import (
 
 var errBroken = errors.New("connection reset")
 
-func refuse(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", talos.ErrFailed, fmt.Sprintf(format, args...))
-}
+func refuse(cause string) error { return fmt.Errorf("%w: %s", talos.ErrFailed, cause) }
 
 func (s *server) connect(ctx context.Context, address netip.Addr, secrets *config.Secrets) (talos.Node, error) {
 	w := s.w
@@ -241,6 +239,8 @@ func (c *conn) Apply(ctx context.Context, data []byte, mode talos.Mode, timeout 
 		if _, newest, _ := version.KubernetesRange(m.running.talos); version.OfImage(next.Machine.Kubelet.Image).Minor > newest {
 			return talos.ErrRefused
 		}
+		takesLive := m.active != nil && slices.Equal(next.Machine.Udev.Rules, m.active.Machine.Udev.Rules) &&
+			slices.Equal(next.Machine.Files, m.active.Machine.Files)
 		m.tries++ // any apply cancels a pending revert
 		switch {
 		case c.maintenance && m.installed == nil:
@@ -257,7 +257,7 @@ func (c *conn) Apply(ctx context.Context, data []byte, mode talos.Mode, timeout 
 			m.w.checkInterruption(m, fleet.ActionConfigure)
 			m.save(next)
 			m.w.restart(m, fleet.StageRebooting, fleet.ActionConfigure, func() {})
-		case !m.running.talos.AtLeast(1, 14) && !(slices.Equal(next.Machine.Udev.Rules, m.active.Machine.Udev.Rules) && slices.Equal(next.Machine.Files, m.active.Machine.Files)):
+		case !m.running.talos.AtLeast(1, 14) && !takesLive:
 			return talos.ErrNeedsReboot
 		case mode == talos.ModeTry:
 			if onlyProves := bytes.Equal(apiURLLine.ReplaceAll(next.data, nil), apiURLLine.ReplaceAll(m.active.data, nil)); !onlyProves {

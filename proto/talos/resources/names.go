@@ -108,7 +108,7 @@ const (
 	IDVolumeState             = "STATE"
 )
 
-// FinalPrefix, before the ID of a static pod's settings, names them with Talos's defaults merged in.
+// FinalPrefix goes before the ID of a static pod's settings, to name them with Talos's defaults merged in.
 // From Talos 1.14 the pod is made from that resource, and bears its version.
 const FinalPrefix = "final-"
 
