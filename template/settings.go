@@ -80,7 +80,28 @@ func (t *translator) addPatch(level patchLevel, r *resource.Resource, from sourc
 	if r.Labels.Has(resource.LabelDisabled) {
 		return level
 	}
+	t.patchStarts = append(t.patchStarts, patchStart{cmp.Or(r.Annotations[resource.AnnotationName], r.ID), from.content.file, from.content.documents[0].Line})
 	return append(level, levelPatch{r.ID, patch})
+}
+
+// patchStart is where the text of a patch begins.
+type patchStart struct {
+	name, file string
+	line       int
+}
+
+// namingPatch starts a problem with the name of the patch that its line is in.
+func (t *translator) namingPatch(problem yamlfile.Problem) yamlfile.Problem {
+	var nearest patchStart
+	for _, start := range t.patchStarts {
+		if start.file == problem.File && nearest.line < start.line && start.line <= problem.Line {
+			nearest = start
+		}
+	}
+	if nearest.name != "" {
+		problem.Message = fmt.Sprintf("patch %q: %s", nearest.name, problem.Message)
+	}
+	return problem
 }
 
 // try merges levels of patches as the server will for a machine. If no machine would get this
@@ -117,9 +138,12 @@ func (t *translator) try(controlPlane, used bool, levels ...patchLevel) *config.
 
 // checkIdentities refuses a host name or an address that several of the template's machines would have.
 func (t *translator) checkIdentities() {
+	named := map[yamlfile.Problem]bool{} // a thousand machines may share one
 	for _, faults := range config.SharedIdentities(t.holders) {
 		for _, fault := range faults {
-			t.problems = append(t.problems, fault.Problem)
+			if !named[fault.Problem] {
+				t.problems, named[fault.Problem] = append(t.problems, t.namingPatch(fault.Problem)), true
+			}
 		}
 	}
 }

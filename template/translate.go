@@ -41,7 +41,8 @@ type translator struct {
 	talos, kubernetes version.Version
 	contentBytes      int
 	// holders has the trial config of every machine.
-	holders []config.Holder
+	holders     []config.Holder
+	patchStarts []patchStart
 }
 
 func newTranslator(name string, files *fileReader) *translator {

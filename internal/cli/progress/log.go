@@ -18,7 +18,7 @@ const (
 	rewordHold = time.Minute
 )
 
-var routineCodes = []string{"in-progress", "soaking", "settling", "bootstrap", "waiting-turn", "canary"}
+var routineCodes = []string{"in-progress", "settling", "bootstrap", "waiting-turn", "canary"}
 
 func (n note) routine() bool { return slices.Contains(routineCodes, n.wait.GetCode()) }
 
