@@ -117,7 +117,7 @@ func (m *machine) save(config *facts) {
 }
 
 // cutAllPower checks that every machine comes home and gets its time. Only an install cannot be
-// tried first, so a machine that still has the config of one is excused.
+// tried first, so a machine that was installed with the fault is excused.
 func (o *operator) cutAllPower() {
 	o.mu.Lock()
 	for _, m := range o.machines {
@@ -131,10 +131,10 @@ func (o *operator) cutAllPower() {
 	defer o.mu.Unlock()
 	for _, m := range o.machines {
 		switch {
-		case m.dead || m.saved == nil || m.saved.hash == m.firstConfig:
-		case m.saved.strands():
+		case m.dead || m.saved == nil:
+		case m.saved.strands() && !m.first.strands():
 			o.violate("stranded", "%s does not come home from a power cut", m.hostname())
-		case m.saved.has(deadTimeServer):
+		case m.saved.has(deadTimeServer) && !m.first.has(deadTimeServer):
 			o.violate("stranded", "%s waits for the time after a power cut", m.hostname())
 		}
 	}

@@ -76,8 +76,9 @@ type machine struct {
 	installed *image
 	saved     *facts
 	seat      *seat
-	// firstConfig is the hash of the one that it joined with, and brokenBy the last fault that found it healthy.
-	firstConfig, brokenBy string
+	// first is the config that it joined with, and brokenBy the last fault that found it healthy.
+	first    *facts
+	brokenBy string
 
 	// What does not. life counts the events that cancel its timers.
 	life     int
@@ -167,7 +168,7 @@ func (m *machine) install(config *facts) {
 	if at < 0 || !strings.HasPrefix(m.disks[at].Serial, "os-") {
 		m.w.violate("unnamed disk written", "%s installs to %+v of %+v", m.id, install, m.disks)
 	}
-	m.installed, m.saved, m.firstConfig = new(imageOf(install.Image)), config, config.hash
+	m.installed, m.saved, m.first = new(imageOf(install.Image)), config, config
 }
 
 func (m *machine) up() bool { return m.stage == fleet.StageBooting || m.stage == fleet.StageRunning }

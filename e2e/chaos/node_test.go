@@ -247,7 +247,7 @@ func (c *conn) Apply(ctx context.Context, data []byte, mode talos.Mode, timeout 
 			m.w.restart(m, fleet.StageInstalling, "", func() { m.install(next) })
 		case c.maintenance:
 			m.activate(next)
-			m.saved, m.firstConfig = next, next.hash
+			m.saved, m.first = next, next
 			m.startServices()
 		case mode == talos.ModeStaged:
 			m.save(next)

@@ -88,3 +88,15 @@ func TestAProxyThatCannotBeTriedIsProvedAfterTheReboot(t *testing.T) {
 	require.Contains(t, reboot.Detail, "cannot try it")
 	require.True(t, proof.Machine == reboot.Machine && proof.TryMode && !proof.Reboot, "%+v", proof)
 }
+
+func TestMachinesInTheMiddleOfAChangeWaitForTheNextOnesCanary(t *testing.T) {
+	c := running(t, 1, 3)
+	c.patch(kubeletPatch)
+	for _, m := range c.Machines[1:] {
+		m.Seen.Status = fleet.Status{Stage: fleet.StageBooting}
+		m.Member.Operation = &fleet.Operation{Action: fleet.ActionReboot, Health: fleet.HealthReady, Landed: c.Now.Add(-time.Minute)}
+	}
+	c.passSecond()
+	calls, _ := c.next()
+	require.Equal(t, map[string]fleet.Call{"w0000": fleet.CallApply}, calls)
+}

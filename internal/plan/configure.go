@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -194,7 +195,11 @@ func (p *planner) awaitRecovery(m *member, note string) {
 	if !m.current() {
 		next, note := p.configureOperation(m)
 		next.Health, next.Image = op.Health, op.Image // taking back an upgrade starts with a config, and goes on below
-		p.openConfigure(m, next, note)
+		// A control plane waits for no worker, which may need it to recover.
+		fresh := slices.DeleteFunc(slices.Clone(next.Suspects), func(suspect fleet.PatchRef) bool { return slices.Contains(op.Suspects, suspect) })
+		if m.next.ControlPlane || p.afterCanary(m, fresh) {
+			p.openConfigure(m, next, note)
+		}
 	} else if brokenByUpgrade := op.Image != "" && m.Health() < op.Health; brokenByUpgrade && !m.upToDate() {
 		if next, note, ok := p.upgradeOperation(m); ok {
 			next.Health = op.Health

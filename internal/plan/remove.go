@@ -89,7 +89,8 @@ func (p *planner) grown(m *member) bool {
 			p.watchEtcd()
 			return false
 		}
-		if other.unproven() {
+		// Any other change of its config would have to wait for this removal, if they are etcd's only members.
+		if other.unproven() && (other.op != nil || other.config != nil && other.onlyProves()) {
 			p.wait(m, fleet.WaitGrowFirst, other.name()+" must first dial home with its config", follow(other))
 			return false
 		}
