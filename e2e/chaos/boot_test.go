@@ -108,9 +108,9 @@ func (m *machine) save(config *facts) {
 	m.saved = config
 	for _, other := range m.w.machines {
 		member := store.Members.Get(m.w.server.store.Snapshot(), other.id)
-		isCanary := member != nil && member.Operation != nil && member.Operation.Action != fleet.ActionRemove
+		stays := member != nil && (member.Operation == nil || member.Operation.Action != fleet.ActionRemove)
 		sameFault := m.brokenBy != "" && m.brokenBy == config.fault && other.brokenBy == m.brokenBy && other.saved != nil && other.saved.fault == m.brokenBy
-		if other != m && sameFault && isCanary && other.saved.controlPlane() == config.controlPlane() {
+		if other != m && sameFault && stays && other.saved.controlPlane() == config.controlPlane() {
 			m.w.violate("no canary", "%s gets %s, which %s has not survived", m.hostname(), m.brokenBy, other.hostname())
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +26,11 @@ var (
 )
 
 const poolSize = 12
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(800) // a world is small, and thousands are made
+	m.Run()
+}
 
 func base(name string, controlPlanes, workers int) template {
 	return template{name: name, talos: "1.12.6", kubernetes: "1.34.1", controlPlanes: controlPlanes, workers: workers}

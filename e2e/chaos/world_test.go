@@ -34,7 +34,7 @@ const (
 )
 
 var timing = plan.Timing{
-	Poll: 2 * time.Second, Patience: 10 * time.Second, Settle: 2 * time.Second, Soak: 20 * time.Second,
+	Poll: 2 * time.Second, Patience: 10 * time.Second, Settle: 2 * time.Second, Soak: 8 * time.Second,
 	Try: time.Minute, NetworkLag: 6 * time.Second, EtcdJoin: 2 * time.Minute,
 }
 
