@@ -64,7 +64,7 @@ func Foresee(in Input) Forecast {
 		}
 	}
 	// When nothing moves, time is what is missing, if anything is.
-	pauses := []time.Duration{time.Millisecond, in.Timing.Settle, in.Timing.Patience, in.Timing.Soak + in.Timing.EtcdJoin + in.Timing.Try}
+	pauses := []time.Duration{time.Millisecond, in.Timing.Patience, in.Timing.EtcdJoin + in.Timing.Try}
 	var p *planner
 	for idle, round := 0, 0; idle < len(pauses) && round < maxRounds; round++ {
 		p = newPlanner(f.in)

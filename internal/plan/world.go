@@ -22,6 +22,7 @@ type world struct {
 
 func newWorld(in Input) *world {
 	w := &world{in: in, joining: map[string]bool{}}
+	w.in.Timing.Settle, w.in.Timing.Soak = 0, 0 // no fault shows here, and each wait would cost a plan
 	intent := *in.Intent
 	intent.Nodes, intent.Sets = maps.Clone(intent.Nodes), slices.Clone(intent.Sets)
 	w.in.Intent, w.in.Machines, w.in.Tasks = &intent, slices.Clone(in.Machines), map[Task]TaskRun{}
