@@ -156,6 +156,13 @@ func TestAWrongProxyIsUndone(t *testing.T) {
 			c.onCluster = patch("dns", liveResolver)
 			l.converge(c)
 			require.Equal(t, []int{2}, l.all.boots(), "it dials home again without a reboot")
+
+			// Services read their variables only when they start, so a sound change is tried and then rebooted into.
+			c.onCluster = patch("proxy", strings.Replace(fmt.Sprintf(text, nobody), "{https_proxy", "{no_proxy: '*', https_proxy", 1))
+			first := l.plan(c).Steps[0]
+			require.True(t, first.TryMode && first.Reboot, "%+v", first)
+			l.converge(c)
+			require.Equal(t, []int{3}, l.all.boots())
 		})
 	}
 }
