@@ -40,6 +40,8 @@ type Member struct {
 	UnprovenOn string `json:"unprovenOn,omitempty"`
 	// RebootOwedOn is the boot during which it saved a change that takes effect only at the next.
 	RebootOwedOn string `json:"rebootOwedOn,omitempty"`
+	// OnTrial has the suspects that it has saved as a canary, until it is seen to work with them.
+	OnTrial []PatchRef `json:"onTrial,omitempty"`
 	// BrokenByChange means that a control plane has not been healthy since its last change.
 	BrokenByChange bool `json:"brokenByChange,omitempty"`
 	// TriedOn is the boot during which it was last sent a config in try mode.

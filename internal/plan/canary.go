@@ -40,6 +40,9 @@ func surveyCanaries(members []*member) canaries {
 		soundSets: map[string]bool{}, awaited: map[fleet.PatchRef]int{},
 	}
 	for _, m := range members {
+		if m.wanted {
+			c.add(m, m.next.OnTrial)
+		}
 		if !m.current() {
 			for _, patch := range m.patches {
 				c.awaited[patch]++
@@ -48,7 +51,7 @@ func surveyCanaries(members []*member) canaries {
 		if !m.next.Joined || !m.configured() {
 			continue
 		}
-		sound := m.Health() > fleet.HealthDown && m.Seen.Kubelet.Healthy
+		sound := m.sound()
 		for _, patch := range m.next.Patches {
 			if c.cameHome[patch] = true; sound {
 				c.vouch(m, patch)
@@ -68,12 +71,35 @@ func (c canaries) vouch(m *member, suspect fleet.PatchRef) {
 	}
 }
 
-// add notes a member's open operation.
-func (c canaries) add(m *member) {
-	for _, suspect := range m.op.OnTrial() {
+// add notes that a member is the canary of some suspects.
+func (c canaries) add(m *member, suspects []fleet.PatchRef) {
+	for _, suspect := range suspects {
 		if !slices.Contains(c.onTrial[suspect], m) {
 			c.onTrial[suspect] = append(c.onTrial[suspect], m)
 		}
+	}
+}
+
+func (m *member) sound() bool { return m.Health() > fleet.HealthDown && m.Seen.Kubelet.Healthy }
+
+// learnOnTrial keeps a canary one for as long as its fate is open. Its operation may end before
+// that, as when the machine is locked or goes offline, and no other may then take its place.
+func (m *member) learnOnTrial() {
+	op := m.op
+	if op == nil {
+		if len(m.next.OnTrial) > 0 && m.sound() && !m.halfChanged() {
+			m.edit().OnTrial = nil
+		}
+		return
+	}
+	staged := op.Target.Config != "" && m.Seen.SavedHash == op.Target.Config
+	if saved := !op.Landed.IsZero() || op.Trial.Passed || staged; !saved || op.Health == fleet.HealthDown {
+		return
+	}
+	// Roost's own changes and removals have no revision, so a later one could not be told from this.
+	suspects := slices.DeleteFunc(op.OnTrial(), func(suspect fleet.PatchRef) bool { return suspect.Revision == "" })
+	if !slices.Equal(suspects, m.next.OnTrial) && len(suspects) > 0 {
+		m.edit().OnTrial = suspects
 	}
 }
 
@@ -100,6 +126,9 @@ func (p *planner) proven(m *member, suspect fleet.PatchRef) bool {
 // afterCanary holds a member for as long as one of its suspects is on trial elsewhere.
 func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
 	for _, suspect := range suspects {
+		if slices.Contains(m.next.OnTrial, suspect) {
+			continue // it has that already
+		}
 		for _, canary := range p.rollout.canaries.onTrial[suspect] {
 			// A machine that was broken before skips its soak, and so must not release a canary's peers.
 			isPeer := m.next.Joined && canary.next.Set == m.next.Set

@@ -100,3 +100,17 @@ func TestMachinesInTheMiddleOfAChangeWaitForTheNextOnesCanary(t *testing.T) {
 	calls, _ := c.next()
 	require.Equal(t, map[string]fleet.Call{"w0000": fleet.CallApply}, calls)
 }
+
+func TestABrokenCanaryHoldsTheOthersAfterItsOperationHasEnded(t *testing.T) {
+	c := running(t, 1, 2)
+	c.patch(kubeletPatch)
+	canary := c.Machine("w0000")
+	require.Equal(t, 600, c.secondsUntilChanged("w0001", func(second int) {
+		switch second {
+		case 10:
+			canary.Seen.Status, canary.Seen.Kubelet.Healthy = fleet.Status{Stage: fleet.StageBooting}, false
+		case 20:
+			canary.Member.Operation = nil
+		}
+	}))
+}

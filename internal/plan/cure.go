@@ -10,7 +10,7 @@ import (
 // the operation may last.
 func (m *member) learnBroken() {
 	justChanged := m.op != nil && !m.op.Landed.IsZero() && (m.op.Action == fleet.ActionConfigure || m.op.Action == fleet.ActionUpgrade)
-	broken := m.next.ControlPlane && m.Health() == fleet.HealthDown && (justChanged || m.next.BrokenByChange)
+	broken := m.next.ControlPlane && m.Health() == fleet.HealthDown && (justChanged || len(m.next.OnTrial) > 0 || m.next.BrokenByChange)
 	if broken != m.next.BrokenByChange {
 		m.edit().BrokenByChange = broken
 	}

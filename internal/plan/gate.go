@@ -61,7 +61,7 @@ func (r *rollout) add(m *member) {
 			r.changing[m.next.Set] = append(r.changing[m.next.Set], m)
 		}
 	}
-	r.canaries.add(m)
+	r.canaries.add(m, m.op.OnTrial())
 }
 
 // mayStart holds every new operation while the cluster is locked or still being edited.

@@ -95,6 +95,7 @@ func (p *planner) change() {
 func (p *planner) learn(m *member) {
 	m.learnImage()
 	m.learnUnproven()
+	m.learnOnTrial()
 	if m.Busy || !m.configured() || m.next.OldEtcd != "" {
 		return
 	}

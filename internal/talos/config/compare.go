@@ -117,8 +117,9 @@ func (c *comparison) key(id documentID, path []string, before, after *value) {
 	switch judgedByItem := rows[0].itemKey != "" || rows[0].removedAtBoot; {
 	case isHollow(before) && isHollow(after):
 		// An empty section in place of none is not worth a reboot. It can still be a choice,
-		// such as to have no search domains.
-		c.RisksLink = c.RisksLink || rows.anyOnWayHome()
+		// such as to have no search domains, but not where it is the whole of machine.network.
+		wholeNetwork := id.kind == "" && slices.Equal(path, []string{"machine", "network"})
+		c.RisksLink = c.RisksLink || !wholeNetwork && rows.anyOnWayHome()
 	case judgedByItem && len(before.elements())+len(after.elements()) > 0:
 		// An item that changes counts as removed and added again.
 		old, current := itemsByName(before, rows[0].itemKey), itemsByName(after, rows[0].itemKey)

@@ -188,3 +188,9 @@ func TestPatchRisksLink(t *testing.T) {
 		assert.Equal(t, want, input(t, 14, patch).Patches[0].RisksLink(), patch)
 	}
 }
+
+// Machines that join from media one minor behind make this change, which must not slow a new cluster.
+func TestTheStepFromContract12To13IsNotTried(t *testing.T) {
+	newer := input(t, 13)
+	assert.Equal(t, Change{Paths: []string{"machine.network"}}, Compare(render(t, input(t, 12)).Data, render(t, newer).Data, newer.Talos))
+}
