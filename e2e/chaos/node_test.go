@@ -342,7 +342,9 @@ func (c *conn) Reset(ctx context.Context) error {
 	})
 }
 
-func (m *machine) wipe() { m.saved, m.seat, m.registered, m.cordoned = nil, nil, false, false }
+func (m *machine) wipe() {
+	m.saved, m.seat, m.registered, m.cordoned, m.brokenBy = nil, nil, false, false, ""
+}
 
 func (c *conn) ForfeitLeadership(ctx context.Context) error {
 	return c.command(ctx, "forfeit", func(m *machine) error {

@@ -42,8 +42,8 @@ type Member struct {
 	RebootOwedOn string `json:"rebootOwedOn,omitempty"`
 	// OnTrial has the suspects that it has saved as a canary, until it is seen to work with them.
 	OnTrial []PatchRef `json:"onTrial,omitempty"`
-	// BrokenByChange means that a control plane has not been healthy since its last change.
-	BrokenByChange bool `json:"brokenByChange,omitempty"`
+	// Unsettled means that a control plane has yet to be seen healthy with its last change in force.
+	Unsettled bool `json:"unsettled,omitempty"`
 	// TriedOn is the boot during which it was last sent a config in try mode.
 	TriedOn string `json:"triedOn,omitempty"`
 	// Detached means that it has been given the config that it leaves Roost with.

@@ -14,11 +14,15 @@ func (m *member) owesReboot() bool {
 	return m.next.RebootOwedOn != "" && m.next.RebootOwedOn == m.Seen.Boot
 }
 
-// halfChanged reports whether a member has its config saved, and has yet to prove it or boot with it.
-func (m *member) halfChanged() bool {
-	staged := m.config != nil && m.Seen.SavedHash == m.config.Hash && m.Seen.ConfigHash != m.config.Hash
-	return staged || m.unproven() || m.owesReboot()
+// awaitsBoot reports whether a member's next boot will bring a change.
+func (m *member) awaitsBoot() bool {
+	inTry := m.op != nil && trying(m.op)
+	staged := m.Seen.SavedHash != "" && m.Seen.SavedHash != m.Seen.ConfigHash && !inTry
+	return staged || m.owesReboot()
 }
+
+// halfChanged reports whether a member has saved a config that it has yet to prove or to boot with.
+func (m *member) halfChanged() bool { return m.awaitsBoot() || m.unproven() }
 
 // configureOperation describes the change from a member's config to the one it should have.
 func (p *planner) configureOperation(m *member) (fleet.Operation, string) {
@@ -149,6 +153,9 @@ func (p *planner) sendConfig(m *member) {
 	}
 	call := fleet.CallApply
 	if op.Reboots {
+		if m.Health() > op.Health {
+			m.editOp().Health = m.Health() // it was only starting when its try began
+		}
 		if call = m.rebootingCall(); !p.drained(m) || !p.mayCureEtcd(m) && !p.mayGoOn(m, false) {
 			return
 		}

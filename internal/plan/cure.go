@@ -6,14 +6,19 @@ import (
 	"github.com/roostmetal/roost/internal/fleet"
 )
 
-// learnBroken remembers that a control plane did not come back from a change, for longer than
-// the operation may last.
-func (m *member) learnBroken() {
+// learnUnsettled remembers that a control plane has not been healthy since its last change. That can
+// outlast the operation: a change whose reboot was put off takes effect at the next power cut.
+func (m *member) learnUnsettled() {
 	justChanged := m.op != nil && !m.op.Landed.IsZero() && (m.op.Action == fleet.ActionConfigure || m.op.Action == fleet.ActionUpgrade)
-	broken := m.next.ControlPlane && m.Health() == fleet.HealthDown && (justChanged || len(m.next.OnTrial) > 0 || m.next.BrokenByChange)
-	if broken != m.next.BrokenByChange {
-		m.edit().BrokenByChange = broken
+	stillDown := m.Health() == fleet.HealthDown && (justChanged || m.next.Unsettled)
+	if unsettled := m.next.ControlPlane && (stillDown || m.awaitsBoot()); unsettled != m.next.Unsettled {
+		m.edit().Unsettled = unsettled
 	}
+}
+
+// brokenByChange reports whether a control plane's last change may be why it is down.
+func (m *member) brokenByChange() bool {
+	return m.next.Unsettled && m.Health() == fleet.HealthDown
 }
 
 // stayForCure keeps a control plane that is to leave for as long as it may need a new config first.
@@ -25,7 +30,7 @@ func (p *planner) stayForCure() {
 	for _, m := range p.controlPlanes {
 		leavesInGoodOrder := !m.wanted && !m.node.Force && !m.set.Deleting && m.node.Set == m.next.Set
 		removalBegun := m.op != nil && m.op.Action == fleet.ActionRemove && m.op.Committed
-		if !m.next.BrokenByChange || !leavesInGoodOrder || removalBegun {
+		if !m.brokenByChange() || !leavesInGoodOrder || removalBegun {
 			continue
 		}
 		staying := *m
@@ -43,7 +48,7 @@ func (p *planner) mayCureEtcd(m *member) bool {
 		return false
 	}
 	for _, other := range p.controlPlanes {
-		missing := !other.Seen.Reachable && !m.next.BrokenByChange
+		missing := !other.Seen.Reachable && !m.brokenByChange()
 		// etcd may only be starting, as after a power cut.
 		if other.next.Touched && (missing || !p.reached(other.Seen.Since.Add(p.Timing.EtcdJoin))) {
 			return false
@@ -56,7 +61,7 @@ func (p *planner) mayCureEtcd(m *member) bool {
 // hasTurnToCure waits for no canary and no removal, since those wait for etcd.
 func (p *planner) hasTurnToCure(m *member) bool {
 	open := p.rollout.changing[m.next.Set]
-	at := slices.IndexFunc(open, func(other *member) bool { return other.Seen.Reachable || !m.next.BrokenByChange })
+	at := slices.IndexFunc(open, func(other *member) bool { return other.Seen.Reachable || !m.brokenByChange() })
 	if at >= 0 {
 		p.wait(m, fleet.WaitTurn, "its turn to configure comes after "+open[at].name(), follow(open[at]))
 	}

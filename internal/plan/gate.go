@@ -106,6 +106,8 @@ func (p *planner) hasTurn(m *member, action fleet.Action) bool {
 		return true
 	case m.next.ControlPlane && !p.cluster.Bootstrapped && action != fleet.ActionRemove:
 		budget = 1 // a removal may be waiting for the very bootstrap that this change precedes
+	case m.brokenByChange() && action == fleet.ActionConfigure:
+		budget = 1 // a removal may be waiting for the vote that this change brings back
 	case m.next.ControlPlane:
 		open, budget = slices.Concat(open, p.rollout.removing[m.next.Set]), 1
 	case action == fleet.ActionUpgrade || action == fleet.ActionReboot:

@@ -99,7 +99,7 @@ func (p *planner) learn(m *member) {
 	if m.Busy || !m.configured() || m.next.OldEtcd != "" {
 		return
 	}
-	m.learnBroken()
+	m.learnUnsettled()
 	if etcd := m.Seen.Etcd; etcd != nil && etcd.MemberID != 0 {
 		if m.next.EtcdID != etcd.MemberID {
 			m.edit().EtcdID = etcd.MemberID
