@@ -130,6 +130,9 @@ func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
 			continue // it has that already
 		}
 		for _, canary := range p.rollout.canaries.onTrial[suspect] {
+			if !m.next.Joined && canary.op == nil {
+				continue // the canary's next step may be waiting for this machine's vote in etcd
+			}
 			// A machine that was broken before skips its soak, and so must not release a canary's peers.
 			isPeer := m.next.Joined && canary.next.Set == m.next.Set
 			if canary != m && (isPeer || !p.proven(m, suspect)) {
