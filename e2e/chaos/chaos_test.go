@@ -239,7 +239,7 @@ func wholeLife(o *operator) {
 	o.change(func(t *template) { t.talos, t.patches["risky"] = "1.13.4", 1 })
 	o.converge()
 	o.remove(resource.MachineSetNodes.Ref(o.machines[0].id))
-	o.change(func(t *template) { t.extension, t.patches["reboot"] = true, 1 })
+	o.change(func(t *template) { t.extension, t.patches["motd"] = true, 1 })
 	o.converge()
 	o.deleteCluster("main")
 	o.converge()

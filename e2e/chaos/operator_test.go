@@ -23,6 +23,7 @@ var patchTexts = map[string]string{
 	"reboot":  "machine: {udev: {rules: [rule-%d]}}",
 	"risky":   "machine: {network: {extraHostEntries: [{ip: 10.0.0.%d, aliases: [nas]}]}}",
 	"cutting": "machine: {network: {interfaces: [{interface: eth0, routes: [{network: 0.0.0.0/0, gateway: " + badGateway + ", metric: %d}]}]}}",
+	"motd":    "machine: {files: [{op: create, path: /var/motd, permissions: 0o644, content: r%d}]}",
 	// These are accepted, and fail at the next boot.
 	"resolver": "machine: {network: {nameservers: [" + deadResolver + "], searchDomains: [r%d.test]}}",
 	"time":     "machine: {time: {servers: [" + deadTimeServer + "], bootTimeout: %dh}}",

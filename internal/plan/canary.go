@@ -130,7 +130,7 @@ func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
 			continue // it has that already
 		}
 		for _, canary := range p.rollout.canaries.onTrial[suspect] {
-			if !m.next.Joined && canary.op == nil {
+			if idle := canary.op == nil && canary.Member.Operation == nil; idle && !m.next.Joined {
 				continue // the canary's next step may be waiting for this machine's vote in etcd
 			}
 			// A machine that was broken before skips its soak, and so must not release a canary's peers.

@@ -114,3 +114,17 @@ func TestABrokenCanaryHoldsTheOthersAfterItsOperationHasEnded(t *testing.T) {
 		}
 	}))
 }
+
+func TestNoInstallStartsBetweenACanarysJoinAndItsProof(t *testing.T) {
+	c, joined := unbuilt(t, 1, 1), running(t, 1, 0).Machine("c0")
+	c.patch(networkPatch)
+	canary, patches := c.Machine("c0"), []fleet.PatchRef{c.Intent.Nodes["c0"].Patches[0].PatchRef}
+	*canary.Seen, *canary.Member = *joined.Seen, *joined.Member
+	canary.Member.Joined = false
+	canary.Member.Operation = &fleet.Operation{
+		Action: fleet.ActionInstall, Boot: "boot", Risky: true, Committed: true, Suspects: patches, Landed: c.Now.Add(-time.Minute),
+	}
+	calls, waits := c.next()
+	require.Empty(t, calls)
+	require.Equal(t, fleet.WaitCanary, waits["w0000"])
+}
