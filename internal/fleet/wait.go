@@ -13,6 +13,7 @@ const (
 	WaitNotJoined      WaitCode = "machine-not-joined"
 	WaitUnavailable    WaitCode = "machine-unavailable"
 	WaitOffline        WaitCode = "machine-offline"
+	WaitSiteDark       WaitCode = "site-dark"
 	WaitUnreachable    WaitCode = "machine-unreachable"
 	WaitIdentity       WaitCode = "identity-lost"
 	WaitBlank          WaitCode = "machine-blank"
@@ -39,6 +40,8 @@ const (
 const (
 	WaitQuiet        WaitCode = "settling"
 	WaitDisk         WaitCode = "install-disk"
+	WaitDiskInUse    WaitCode = "disk-in-use"
+	WaitSnapshot     WaitCode = "snapshot"
 	WaitFactory      WaitCode = "image-factory"
 	WaitBadConfig    WaitCode = "config-invalid"
 	WaitFirewall     WaitCode = "firewall"
@@ -55,6 +58,7 @@ const (
 	WaitHealthCheck  WaitCode = "health-check"
 	WaitPrecheck     WaitCode = "kubernetes-precheck"
 	WaitManifests    WaitCode = "manifests"
+	WaitDeletion     WaitCode = "deletion-consent"
 	WaitRolloutStops WaitCode = "rollout-stopped"
 )
 
