@@ -3,7 +3,6 @@ package execute
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -20,8 +19,7 @@ const (
 )
 
 // installers registers recipes with the image factory. An answer is stored, so that a factory that
-// is down holds up only what needs a new schematic. A row of store.Schematics has the ID that the
-// factory gave last, and after it any that it gave before, separated by spaces.
+// is down holds up only what needs a new schematic.
 type installers struct {
 	engine *Engine
 	slots  chan struct{}
@@ -65,7 +63,7 @@ func (i *installers) lookup(r store.Reader) func(fleet.Recipe) fleet.Installer {
 
 func storedIDs(r store.Reader, key string) []string {
 	if row := store.Schematics.Get(r, key); row != nil {
-		return strings.Fields(*row)
+		return slices.Clone(*row)
 	}
 	return nil
 }
@@ -87,7 +85,7 @@ func (i *installers) registerOnce(recipe fleet.Recipe) error {
 		if former = slices.DeleteFunc(former, func(old string) bool { return old == id }); len(former) >= maxIDs {
 			return fmt.Errorf("%s has given one installer more than %d schematic IDs", e.Factory.URL(), maxIDs)
 		}
-		store.Schematics.Put(tx, key, new(strings.Join(append([]string{id}, former...), " ")))
+		store.Schematics.Put(tx, key, new(append([]string{id}, former...)))
 		return nil
 	})
 }

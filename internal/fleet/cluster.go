@@ -67,22 +67,6 @@ type Components struct {
 // AllComponents returns every component at one version.
 func AllComponents(v version.Version) Components { return Components{v, v, v, v, v} }
 
-// AppliedManifest records what a manifest group put into a cluster.
-type AppliedManifest struct {
-	// Revision is empty while an apply is unfinished.
-	Revision string `json:"revision,omitempty"`
-	// Objects are removed when they leave the group. A one-time group records none.
-	Objects []ObjectRef `json:"objects,omitempty"`
-}
-
-// ObjectRef names a Kubernetes object.
-type ObjectRef struct {
-	Group     string `json:"group,omitempty"`
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-}
-
 // Event is one entry of a cluster's history.
 type Event struct {
 	Cluster  string    `json:"cluster"`

@@ -50,7 +50,7 @@ func checkFormat(dir string) error {
 	path := filepath.Join(dir, formatFile)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return writeFile(path, fmt.Appendln(nil, store.FormatVersion), 0o644)
+		return nil
 	} else if err != nil {
 		return err
 	}
@@ -62,6 +62,11 @@ func checkFormat(dir string) error {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
 	return nil
+}
+
+// stampFormat makes an older Roost refuse the directory before it opens the database.
+func stampFormat(dir string) error {
+	return writeFile(filepath.Join(dir, formatFile), fmt.Appendln(nil, store.FormatVersion), 0o644)
 }
 
 // markReplica notes that this directory has seen Roost's data in an external etcd. A standby has

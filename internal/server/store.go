@@ -138,6 +138,9 @@ func (s *Server) openStore(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	if err := stampFormat(s.config.DataDir); err != nil {
+		return err
+	}
 	rekey := cache.NeedsRekey()
 	if s.store, err = cache.Open(ctx, s.metrics.Timed(s.database)); err != nil {
 		return err

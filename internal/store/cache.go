@@ -19,6 +19,8 @@ type Cache struct {
 	tx    *Tx
 	// held finds the row of an entry, whose key is only a hash.
 	held map[string]heldRow
+	// staged has the writes of a migration that was cut short, by the key that they are meant for.
+	staged map[string]Entry
 }
 
 type heldRow struct {
@@ -52,6 +54,7 @@ func Load(ctx context.Context, backend Backend, keys Keys) (*Cache, error) {
 // Reset forgets everything.
 func (c *Cache) Reset() {
 	c.stamp, c.tx, c.held = nil, &Tx{rows: btree.NewG(16, lessRow)}, map[string]heldRow{}
+	c.staged = map[string]Entry{}
 }
 
 // Snapshot returns the rows as they are now.
@@ -83,6 +86,10 @@ func (c *Cache) take(entry Entry) error {
 	if entry.Key == formatKey {
 		return nil
 	}
+	if key, isStaged := strings.CutPrefix(entry.Key, stagedPrefix); isStaged {
+		c.takeStaged(key, entry.Value)
+		return nil
+	}
 	if entry.Value == nil {
 		if held, ok := c.held[entry.Key]; ok {
 			c.tx.set(held.table, held.id, nil)
@@ -109,18 +116,32 @@ func (c *Cache) take(entry Entry) error {
 }
 
 // Open turns a cache that has caught up with a backend into its store. It stamps an empty backend,
-// and encrypts again whatever is under a former key.
+// encrypts again whatever is under a former key, and migrates rows of an older format.
 func (c *Cache) Open(ctx context.Context, backend Backend) (*Store, error) {
-	var err error
-	if current := currentFormat(c.keys); c.stamp == nil {
-		err = backend.Commit(ctx, []Entry{current.entry()})
-	} else if c.NeedsRekey() {
-		err = c.rekey(ctx, backend)
-	}
-	if err != nil {
+	if err := c.bringUpToDate(ctx, backend); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return start(backend, c.keys, c.seal, c.tx.rows), nil
+}
+
+func (c *Cache) bringUpToDate(ctx context.Context, backend Backend) error {
+	if c.stamp == nil {
+		return backend.Commit(ctx, []Entry{currentFormat(c.keys).entry()})
+	}
+	if c.stamp.MigratingFrom == 0 {
+		if err := c.finishMigration(ctx, backend); err != nil {
+			return err
+		}
+	}
+	if c.NeedsRekey() {
+		if err := c.rekey(ctx, backend); err != nil {
+			return err
+		}
+	}
+	if c.Format() < FormatVersion {
+		return c.migrate(ctx, backend)
+	}
+	return nil
 }
 
 func currentFormat(keys Keys) format { return format{Version: FormatVersion, KeyID: keys[0].ID()} }
@@ -133,8 +154,8 @@ func (c *Cache) NeedsRekey() bool {
 // rekey can be cut short anywhere: each entry moves in one commit, and the stamp tells the next
 // start to go on.
 func (c *Cache) rekey(ctx context.Context, backend Backend) error {
-	w, stamp := &bulkWriter{ctx: ctx, backend: backend}, currentFormat(c.keys)
-	stamp.Rekeying = true
+	w, stamp := &bulkWriter{ctx: ctx, backend: backend}, *c.stamp
+	stamp.KeyID, stamp.Rekeying = c.keys[0].ID(), true
 	w.add(stamp.entry())
 	for key, held := range c.held {
 		if held.former {
@@ -152,8 +173,8 @@ func (c *Cache) rekey(ctx context.Context, backend Backend) error {
 		}
 		w.add(entry)
 	}
-	if w.flush() == nil {
-		w.add(currentFormat(c.keys).entry())
-	}
+	w.endBatch()
+	stamp.Rekeying = false
+	w.add(stamp.entry())
 	return w.flush()
 }

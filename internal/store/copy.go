@@ -36,9 +36,9 @@ func (s *sealer) sealAll(r Reader) iter.Seq2[Entry, error] {
 	}
 }
 
-// CopyTo writes the cache's rows as amend leaves them, and the log's entries among log, to a
-// backend without a store. The format goes last: a copy that was cut short opens as nothing, and
-// the next one replaces it.
+// CopyTo writes the cache's rows, in the current format and as amend leaves them, and the log's
+// entries among log, to a backend without a store. The format goes last: a copy that was cut short
+// opens as nothing, and the next one replaces it.
 func (c *Cache) CopyTo(ctx context.Context, backend Backend, amend func(*Tx), log iter.Seq2[Entry, error]) error {
 	if c.stamp == nil {
 		return errNoFormat
@@ -56,6 +56,9 @@ func (c *Cache) CopyTo(ctx context.Context, backend Backend, amend func(*Tx), lo
 			return err
 		}
 		w.add(Entry{Key: entry.Key})
+	}
+	if _, err := c.migrateRows(); err != nil {
+		return err
 	}
 	amend(c.tx)
 	for _, part := range []iter.Seq2[Entry, error]{c.seal.sealAll(c.tx), c.seal.resealed(log)} {
@@ -89,10 +92,13 @@ func (w *bulkWriter) add(entries ...Entry) {
 		size += entry.size()
 	}
 	if w.bytes+size > batchBytes || len(w.entries) >= batchRows {
-		_ = w.flush() // kept for the last flush
+		w.endBatch()
 	}
 	w.entries, w.bytes = append(w.entries, entries...), w.bytes+size
 }
+
+// endBatch commits what has been added. An error is kept for flush.
+func (w *bulkWriter) endBatch() { _ = w.flush() }
 
 func (w *bulkWriter) flush() error {
 	if w.err == nil && len(w.entries) > 0 {

@@ -7,7 +7,9 @@ import (
 )
 
 // FormatVersion is the newest layout of stored data that this Roost reads, and the one it writes.
-const FormatVersion = 1
+// Any change to what a released Roost stores needs the next number, a new field too: the older
+// program would drop it in silence.
+const FormatVersion = 2
 
 const (
 	formatKey = "format"
@@ -30,6 +32,8 @@ type format struct {
 	KeyID   string `json:"keyID"`
 	// Rekeying means that some entries may still be under a former key.
 	Rekeying bool `json:"rekeying,omitempty"`
+	// MigratingFrom is the format that the rows are still in, while a migration is being staged.
+	MigratingFrom int `json:"migratingFrom,omitempty"`
 }
 
 func (f format) entry() Entry {

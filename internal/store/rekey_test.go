@@ -52,7 +52,7 @@ func TestAChangeOfKeySurvivesACrashAtEveryCommit(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, s.Update(t.Context(), func(tx *store.Tx) error {
 			for i := range 16 {
-				store.Schematics.Put(tx, fmt.Sprint(i), &value)
+				store.HostPasswords.Put(tx, fmt.Sprint(i), &value)
 			}
 			return nil
 		}))
@@ -80,7 +80,7 @@ func TestAChangeOfKeySurvivesACrashAtEveryCommit(t *testing.T) {
 		for _, keys := range []store.Keys{{key, former}, {key}} {
 			s, err = store.Open(t.Context(), backend, keys...)
 			require.NoError(t, err)
-			require.Len(t, store.Schematics.All(s.Snapshot()), 16)
+			require.Len(t, store.HostPasswords.All(s.Snapshot()), 16)
 			require.Equal(t, ids, logIDs(t, s, "", "", false))
 			s.Close()
 		}

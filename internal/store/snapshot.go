@@ -111,6 +111,15 @@ func (t Table[T]) Get(r Reader, id string) *T {
 // All returns every row in ID order.
 func (t Table[T]) All(r Reader) []*T { return t.scan(r, "") }
 
+// IDs returns the ID of every row, in order.
+func (t Table[T]) IDs(r Reader) []string {
+	var ids []string
+	for found := range rowsUnder(r, t.name, "") {
+		ids = append(ids, found.id)
+	}
+	return ids
+}
+
 // By returns the rows under one index key, in ID order.
 func (t Table[T]) By(r Reader, key string) []*T {
 	if key == "" {
@@ -121,26 +130,29 @@ func (t Table[T]) By(r Reader, key string) []*T {
 
 // First returns the first row under one index key, or nil.
 func (t Table[T]) First(r Reader, key string) *T {
-	var first *T
-	r.tree().AscendGreaterOrEqual(row{rowKey: rowKey{table: t.name, index: key}}, func(found row) bool {
-		if key != "" && found.table == t.name && found.index == key {
-			first = found.value.(*T)
+	if key != "" {
+		for found := range rowsUnder(r, t.name, key) {
+			return found.value.(*T)
 		}
-		return false
-	})
-	return first
+	}
+	return nil
 }
 
 func (t Table[T]) scan(r Reader, index string) []*T {
 	var values []*T
-	r.tree().AscendGreaterOrEqual(row{rowKey: rowKey{table: t.name, index: index}}, func(found row) bool {
-		if found.table != t.name || found.index != index {
-			return false
-		}
+	for found := range rowsUnder(r, t.name, index) {
 		values = append(values, found.value.(*T))
-		return true
-	})
+	}
 	return values
+}
+
+// rowsUnder returns a table's rows under one index key, or with an empty key all of them.
+func rowsUnder(r Reader, table, index string) iter.Seq[row] {
+	return func(yield func(row) bool) {
+		r.tree().AscendGreaterOrEqual(row{rowKey: rowKey{table: table, index: index}}, func(found row) bool {
+			return found.table == table && found.index == index && yield(found)
+		})
+	}
 }
 
 // Put creates or replaces a row.

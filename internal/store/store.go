@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/google/btree"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 // Limits of one transaction.
@@ -210,7 +213,13 @@ gather:
 	}
 }
 
-func (s *Store) stage(b *batch, run func(*Tx) error) error {
+// stage adds a transaction to a batch. One that panics has changed only its own copy of the rows.
+func (s *Store) stage(b *batch, run func(*Tx) error) (err error) {
+	panicked := tasks.Contain("a transaction", func() { err = s.runInto(b, run) })
+	return cmp.Or(panicked, err)
+}
+
+func (s *Store) runInto(b *batch, run func(*Tx) error) error {
 	tx := &Tx{rows: b.rows.Clone()}
 	if err := run(tx); err != nil {
 		return err

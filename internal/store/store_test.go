@@ -182,12 +182,12 @@ func TestUpdateRefusals(t *testing.T) {
 	s := storetest.Open(t)
 	require.ErrorIs(t, s.Update(t.Context(), func(tx *store.Tx) error {
 		for i := range store.MaxTxRows + 1 {
-			store.Schematics.Put(tx, strconv.Itoa(i), new(""))
+			store.HostPasswords.Put(tx, strconv.Itoa(i), new(""))
 		}
 		return nil
 	}), store.ErrTooLarge)
 	require.ErrorIs(t, s.Update(t.Context(), func(tx *store.Tx) error {
-		store.Schematics.Put(tx, "large", new(strings.Repeat("x", store.MaxTxBytes)))
+		store.HostPasswords.Put(tx, "large", new(strings.Repeat("x", store.MaxTxBytes)))
 		return nil
 	}), store.ErrTooLarge)
 	cancelled, cancel := context.WithCancel(t.Context())
@@ -195,7 +195,7 @@ func TestUpdateRefusals(t *testing.T) {
 	require.ErrorIs(t, s.Update(cancelled, claim("a", "x")), context.Canceled)
 	s.Close()
 	require.ErrorIs(t, s.Update(t.Context(), claim("a", "x")), store.ErrClosed)
-	require.Empty(t, store.Schematics.All(s.Snapshot()))
+	require.Empty(t, store.HostPasswords.All(s.Snapshot()))
 	require.Empty(t, claims(s.Snapshot()))
 }
 

@@ -44,8 +44,8 @@ var (
 	Clusters = jsonTable("clusters", func(c *fleet.Cluster) []string { return []string{Port(c.Port)} })
 	// History is indexed by cluster name.
 	History = jsonTable("history", func(e *fleet.Event) []string { return []string{e.Cluster} })
-	// Schematics maps an installer recipe's key to the ID that the image factory gave it.
-	Schematics = jsonTable[string]("schematics", nil)
+	// Schematics maps an installer recipe's key to the IDs that the image factory gave it, the latest first.
+	Schematics = jsonTable[[]string]("schematic-ids", nil)
 	// ServiceAccounts are by name, and indexed by key fingerprint.
 	ServiceAccounts = jsonTable("service-accounts", func(a *fleet.ServiceAccount) []string {
 		var fingerprints []string

@@ -15,12 +15,12 @@ type Group struct {
 	running sync.WaitGroup
 }
 
-// Go runs a function, unless Wait has been called.
+// Go runs a function, unless Wait has been called. A panic ends only that function.
 func (g *Group) Go(run func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.closed {
-		g.running.Go(run)
+		g.running.Go(func() { _ = Contain("a background task", run) })
 	}
 }
 
