@@ -7,11 +7,3 @@ type AppliedManifest struct {
 	// Objects are removed when they leave the group. A one-time group records none.
 	Objects []ObjectRef `json:"objects,omitempty"`
 }
-
-// ObjectRef names a Kubernetes object.
-type ObjectRef struct {
-	Group     string `json:"group,omitempty"`
-	Kind      string `json:"kind"`
-	Namespace string `json:"namespace,omitempty"`
-	Name      string `json:"name"`
-}
