@@ -223,8 +223,13 @@ type Change struct {
 	Action Change_Action          `protobuf:"varint,1,opt,name=action,proto3,enum=roost.v1.Change_Action" json:"action,omitempty"`
 	// Unset for CREATE.
 	Old *cosi.Resource `protobuf:"bytes,2,opt,name=old,proto3" json:"old,omitempty"`
-	// Unset for REMOVE.
-	New           *cosi.Resource `protobuf:"bytes,3,opt,name=new,proto3" json:"new,omitempty"`
+	// Unset for REMOVE. Its ID differs from the old one's if a manifest group has changed its place.
+	New *cosi.Resource `protobuf:"bytes,3,opt,name=new,proto3" json:"new,omitempty"`
+	// For a REMOVE that was not asked for: the cluster, set or node that takes this one with it, once
+	// its machines are released.
+	GoesWith *ResourceRef `protobuf:"bytes,4,opt,name=goes_with,json=goesWith,proto3" json:"goes_with,omitempty"`
+	// The reply had no room for the specs and annotations.
+	Abridged      bool `protobuf:"varint,5,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,6 +285,324 @@ func (x *Change) GetNew() *cosi.Resource {
 	return nil
 }
 
+func (x *Change) GetGoesWith() *ResourceRef {
+	if x != nil {
+		return x.GoesWith
+	}
+	return nil
+}
+
+func (x *Change) GetAbridged() bool {
+	if x != nil {
+		return x.Abridged
+	}
+	return false
+}
+
+// A Kubernetes object that is deleted because no manifest group has it any more.
+type Deletion struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// KIND/NAME, or KIND/NAMESPACE/NAME outside the default namespace.
+	Object string `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	// The name of the group that had it.
+	ManifestGroup string `protobuf:"bytes,3,opt,name=manifest_group,json=manifestGroup,proto3" json:"manifest_group,omitempty"`
+	// What is lost with it, such as "everything in it". Empty for most kinds.
+	Loses string `protobuf:"bytes,4,opt,name=loses,proto3" json:"loses,omitempty"`
+	// It stays until its deletion is confirmed.
+	NeedsConsent  bool `protobuf:"varint,5,opt,name=needs_consent,json=needsConsent,proto3" json:"needs_consent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Deletion) Reset() {
+	*x = Deletion{}
+	mi := &file_roost_roost_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Deletion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Deletion) ProtoMessage() {}
+
+func (x *Deletion) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Deletion.ProtoReflect.Descriptor instead.
+func (*Deletion) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Deletion) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Deletion) GetObject() string {
+	if x != nil {
+		return x.Object
+	}
+	return ""
+}
+
+func (x *Deletion) GetManifestGroup() string {
+	if x != nil {
+		return x.ManifestGroup
+	}
+	return ""
+}
+
+func (x *Deletion) GetLoses() string {
+	if x != nil {
+		return x.Loses
+	}
+	return ""
+}
+
+func (x *Deletion) GetNeedsConsent() bool {
+	if x != nil {
+		return x.NeedsConsent
+	}
+	return false
+}
+
+type ListDeletionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeletionsRequest) Reset() {
+	*x = ListDeletionsRequest{}
+	mi := &file_roost_roost_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeletionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeletionsRequest) ProtoMessage() {}
+
+func (x *ListDeletionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeletionsRequest.ProtoReflect.Descriptor instead.
+func (*ListDeletionsRequest) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListDeletionsRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+type ListDeletionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Deletions     []*Deletion            `protobuf:"bytes,1,rep,name=deletions,proto3" json:"deletions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListDeletionsResponse) Reset() {
+	*x = ListDeletionsResponse{}
+	mi := &file_roost_roost_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListDeletionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListDeletionsResponse) ProtoMessage() {}
+
+func (x *ListDeletionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListDeletionsResponse.ProtoReflect.Descriptor instead.
+func (*ListDeletionsResponse) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListDeletionsResponse) GetDeletions() []*Deletion {
+	if x != nil {
+		return x.Deletions
+	}
+	return nil
+}
+
+type DecideDeletionsRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Objects to delete, named as in a Deletion. The consent is for this one deletion.
+	Confirm []string `protobuf:"bytes,2,rep,name=confirm,proto3" json:"confirm,omitempty"`
+	// Objects to leave in the cluster. Roost forgets them.
+	Keep          []string `protobuf:"bytes,3,rep,name=keep,proto3" json:"keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideDeletionsRequest) Reset() {
+	*x = DecideDeletionsRequest{}
+	mi := &file_roost_roost_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideDeletionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideDeletionsRequest) ProtoMessage() {}
+
+func (x *DecideDeletionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideDeletionsRequest.ProtoReflect.Descriptor instead.
+func (*DecideDeletionsRequest) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DecideDeletionsRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *DecideDeletionsRequest) GetConfirm() []string {
+	if x != nil {
+		return x.Confirm
+	}
+	return nil
+}
+
+func (x *DecideDeletionsRequest) GetKeep() []string {
+	if x != nil {
+		return x.Keep
+	}
+	return nil
+}
+
+type DecideDeletionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideDeletionsResponse) Reset() {
+	*x = DecideDeletionsResponse{}
+	mi := &file_roost_roost_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideDeletionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideDeletionsResponse) ProtoMessage() {}
+
+func (x *DecideDeletionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideDeletionsResponse.ProtoReflect.Descriptor instead.
+func (*DecideDeletionsResponse) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{7}
+}
+
+// A detail of an error: the write may have been made, or may yet be.
+type OutcomeUnknown struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutcomeUnknown) Reset() {
+	*x = OutcomeUnknown{}
+	mi := &file_roost_roost_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutcomeUnknown) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutcomeUnknown) ProtoMessage() {}
+
+func (x *OutcomeUnknown) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutcomeUnknown.ProtoReflect.Descriptor instead.
+func (*OutcomeUnknown) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{8}
+}
+
 // Something wrong or doubtful about one resource.
 type Problem struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -296,7 +619,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_roost_roost_proto_msgTypes[3]
+	mi := &file_roost_roost_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +631,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[3]
+	mi := &file_roost_roost_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +644,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{3}
+	return file_roost_roost_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Problem) GetResource() *ResourceRef {
@@ -362,15 +685,17 @@ func (x *Problem) GetManager() string {
 type ApplyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Resources that were already as requested are left out.
-	Changes       []*Change  `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
-	Warnings      []*Problem `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Changes  []*Change  `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	Warnings []*Problem `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// What would then be left to delete in each cluster whose manifest groups change, or that a plan is for.
+	Deletions     []*Deletion `protobuf:"bytes,3,rep,name=deletions,proto3" json:"deletions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApplyResponse) Reset() {
 	*x = ApplyResponse{}
-	mi := &file_roost_roost_proto_msgTypes[4]
+	mi := &file_roost_roost_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +707,7 @@ func (x *ApplyResponse) String() string {
 func (*ApplyResponse) ProtoMessage() {}
 
 func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[4]
+	mi := &file_roost_roost_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,7 +720,7 @@ func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{4}
+	return file_roost_roost_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ApplyResponse) GetChanges() []*Change {
@@ -412,6 +737,13 @@ func (x *ApplyResponse) GetWarnings() []*Problem {
 	return nil
 }
 
+func (x *ApplyResponse) GetDeletions() []*Deletion {
+	if x != nil {
+		return x.Deletions
+	}
+	return nil
+}
+
 type MachineConfigRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	MachineId string                 `protobuf:"bytes,1,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
@@ -423,7 +755,7 @@ type MachineConfigRequest struct {
 
 func (x *MachineConfigRequest) Reset() {
 	*x = MachineConfigRequest{}
-	mi := &file_roost_roost_proto_msgTypes[5]
+	mi := &file_roost_roost_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +767,7 @@ func (x *MachineConfigRequest) String() string {
 func (*MachineConfigRequest) ProtoMessage() {}
 
 func (x *MachineConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[5]
+	mi := &file_roost_roost_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +780,7 @@ func (x *MachineConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineConfigRequest.ProtoReflect.Descriptor instead.
 func (*MachineConfigRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{5}
+	return file_roost_roost_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MachineConfigRequest) GetMachineId() string {
@@ -474,7 +806,7 @@ type MachineConfigResponse struct {
 
 func (x *MachineConfigResponse) Reset() {
 	*x = MachineConfigResponse{}
-	mi := &file_roost_roost_proto_msgTypes[6]
+	mi := &file_roost_roost_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +818,7 @@ func (x *MachineConfigResponse) String() string {
 func (*MachineConfigResponse) ProtoMessage() {}
 
 func (x *MachineConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[6]
+	mi := &file_roost_roost_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +831,7 @@ func (x *MachineConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineConfigResponse.ProtoReflect.Descriptor instead.
 func (*MachineConfigResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{6}
+	return file_roost_roost_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MachineConfigResponse) GetConfig() []byte {
@@ -527,7 +859,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_roost_roost_proto_msgTypes[7]
+	mi := &file_roost_roost_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +871,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[7]
+	mi := &file_roost_roost_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +884,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{7}
+	return file_roost_roost_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Wait) GetCode() string {
@@ -610,7 +942,7 @@ type ClusterReportSpec struct {
 
 func (x *ClusterReportSpec) Reset() {
 	*x = ClusterReportSpec{}
-	mi := &file_roost_roost_proto_msgTypes[8]
+	mi := &file_roost_roost_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +954,7 @@ func (x *ClusterReportSpec) String() string {
 func (*ClusterReportSpec) ProtoMessage() {}
 
 func (x *ClusterReportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[8]
+	mi := &file_roost_roost_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +967,7 @@ func (x *ClusterReportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterReportSpec.ProtoReflect.Descriptor instead.
 func (*ClusterReportSpec) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{8}
+	return file_roost_roost_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ClusterReportSpec) GetWaits() []*Wait {
@@ -694,7 +1026,7 @@ type PlanStep struct {
 
 func (x *PlanStep) Reset() {
 	*x = PlanStep{}
-	mi := &file_roost_roost_proto_msgTypes[9]
+	mi := &file_roost_roost_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +1038,7 @@ func (x *PlanStep) String() string {
 func (*PlanStep) ProtoMessage() {}
 
 func (x *PlanStep) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[9]
+	mi := &file_roost_roost_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +1051,7 @@ func (x *PlanStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanStep.ProtoReflect.Descriptor instead.
 func (*PlanStep) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{9}
+	return file_roost_roost_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PlanStep) GetMachine() string {
@@ -844,7 +1176,7 @@ type PlanResponse struct {
 
 func (x *PlanResponse) Reset() {
 	*x = PlanResponse{}
-	mi := &file_roost_roost_proto_msgTypes[10]
+	mi := &file_roost_roost_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1188,7 @@ func (x *PlanResponse) String() string {
 func (*PlanResponse) ProtoMessage() {}
 
 func (x *PlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[10]
+	mi := &file_roost_roost_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1201,7 @@ func (x *PlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResponse.ProtoReflect.Descriptor instead.
 func (*PlanResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{10}
+	return file_roost_roost_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PlanResponse) GetApply() *ApplyResponse {
@@ -920,7 +1252,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_roost_roost_proto_msgTypes[11]
+	mi := &file_roost_roost_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1264,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[11]
+	mi := &file_roost_roost_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1277,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{11}
+	return file_roost_roost_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExplainRequest) GetSubject() isExplainRequest_Subject {
@@ -1001,7 +1333,7 @@ type HistoryEvent struct {
 
 func (x *HistoryEvent) Reset() {
 	*x = HistoryEvent{}
-	mi := &file_roost_roost_proto_msgTypes[12]
+	mi := &file_roost_roost_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1345,7 @@ func (x *HistoryEvent) String() string {
 func (*HistoryEvent) ProtoMessage() {}
 
 func (x *HistoryEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[12]
+	mi := &file_roost_roost_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1358,7 @@ func (x *HistoryEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEvent.ProtoReflect.Descriptor instead.
 func (*HistoryEvent) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{12}
+	return file_roost_roost_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HistoryEvent) GetAt() *timestamppb.Timestamp {
@@ -1064,7 +1396,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_roost_roost_proto_msgTypes[13]
+	mi := &file_roost_roost_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1408,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[13]
+	mi := &file_roost_roost_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1421,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{13}
+	return file_roost_roost_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExplainResponse) GetSummary() string {
@@ -1129,7 +1461,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_roost_roost_proto_msgTypes[14]
+	mi := &file_roost_roost_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1473,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[14]
+	mi := &file_roost_roost_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1486,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{14}
+	return file_roost_roost_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RetryRequest) GetCluster() string {
@@ -1174,7 +1506,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_roost_roost_proto_msgTypes[15]
+	mi := &file_roost_roost_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1518,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[15]
+	mi := &file_roost_roost_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1531,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{15}
+	return file_roost_roost_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RetryResponse) GetMachines() int32 {
@@ -1218,7 +1550,7 @@ type ReinstallRequest struct {
 
 func (x *ReinstallRequest) Reset() {
 	*x = ReinstallRequest{}
-	mi := &file_roost_roost_proto_msgTypes[16]
+	mi := &file_roost_roost_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1562,7 @@ func (x *ReinstallRequest) String() string {
 func (*ReinstallRequest) ProtoMessage() {}
 
 func (x *ReinstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[16]
+	mi := &file_roost_roost_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1575,7 @@ func (x *ReinstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstallRequest.ProtoReflect.Descriptor instead.
 func (*ReinstallRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{16}
+	return file_roost_roost_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReinstallRequest) GetMachineId() string {
@@ -1263,7 +1595,7 @@ type ReinstallResponse struct {
 
 func (x *ReinstallResponse) Reset() {
 	*x = ReinstallResponse{}
-	mi := &file_roost_roost_proto_msgTypes[17]
+	mi := &file_roost_roost_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1607,7 @@ func (x *ReinstallResponse) String() string {
 func (*ReinstallResponse) ProtoMessage() {}
 
 func (x *ReinstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[17]
+	mi := &file_roost_roost_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1620,7 @@ func (x *ReinstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstallResponse.ProtoReflect.Descriptor instead.
 func (*ReinstallResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{17}
+	return file_roost_roost_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReinstallResponse) GetOutcome() string {
@@ -1307,7 +1639,7 @@ type ApproveMachinesRequest struct {
 
 func (x *ApproveMachinesRequest) Reset() {
 	*x = ApproveMachinesRequest{}
-	mi := &file_roost_roost_proto_msgTypes[18]
+	mi := &file_roost_roost_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1651,7 @@ func (x *ApproveMachinesRequest) String() string {
 func (*ApproveMachinesRequest) ProtoMessage() {}
 
 func (x *ApproveMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[18]
+	mi := &file_roost_roost_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1664,7 @@ func (x *ApproveMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveMachinesRequest.ProtoReflect.Descriptor instead.
 func (*ApproveMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{18}
+	return file_roost_roost_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ApproveMachinesRequest) GetMachineIds() []string {
@@ -1350,7 +1682,7 @@ type ApproveMachinesResponse struct {
 
 func (x *ApproveMachinesResponse) Reset() {
 	*x = ApproveMachinesResponse{}
-	mi := &file_roost_roost_proto_msgTypes[19]
+	mi := &file_roost_roost_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1694,7 @@ func (x *ApproveMachinesResponse) String() string {
 func (*ApproveMachinesResponse) ProtoMessage() {}
 
 func (x *ApproveMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[19]
+	mi := &file_roost_roost_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1707,7 @@ func (x *ApproveMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveMachinesResponse.ProtoReflect.Descriptor instead.
 func (*ApproveMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{19}
+	return file_roost_roost_proto_rawDescGZIP(), []int{25}
 }
 
 // A caller that tried to join and did not. It is kept in memory, until the caller joins or has
@@ -1399,7 +1731,7 @@ type JoinFailureSpec struct {
 
 func (x *JoinFailureSpec) Reset() {
 	*x = JoinFailureSpec{}
-	mi := &file_roost_roost_proto_msgTypes[20]
+	mi := &file_roost_roost_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1743,7 @@ func (x *JoinFailureSpec) String() string {
 func (*JoinFailureSpec) ProtoMessage() {}
 
 func (x *JoinFailureSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[20]
+	mi := &file_roost_roost_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1756,7 @@ func (x *JoinFailureSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinFailureSpec.ProtoReflect.Descriptor instead.
 func (*JoinFailureSpec) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{20}
+	return file_roost_roost_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *JoinFailureSpec) GetUuid() string {
@@ -1490,11 +1822,13 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\rprune_cluster\x18\x03 \x01(\tR\fpruneCluster\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12B\n" +
 	"\x1ddestroy_disconnected_machines\x18\x05 \x01(\bR\x1bdestroyDisconnectedMachines\x12#\n" +
-	"\rkeep_unlisted\x18\x06 \x01(\bR\fkeepUnlisted\"\xca\x01\n" +
+	"\rkeep_unlisted\x18\x06 \x01(\bR\fkeepUnlisted\"\x9a\x02\n" +
 	"\x06Change\x12/\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x17.roost.v1.Change.ActionR\x06action\x12)\n" +
 	"\x03old\x18\x02 \x01(\v2\x17.cosi.resource.ResourceR\x03old\x12)\n" +
-	"\x03new\x18\x03 \x01(\v2\x17.cosi.resource.ResourceR\x03new\"9\n" +
+	"\x03new\x18\x03 \x01(\v2\x17.cosi.resource.ResourceR\x03new\x122\n" +
+	"\tgoes_with\x18\x04 \x01(\v2\x15.roost.v1.ResourceRefR\bgoesWith\x12\x1a\n" +
+	"\babridged\x18\x05 \x01(\bR\babridged\"9\n" +
 	"\x06Action\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\n" +
 	"\n" +
@@ -1502,16 +1836,33 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\n" +
 	"\x06UPDATE\x10\x02\x12\n" +
 	"\n" +
-	"\x06REMOVE\x10\x03\"\x96\x01\n" +
+	"\x06REMOVE\x10\x03\"\x9e\x01\n" +
+	"\bDeletion\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
+	"\x06object\x18\x02 \x01(\tR\x06object\x12%\n" +
+	"\x0emanifest_group\x18\x03 \x01(\tR\rmanifestGroup\x12\x14\n" +
+	"\x05loses\x18\x04 \x01(\tR\x05loses\x12#\n" +
+	"\rneeds_consent\x18\x05 \x01(\bR\fneedsConsent\"0\n" +
+	"\x14ListDeletionsRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\"I\n" +
+	"\x15ListDeletionsResponse\x120\n" +
+	"\tdeletions\x18\x01 \x03(\v2\x12.roost.v1.DeletionR\tdeletions\"`\n" +
+	"\x16DecideDeletionsRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x18\n" +
+	"\aconfirm\x18\x02 \x03(\tR\aconfirm\x12\x12\n" +
+	"\x04keep\x18\x03 \x03(\tR\x04keep\"\x19\n" +
+	"\x17DecideDeletionsResponse\"\x10\n" +
+	"\x0eOutcomeUnknown\"\x96\x01\n" +
 	"\aProblem\x121\n" +
 	"\bresource\x18\x01 \x01(\v2\x15.roost.v1.ResourceRefR\bresource\x12\x12\n" +
 	"\x04line\x18\x02 \x01(\x05R\x04line\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x10\n" +
 	"\x03fix\x18\x04 \x01(\tR\x03fix\x12\x18\n" +
-	"\amanager\x18\x05 \x01(\tR\amanager\"j\n" +
+	"\amanager\x18\x05 \x01(\tR\amanager\"\x9c\x01\n" +
 	"\rApplyResponse\x12*\n" +
 	"\achanges\x18\x01 \x03(\v2\x10.roost.v1.ChangeR\achanges\x12-\n" +
-	"\bwarnings\x18\x02 \x03(\v2\x11.roost.v1.ProblemR\bwarnings\"X\n" +
+	"\bwarnings\x18\x02 \x03(\v2\x11.roost.v1.ProblemR\bwarnings\x120\n" +
+	"\tdeletions\x18\x03 \x03(\v2\x12.roost.v1.DeletionR\tdeletions\"X\n" +
 	"\x14MachineConfigRequest\x12\x1d\n" +
 	"\n" +
 	"machine_id\x18\x01 \x01(\tR\tmachineId\x12!\n" +
@@ -1590,7 +1941,7 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x129\n" +
 	"\n" +
 	"first_seen\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tfirstSeen\x127\n" +
-	"\tlast_seen\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen2\xea\x03\n" +
+	"\tlast_seen\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\blastSeen2\x94\x05\n" +
 	"\fRoostService\x128\n" +
 	"\x05Apply\x12\x16.roost.v1.ApplyRequest\x1a\x17.roost.v1.ApplyResponse\x12P\n" +
 	"\rMachineConfig\x12\x1e.roost.v1.MachineConfigRequest\x1a\x1f.roost.v1.MachineConfigResponse\x126\n" +
@@ -1598,7 +1949,9 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\aExplain\x12\x18.roost.v1.ExplainRequest\x1a\x19.roost.v1.ExplainResponse\x128\n" +
 	"\x05Retry\x12\x16.roost.v1.RetryRequest\x1a\x17.roost.v1.RetryResponse\x12D\n" +
 	"\tReinstall\x12\x1a.roost.v1.ReinstallRequest\x1a\x1b.roost.v1.ReinstallResponse\x12V\n" +
-	"\x0fApproveMachines\x12 .roost.v1.ApproveMachinesRequest\x1a!.roost.v1.ApproveMachinesResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
+	"\x0fApproveMachines\x12 .roost.v1.ApproveMachinesRequest\x1a!.roost.v1.ApproveMachinesResponse\x12P\n" +
+	"\rListDeletions\x12\x1e.roost.v1.ListDeletionsRequest\x1a\x1f.roost.v1.ListDeletionsResponse\x12V\n" +
+	"\x0fDecideDeletions\x12 .roost.v1.DecideDeletionsRequest\x1a!.roost.v1.DecideDeletionsResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
 
 var (
 	file_roost_roost_proto_rawDescOnce sync.Once
@@ -1613,71 +1966,84 @@ func file_roost_roost_proto_rawDescGZIP() []byte {
 }
 
 var file_roost_roost_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_roost_roost_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_roost_roost_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_roost_roost_proto_goTypes = []any{
 	(Change_Action)(0),              // 0: roost.v1.Change.Action
 	(*ResourceRef)(nil),             // 1: roost.v1.ResourceRef
 	(*ApplyRequest)(nil),            // 2: roost.v1.ApplyRequest
 	(*Change)(nil),                  // 3: roost.v1.Change
-	(*Problem)(nil),                 // 4: roost.v1.Problem
-	(*ApplyResponse)(nil),           // 5: roost.v1.ApplyResponse
-	(*MachineConfigRequest)(nil),    // 6: roost.v1.MachineConfigRequest
-	(*MachineConfigResponse)(nil),   // 7: roost.v1.MachineConfigResponse
-	(*Wait)(nil),                    // 8: roost.v1.Wait
-	(*ClusterReportSpec)(nil),       // 9: roost.v1.ClusterReportSpec
-	(*PlanStep)(nil),                // 10: roost.v1.PlanStep
-	(*PlanResponse)(nil),            // 11: roost.v1.PlanResponse
-	(*ExplainRequest)(nil),          // 12: roost.v1.ExplainRequest
-	(*HistoryEvent)(nil),            // 13: roost.v1.HistoryEvent
-	(*ExplainResponse)(nil),         // 14: roost.v1.ExplainResponse
-	(*RetryRequest)(nil),            // 15: roost.v1.RetryRequest
-	(*RetryResponse)(nil),           // 16: roost.v1.RetryResponse
-	(*ReinstallRequest)(nil),        // 17: roost.v1.ReinstallRequest
-	(*ReinstallResponse)(nil),       // 18: roost.v1.ReinstallResponse
-	(*ApproveMachinesRequest)(nil),  // 19: roost.v1.ApproveMachinesRequest
-	(*ApproveMachinesResponse)(nil), // 20: roost.v1.ApproveMachinesResponse
-	(*JoinFailureSpec)(nil),         // 21: roost.v1.JoinFailureSpec
-	(*cosi.Resource)(nil),           // 22: cosi.resource.Resource
-	(*timestamppb.Timestamp)(nil),   // 23: google.protobuf.Timestamp
+	(*Deletion)(nil),                // 4: roost.v1.Deletion
+	(*ListDeletionsRequest)(nil),    // 5: roost.v1.ListDeletionsRequest
+	(*ListDeletionsResponse)(nil),   // 6: roost.v1.ListDeletionsResponse
+	(*DecideDeletionsRequest)(nil),  // 7: roost.v1.DecideDeletionsRequest
+	(*DecideDeletionsResponse)(nil), // 8: roost.v1.DecideDeletionsResponse
+	(*OutcomeUnknown)(nil),          // 9: roost.v1.OutcomeUnknown
+	(*Problem)(nil),                 // 10: roost.v1.Problem
+	(*ApplyResponse)(nil),           // 11: roost.v1.ApplyResponse
+	(*MachineConfigRequest)(nil),    // 12: roost.v1.MachineConfigRequest
+	(*MachineConfigResponse)(nil),   // 13: roost.v1.MachineConfigResponse
+	(*Wait)(nil),                    // 14: roost.v1.Wait
+	(*ClusterReportSpec)(nil),       // 15: roost.v1.ClusterReportSpec
+	(*PlanStep)(nil),                // 16: roost.v1.PlanStep
+	(*PlanResponse)(nil),            // 17: roost.v1.PlanResponse
+	(*ExplainRequest)(nil),          // 18: roost.v1.ExplainRequest
+	(*HistoryEvent)(nil),            // 19: roost.v1.HistoryEvent
+	(*ExplainResponse)(nil),         // 20: roost.v1.ExplainResponse
+	(*RetryRequest)(nil),            // 21: roost.v1.RetryRequest
+	(*RetryResponse)(nil),           // 22: roost.v1.RetryResponse
+	(*ReinstallRequest)(nil),        // 23: roost.v1.ReinstallRequest
+	(*ReinstallResponse)(nil),       // 24: roost.v1.ReinstallResponse
+	(*ApproveMachinesRequest)(nil),  // 25: roost.v1.ApproveMachinesRequest
+	(*ApproveMachinesResponse)(nil), // 26: roost.v1.ApproveMachinesResponse
+	(*JoinFailureSpec)(nil),         // 27: roost.v1.JoinFailureSpec
+	(*cosi.Resource)(nil),           // 28: cosi.resource.Resource
+	(*timestamppb.Timestamp)(nil),   // 29: google.protobuf.Timestamp
 }
 var file_roost_roost_proto_depIdxs = []int32{
-	22, // 0: roost.v1.ApplyRequest.resources:type_name -> cosi.resource.Resource
+	28, // 0: roost.v1.ApplyRequest.resources:type_name -> cosi.resource.Resource
 	1,  // 1: roost.v1.ApplyRequest.remove:type_name -> roost.v1.ResourceRef
 	0,  // 2: roost.v1.Change.action:type_name -> roost.v1.Change.Action
-	22, // 3: roost.v1.Change.old:type_name -> cosi.resource.Resource
-	22, // 4: roost.v1.Change.new:type_name -> cosi.resource.Resource
-	1,  // 5: roost.v1.Problem.resource:type_name -> roost.v1.ResourceRef
-	3,  // 6: roost.v1.ApplyResponse.changes:type_name -> roost.v1.Change
-	4,  // 7: roost.v1.ApplyResponse.warnings:type_name -> roost.v1.Problem
-	23, // 8: roost.v1.Wait.since:type_name -> google.protobuf.Timestamp
-	8,  // 9: roost.v1.ClusterReportSpec.waits:type_name -> roost.v1.Wait
-	5,  // 10: roost.v1.PlanResponse.apply:type_name -> roost.v1.ApplyResponse
-	10, // 11: roost.v1.PlanResponse.steps:type_name -> roost.v1.PlanStep
-	8,  // 12: roost.v1.PlanResponse.waits:type_name -> roost.v1.Wait
-	23, // 13: roost.v1.HistoryEvent.at:type_name -> google.protobuf.Timestamp
-	8,  // 14: roost.v1.ExplainResponse.waits:type_name -> roost.v1.Wait
-	13, // 15: roost.v1.ExplainResponse.history:type_name -> roost.v1.HistoryEvent
-	23, // 16: roost.v1.JoinFailureSpec.first_seen:type_name -> google.protobuf.Timestamp
-	23, // 17: roost.v1.JoinFailureSpec.last_seen:type_name -> google.protobuf.Timestamp
-	2,  // 18: roost.v1.RoostService.Apply:input_type -> roost.v1.ApplyRequest
-	6,  // 19: roost.v1.RoostService.MachineConfig:input_type -> roost.v1.MachineConfigRequest
-	2,  // 20: roost.v1.RoostService.Plan:input_type -> roost.v1.ApplyRequest
-	12, // 21: roost.v1.RoostService.Explain:input_type -> roost.v1.ExplainRequest
-	15, // 22: roost.v1.RoostService.Retry:input_type -> roost.v1.RetryRequest
-	17, // 23: roost.v1.RoostService.Reinstall:input_type -> roost.v1.ReinstallRequest
-	19, // 24: roost.v1.RoostService.ApproveMachines:input_type -> roost.v1.ApproveMachinesRequest
-	5,  // 25: roost.v1.RoostService.Apply:output_type -> roost.v1.ApplyResponse
-	7,  // 26: roost.v1.RoostService.MachineConfig:output_type -> roost.v1.MachineConfigResponse
-	11, // 27: roost.v1.RoostService.Plan:output_type -> roost.v1.PlanResponse
-	14, // 28: roost.v1.RoostService.Explain:output_type -> roost.v1.ExplainResponse
-	16, // 29: roost.v1.RoostService.Retry:output_type -> roost.v1.RetryResponse
-	18, // 30: roost.v1.RoostService.Reinstall:output_type -> roost.v1.ReinstallResponse
-	20, // 31: roost.v1.RoostService.ApproveMachines:output_type -> roost.v1.ApproveMachinesResponse
-	25, // [25:32] is the sub-list for method output_type
-	18, // [18:25] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	28, // 3: roost.v1.Change.old:type_name -> cosi.resource.Resource
+	28, // 4: roost.v1.Change.new:type_name -> cosi.resource.Resource
+	1,  // 5: roost.v1.Change.goes_with:type_name -> roost.v1.ResourceRef
+	4,  // 6: roost.v1.ListDeletionsResponse.deletions:type_name -> roost.v1.Deletion
+	1,  // 7: roost.v1.Problem.resource:type_name -> roost.v1.ResourceRef
+	3,  // 8: roost.v1.ApplyResponse.changes:type_name -> roost.v1.Change
+	10, // 9: roost.v1.ApplyResponse.warnings:type_name -> roost.v1.Problem
+	4,  // 10: roost.v1.ApplyResponse.deletions:type_name -> roost.v1.Deletion
+	29, // 11: roost.v1.Wait.since:type_name -> google.protobuf.Timestamp
+	14, // 12: roost.v1.ClusterReportSpec.waits:type_name -> roost.v1.Wait
+	11, // 13: roost.v1.PlanResponse.apply:type_name -> roost.v1.ApplyResponse
+	16, // 14: roost.v1.PlanResponse.steps:type_name -> roost.v1.PlanStep
+	14, // 15: roost.v1.PlanResponse.waits:type_name -> roost.v1.Wait
+	29, // 16: roost.v1.HistoryEvent.at:type_name -> google.protobuf.Timestamp
+	14, // 17: roost.v1.ExplainResponse.waits:type_name -> roost.v1.Wait
+	19, // 18: roost.v1.ExplainResponse.history:type_name -> roost.v1.HistoryEvent
+	29, // 19: roost.v1.JoinFailureSpec.first_seen:type_name -> google.protobuf.Timestamp
+	29, // 20: roost.v1.JoinFailureSpec.last_seen:type_name -> google.protobuf.Timestamp
+	2,  // 21: roost.v1.RoostService.Apply:input_type -> roost.v1.ApplyRequest
+	12, // 22: roost.v1.RoostService.MachineConfig:input_type -> roost.v1.MachineConfigRequest
+	2,  // 23: roost.v1.RoostService.Plan:input_type -> roost.v1.ApplyRequest
+	18, // 24: roost.v1.RoostService.Explain:input_type -> roost.v1.ExplainRequest
+	21, // 25: roost.v1.RoostService.Retry:input_type -> roost.v1.RetryRequest
+	23, // 26: roost.v1.RoostService.Reinstall:input_type -> roost.v1.ReinstallRequest
+	25, // 27: roost.v1.RoostService.ApproveMachines:input_type -> roost.v1.ApproveMachinesRequest
+	5,  // 28: roost.v1.RoostService.ListDeletions:input_type -> roost.v1.ListDeletionsRequest
+	7,  // 29: roost.v1.RoostService.DecideDeletions:input_type -> roost.v1.DecideDeletionsRequest
+	11, // 30: roost.v1.RoostService.Apply:output_type -> roost.v1.ApplyResponse
+	13, // 31: roost.v1.RoostService.MachineConfig:output_type -> roost.v1.MachineConfigResponse
+	17, // 32: roost.v1.RoostService.Plan:output_type -> roost.v1.PlanResponse
+	20, // 33: roost.v1.RoostService.Explain:output_type -> roost.v1.ExplainResponse
+	22, // 34: roost.v1.RoostService.Retry:output_type -> roost.v1.RetryResponse
+	24, // 35: roost.v1.RoostService.Reinstall:output_type -> roost.v1.ReinstallResponse
+	26, // 36: roost.v1.RoostService.ApproveMachines:output_type -> roost.v1.ApproveMachinesResponse
+	6,  // 37: roost.v1.RoostService.ListDeletions:output_type -> roost.v1.ListDeletionsResponse
+	8,  // 38: roost.v1.RoostService.DecideDeletions:output_type -> roost.v1.DecideDeletionsResponse
+	30, // [30:39] is the sub-list for method output_type
+	21, // [21:30] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_roost_roost_proto_init() }
@@ -1685,8 +2051,8 @@ func file_roost_roost_proto_init() {
 	if File_roost_roost_proto != nil {
 		return
 	}
-	file_roost_roost_proto_msgTypes[9].OneofWrappers = []any{}
-	file_roost_roost_proto_msgTypes[11].OneofWrappers = []any{
+	file_roost_roost_proto_msgTypes[15].OneofWrappers = []any{}
+	file_roost_roost_proto_msgTypes[17].OneofWrappers = []any{
 		(*ExplainRequest_Cluster)(nil),
 		(*ExplainRequest_MachineId)(nil),
 	}
@@ -1696,7 +2062,7 @@ func file_roost_roost_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_roost_proto_rawDesc), len(file_roost_roost_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,8 @@ const (
 	RoostService_Retry_FullMethodName           = "/roost.v1.RoostService/Retry"
 	RoostService_Reinstall_FullMethodName       = "/roost.v1.RoostService/Reinstall"
 	RoostService_ApproveMachines_FullMethodName = "/roost.v1.RoostService/ApproveMachines"
+	RoostService_ListDeletions_FullMethodName   = "/roost.v1.RoostService/ListDeletions"
+	RoostService_DecideDeletions_FullMethodName = "/roost.v1.RoostService/DecideDeletions"
 )
 
 // RoostServiceClient is the client API for RoostService service.
@@ -49,6 +51,10 @@ type RoostServiceClient interface {
 	Reinstall(ctx context.Context, in *ReinstallRequest, opts ...grpc.CallOption) (*ReinstallResponse, error)
 	// Vouches for machines, so that clusters may take them. One unknown ID approves none.
 	ApproveMachines(ctx context.Context, in *ApproveMachinesRequest, opts ...grpc.CallOption) (*ApproveMachinesResponse, error)
+	// Lists the Kubernetes objects that have left a cluster's manifests and are yet to be deleted.
+	ListDeletions(ctx context.Context, in *ListDeletionsRequest, opts ...grpc.CallOption) (*ListDeletionsResponse, error)
+	// Consents to deletions that need it, or calls them off. One unknown object decides none.
+	DecideDeletions(ctx context.Context, in *DecideDeletionsRequest, opts ...grpc.CallOption) (*DecideDeletionsResponse, error)
 }
 
 type roostServiceClient struct {
@@ -129,6 +135,26 @@ func (c *roostServiceClient) ApproveMachines(ctx context.Context, in *ApproveMac
 	return out, nil
 }
 
+func (c *roostServiceClient) ListDeletions(ctx context.Context, in *ListDeletionsRequest, opts ...grpc.CallOption) (*ListDeletionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDeletionsResponse)
+	err := c.cc.Invoke(ctx, RoostService_ListDeletions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *roostServiceClient) DecideDeletions(ctx context.Context, in *DecideDeletionsRequest, opts ...grpc.CallOption) (*DecideDeletionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DecideDeletionsResponse)
+	err := c.cc.Invoke(ctx, RoostService_DecideDeletions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RoostServiceServer is the server API for RoostService service.
 // All implementations must embed UnimplementedRoostServiceServer
 // for forward compatibility.
@@ -150,6 +176,10 @@ type RoostServiceServer interface {
 	Reinstall(context.Context, *ReinstallRequest) (*ReinstallResponse, error)
 	// Vouches for machines, so that clusters may take them. One unknown ID approves none.
 	ApproveMachines(context.Context, *ApproveMachinesRequest) (*ApproveMachinesResponse, error)
+	// Lists the Kubernetes objects that have left a cluster's manifests and are yet to be deleted.
+	ListDeletions(context.Context, *ListDeletionsRequest) (*ListDeletionsResponse, error)
+	// Consents to deletions that need it, or calls them off. One unknown object decides none.
+	DecideDeletions(context.Context, *DecideDeletionsRequest) (*DecideDeletionsResponse, error)
 	mustEmbedUnimplementedRoostServiceServer()
 }
 
@@ -180,6 +210,12 @@ func (UnimplementedRoostServiceServer) Reinstall(context.Context, *ReinstallRequ
 }
 func (UnimplementedRoostServiceServer) ApproveMachines(context.Context, *ApproveMachinesRequest) (*ApproveMachinesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApproveMachines not implemented")
+}
+func (UnimplementedRoostServiceServer) ListDeletions(context.Context, *ListDeletionsRequest) (*ListDeletionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDeletions not implemented")
+}
+func (UnimplementedRoostServiceServer) DecideDeletions(context.Context, *DecideDeletionsRequest) (*DecideDeletionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DecideDeletions not implemented")
 }
 func (UnimplementedRoostServiceServer) mustEmbedUnimplementedRoostServiceServer() {}
 func (UnimplementedRoostServiceServer) testEmbeddedByValue()                      {}
@@ -328,6 +364,42 @@ func _RoostService_ApproveMachines_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RoostService_ListDeletions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDeletionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RoostServiceServer).ListDeletions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RoostService_ListDeletions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RoostServiceServer).ListDeletions(ctx, req.(*ListDeletionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RoostService_DecideDeletions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DecideDeletionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RoostServiceServer).DecideDeletions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RoostService_DecideDeletions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RoostServiceServer).DecideDeletions(ctx, req.(*DecideDeletionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // RoostService_ServiceDesc is the grpc.ServiceDesc for RoostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -362,6 +434,14 @@ var RoostService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ApproveMachines",
 			Handler:    _RoostService_ApproveMachines_Handler,
+		},
+		{
+			MethodName: "ListDeletions",
+			Handler:    _RoostService_ListDeletions_Handler,
+		},
+		{
+			MethodName: "DecideDeletions",
+			Handler:    _RoostService_DecideDeletions_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
