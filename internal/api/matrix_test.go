@@ -33,7 +33,7 @@ var (
 	pinnedMethods = map[access.Role]string{
 		access.Reader:   "Talosconfig Kubeconfig MachineLogs MachineConfig Plan Explain",
 		access.Auditor:  "ReadAuditLog ListAuditEvents",
-		access.Operator: "Retry Reinstall Reboot ResumeCluster SetSecret DeleteSecret",
+		access.Operator: "Retry Reinstall DecideDeletions Reboot ResumeCluster SetSecret DeleteSecret",
 		access.Admin: `CreateServiceAccount RenewServiceAccount DestroyServiceAccount RevokeServiceAccountKey CreateUser UpdateUser DestroyUser
 			ResetUser GetMachineJoinConfig ResetNodeUniqueToken CreateJoinToken CreateSchematic ApproveMachines CreateBackup`,
 	}

@@ -109,6 +109,8 @@ var Rules = map[string]access.Rule{
 	roost.RoostService_Explain_FullMethodName:         {Role: access.Reader, Scope: access.ClusterField, Audit: access.Quiet},
 	roost.RoostService_Retry_FullMethodName:           {Role: access.Operator, Scope: access.ClusterField},
 	roost.RoostService_Reinstall_FullMethodName:       {Role: access.Operator, Scope: access.ClusterField},
+	roost.RoostService_ListDeletions_FullMethodName:   {Role: access.Reader, Scope: access.ClusterField, Audit: access.Quiet},
+	roost.RoostService_DecideDeletions_FullMethodName: {Role: access.Operator, Scope: access.ClusterField},
 	roost.RebootService_Reboot_FullMethodName:         {Role: access.Operator, Scope: access.ClusterField},
 	roost.RebootService_CancelReboot_FullMethodName:   {Role: access.Operator, Scope: access.ClusterField},
 	roost.RoostService_ApproveMachines_FullMethodName: {Role: access.Admin},
