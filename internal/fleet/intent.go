@@ -60,6 +60,8 @@ type Set struct {
 	Created                                   time.Time
 	// Patches are what a machine with none of its own gets.
 	Patches []Patch
+	// NeedsStateKey means that Roost must find a key for the STATE of each machine.
+	NeedsStateKey bool
 	// Supply is what the set waits for, should its Provider owe it machines.
 	Supply Wait
 }
@@ -76,6 +78,9 @@ type NodeIntent struct {
 	Disposable bool
 	// Patches are in the order in which they are merged.
 	Patches []Patch
+	// StateKey is the one that Patches have. TPM is what is known of the machine's.
+	StateKey StateKey
+	TPM      TPM
 	// DiskRule is a selector over disk attributes that picks the install disk.
 	DiskRule string
 	// Extensions replace those of the machine's origin, unless they are nil.

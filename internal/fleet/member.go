@@ -23,6 +23,10 @@ type Member struct {
 	Reinstall bool `json:"reinstall,omitempty"`
 	// Disk is the install disk, pinned when the install starts.
 	Disk DiskRef `json:"disk,omitzero"`
+	// StateKey is pinned when the install starts. SealedFor is the registry whose installers the
+	// TPM accepts, while it alone opens a system volume.
+	StateKey  StateKey `json:"stateKey,omitempty"`
+	SealedFor string   `json:"sealedFor,omitempty"`
 	// Installer is the schematic that Roost last installed. It holds the way home. It is empty
 	// while the disk is as the machine brought it.
 	Installer string         `json:"installer,omitempty"`

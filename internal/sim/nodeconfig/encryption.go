@@ -44,6 +44,25 @@ type Key struct {
 	LockToState bool `yaml:"lockToState"`
 }
 
+// Kinds returns the kinds of its keys, each once. Of several sources in one key, the first counts.
+func (e *Encryption) Kinds() (kinds []string) {
+	for _, key := range e.Keys {
+		kind := "tpm"
+		switch {
+		case key.Static != nil:
+			kind = "static"
+		case key.NodeID != nil:
+			kind = "nodeID"
+		case key.KMS != nil:
+			kind = "kms"
+		}
+		if !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
 // EncryptionOf returns the encryption of the partition with a label, or nil. c may be nil.
 func (c *Config) EncryptionOf(label string) *Encryption {
 	if !c.Complete() || c.Machine == nil {

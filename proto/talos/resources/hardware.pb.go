@@ -578,8 +578,10 @@ type VolumeStatusSpec struct {
 	Size                  uint64                 `protobuf:"varint,9,opt,name=size,proto3" json:"size,omitempty"`
 	EncryptionProvider    EncryptionProvider     `protobuf:"varint,12,opt,name=encryption_provider,json=encryptionProvider,proto3,enum=talos.resources.EncryptionProvider" json:"encryption_provider,omitempty"`
 	EncryptionFailedSyncs []string               `protobuf:"bytes,14,rep,name=encryption_failed_syncs,json=encryptionFailedSyncs,proto3" json:"encryption_failed_syncs,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// The kinds of key that the volume was opened with: static, nodeID, kms and tpm. From Talos 1.10.
+	ConfiguredEncryptionKeys []string `protobuf:"bytes,17,rep,name=configured_encryption_keys,json=configuredEncryptionKeys,proto3" json:"configured_encryption_keys,omitempty"`
+	unknownFields            protoimpl.UnknownFields
+	sizeCache                protoimpl.SizeCache
 }
 
 func (x *VolumeStatusSpec) Reset() {
@@ -654,6 +656,13 @@ func (x *VolumeStatusSpec) GetEncryptionFailedSyncs() []string {
 	return nil
 }
 
+func (x *VolumeStatusSpec) GetConfiguredEncryptionKeys() []string {
+	if x != nil {
+		return x.ConfiguredEncryptionKeys
+	}
+	return nil
+}
+
 var File_talos_resources_hardware_proto protoreflect.FileDescriptor
 
 const file_talos_resources_hardware_proto_rawDesc = "" +
@@ -702,14 +711,15 @@ const file_talos_resources_hardware_proto_rawDesc = "" +
 	"\bsymlinks\x18\x12 \x03(\tR\bsymlinks\"D\n" +
 	"\x0eSystemDiskSpec\x12\x17\n" +
 	"\adisk_id\x18\x01 \x01(\tR\x06diskId\x12\x19\n" +
-	"\bdev_path\x18\x02 \x01(\tR\adevPath\"\xad\x02\n" +
+	"\bdev_path\x18\x02 \x01(\tR\adevPath\"\xeb\x02\n" +
 	"\x10VolumeStatusSpec\x122\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1c.talos.resources.VolumePhaseR\x05phase\x12\x1a\n" +
 	"\blocation\x18\x02 \x01(\tR\blocation\x12'\n" +
 	"\x0fparent_location\x18\a \x01(\tR\x0eparentLocation\x12\x12\n" +
 	"\x04size\x18\t \x01(\x04R\x04size\x12T\n" +
 	"\x13encryption_provider\x18\f \x01(\x0e2#.talos.resources.EncryptionProviderR\x12encryptionProvider\x126\n" +
-	"\x17encryption_failed_syncs\x18\x0e \x03(\tR\x15encryptionFailedSyncs*\xde\x01\n" +
+	"\x17encryption_failed_syncs\x18\x0e \x03(\tR\x15encryptionFailedSyncs\x12<\n" +
+	"\x1aconfigured_encryption_keys\x18\x11 \x03(\tR\x18configuredEncryptionKeys*\xde\x01\n" +
 	"\vVolumePhase\x12\x18\n" +
 	"\x14VOLUME_PHASE_WAITING\x10\x00\x12\x17\n" +
 	"\x13VOLUME_PHASE_FAILED\x10\x01\x12\x18\n" +

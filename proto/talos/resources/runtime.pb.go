@@ -276,6 +276,8 @@ func (x *PlatformMetadataSpec) GetSpot() bool {
 type SecurityStateSpec struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	SecureBoot bool                   `protobuf:"varint,1,opt,name=secure_boot,json=secureBoot,proto3" json:"secure_boot,omitempty"`
+	// Empty unless the image that booted has a signed PCR policy.
+	PcrSigningKeyFingerprint string `protobuf:"bytes,3,opt,name=pcr_signing_key_fingerprint,json=pcrSigningKeyFingerprint,proto3" json:"pcr_signing_key_fingerprint,omitempty"`
 	// From Talos 1.10.
 	SeLinuxState SELinuxState `protobuf:"varint,4,opt,name=se_linux_state,json=seLinuxState,proto3,enum=talos.resources.SELinuxState" json:"se_linux_state,omitempty"`
 	// From Talos 1.10.
@@ -323,6 +325,13 @@ func (x *SecurityStateSpec) GetSecureBoot() bool {
 		return x.SecureBoot
 	}
 	return false
+}
+
+func (x *SecurityStateSpec) GetPcrSigningKeyFingerprint() string {
+	if x != nil {
+		return x.PcrSigningKeyFingerprint
+	}
+	return ""
 }
 
 func (x *SecurityStateSpec) GetSeLinuxState() SELinuxState {
@@ -807,10 +816,11 @@ const file_talos_resources_runtime_proto_rawDesc = "" +
 	"instanceId\x12\x1f\n" +
 	"\vprovider_id\x18\a \x01(\tR\n" +
 	"providerId\x12\x12\n" +
-	"\x04spot\x18\b \x01(\bR\x04spot\"\x98\x02\n" +
+	"\x04spot\x18\b \x01(\bR\x04spot\"\xd7\x02\n" +
 	"\x11SecurityStateSpec\x12\x1f\n" +
 	"\vsecure_boot\x18\x01 \x01(\bR\n" +
-	"secureBoot\x12C\n" +
+	"secureBoot\x12=\n" +
+	"\x1bpcr_signing_key_fingerprint\x18\x03 \x01(\tR\x18pcrSigningKeyFingerprint\x12C\n" +
 	"\x0ese_linux_state\x18\x04 \x01(\x0e2\x1d.talos.resources.SELinuxStateR\fseLinuxState\x12&\n" +
 	"\x0fbooted_with_uki\x18\x05 \x01(\bR\rbootedWithUki\x129\n" +
 	"\n" +
