@@ -105,9 +105,13 @@ type PatchRef struct {
 
 // Manifest is a group of Kubernetes objects to keep in a cluster.
 type Manifest struct {
-	ID       string
+	ID string
+	// Name stays when the ID, which holds the group's place in the order, changes.
+	Name     string
 	Revision string
 	Data     string
+	// Objects are those of Data, once manifest.Resolve has read it. That is too slow for every plan.
+	Objects []Object
 	// Once applies the objects one time, and never updates or removes them.
 	Once bool
 }
