@@ -59,10 +59,9 @@ type Backend struct {
 	Metrics        *metrics.Metrics
 	Callers        *limit.Callers
 	Strangers      *limit.Strangers
-	// Backups is nil without a schedule.
-	Backups *backup.Schedule
-	Metal   *metal.Controller
-	Logger  *slog.Logger
+	Backups        backup.Schedules
+	Metal          *metal.Controller
+	Logger         *slog.Logger
 }
 
 // NewServer returns a gRPC server with every service but the link's, which the caller adds.

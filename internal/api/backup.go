@@ -39,13 +39,17 @@ func (s backupService) ListBackups(ctx context.Context, _ *roost.ListBackupsRequ
 	if restored := store.Installations.Get(s.Store.Snapshot(), store.InstallationID).Restored; !restored.At.IsZero() {
 		reply.Restored, reply.RestoredFrom = timestamppb.New(restored.At), timestamppb.New(restored.Taken)
 	}
-	if s.Backups == nil {
+	schedule := s.Backups.Main()
+	if schedule == nil {
 		return reply, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	reply.Location = s.Backups.Shelf.String()
-	items, err := s.Backups.List(ctx)
+	reply.Location = schedule.Shelf.String()
+	if s.Backups.Local != nil {
+		reply.LocalLocation = s.Backups.Local.Shelf.String()
+	}
+	items, err := schedule.List(ctx)
 	if err == nil {
 		err = s.Backups.Failure()
 	}

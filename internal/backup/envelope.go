@@ -37,7 +37,11 @@ var ErrDamaged = errors.New("the file is damaged, incomplete or not a Roost back
 // The result is an age file, whose every chunk is authenticated and whose last is marked. Its one
 // recipient line names the kind, the format version and the master key's ID.
 func Seal(w io.Writer, kind Kind, key store.MasterKey) (io.WriteCloser, error) {
-	encrypted, err := age.Encrypt(w, recipient{kind, store.Keys{key}})
+	return sealFormat(w, kind, key, store.FormatVersion)
+}
+
+func sealFormat(w io.Writer, kind Kind, key store.MasterKey, format int) (io.WriteCloser, error) {
+	encrypted, err := age.Encrypt(w, recipient{kind: kind, keys: store.Keys{key}, format: format})
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +64,7 @@ func (w sealWriter) Close() error {
 // Unseal returns the content of what Seal wrote. Only a read that reaches io.EOF proves the file
 // whole. Errors are ErrDamaged, store.ErrWrongKey or store.ErrNewerFormat.
 func Unseal(r io.Reader, kind Kind, keys store.Keys) (io.Reader, error) {
-	decrypted, err := age.Decrypt(r, recipient{kind, keys})
+	decrypted, err := age.Decrypt(r, recipient{kind: kind, keys: keys})
 	if refused, ok := errors.AsType[refusal](err); ok {
 		return nil, refused.error
 	} else if err != nil {
@@ -88,10 +92,12 @@ type refusal struct{ error }
 type recipient struct {
 	kind Kind
 	keys store.Keys
+	// format is that of a file which is being written.
+	format int
 }
 
 func (r recipient) Wrap(fileKey []byte) ([]*age.Stanza, error) {
-	args := []string{string(r.kind), strconv.Itoa(store.FormatVersion), r.keys[0].ID()}
+	args := []string{string(r.kind), strconv.Itoa(r.format), r.keys[0].ID()}
 	aead, err := wrapping(r.keys[0])
 	if err != nil {
 		return nil, err

@@ -19,19 +19,42 @@ import (
 	"github.com/roostmetal/roost/internal/store"
 )
 
-// takenKey names the first record, which holds the time. The store's entries follow.
-const takenKey = "taken"
+// The records that start a file. The store's entries follow.
+const (
+	takenKey = "taken"
+	// keySumKey is only in scheduled backups.
+	keySumKey = "key-sum"
+)
+
+// header is what those records say.
+type header struct {
+	taken time.Time
+	keys  keySum
+}
 
 // Write streams a backup of a running store.
 func Write(ctx context.Context, w io.Writer, s *store.Store, now time.Time) error {
-	sealed, err := Seal(w, State, s.Keys()[0])
+	return write(w, s.Keys()[0], store.FormatVersion, header{taken: now}, s.Entries(ctx))
+}
+
+// WriteStored streams a backup of a store that is not open, in the format that it has.
+func WriteStored(ctx context.Context, w io.Writer, backend store.Backend, key store.MasterKey, format int, now time.Time) error {
+	return write(w, key, format, header{taken: now}, store.StoredEntries(ctx, backend))
+}
+
+func write(w io.Writer, key store.MasterKey, format int, head header, entries iter.Seq2[store.Entry, error]) error {
+	sealed, err := sealFormat(w, State, key, format)
 	if err != nil {
 		return err
 	}
-	if err := writeRecord(sealed, store.Entry{Key: takenKey, Value: now.UTC().AppendFormat(nil, time.RFC3339)}); err != nil {
+	err = writeRecord(sealed, store.Entry{Key: takenKey, Value: head.taken.UTC().AppendFormat(nil, time.RFC3339Nano)})
+	if err == nil && head.keys != (keySum{}) {
+		err = writeRecord(sealed, store.Entry{Key: keySumKey, Value: head.keys[:]})
+	}
+	if err != nil {
 		return err
 	}
-	for entry, err := range s.Entries(ctx) {
+	for entry, err := range entries {
 		if err == nil {
 			err = writeRecord(sealed, entry)
 		}
@@ -40,6 +63,31 @@ func Write(ctx context.Context, w io.Writer, s *store.Store, now time.Time) erro
 		}
 	}
 	return sealed.Close()
+}
+
+// open reads a backup's header, and returns the store's entries for one pass.
+func open(file io.Reader, keys store.Keys) (head header, entries iter.Seq2[store.Entry, error], err error) {
+	content, err := Unseal(file, State, keys)
+	if err != nil {
+		return head, nil, err
+	}
+	r := bufio.NewReader(content)
+	entry, err := readRecord(r)
+	for ; err == nil && (entry.Key == takenKey || entry.Key == keySumKey); entry, err = readRecord(r) {
+		if entry.Key == keySumKey {
+			copy(head.keys[:], entry.Value)
+		} else if head.taken, err = time.Parse(time.RFC3339, string(entry.Value)); err != nil {
+			return head, nil, ErrDamaged
+		}
+	}
+	if err != nil {
+		return head, nil, ErrDamaged
+	}
+	return head, func(yield func(store.Entry, error) bool) {
+		for !errors.Is(err, io.EOF) && yield(entry, err) && err == nil {
+			entry, err = readRecord(r)
+		}
+	}, nil
 }
 
 // A record is a key and a value, each after its length.
@@ -62,26 +110,20 @@ func readField(r *bufio.Reader) ([]byte, error) {
 	return field, err
 }
 
-func readRecords(content io.Reader) iter.Seq2[store.Entry, error] {
-	return func(yield func(store.Entry, error) bool) {
-		r := bufio.NewReader(content)
-		for {
-			if _, err := r.Peek(1); err == io.EOF {
-				return
-			}
-			var value []byte
-			key, err := readField(r)
-			if err == nil {
-				value, err = readField(r)
-			}
-			if err != nil && !errors.Is(err, ErrDamaged) {
-				err = ErrDamaged
-			}
-			if !yield(store.Entry{Key: string(key), Value: value}, err) || err != nil {
-				return
-			}
-		}
+// readRecord returns io.EOF only at the end of a whole file.
+func readRecord(r *bufio.Reader) (store.Entry, error) {
+	if _, err := r.Peek(1); err != nil {
+		return store.Entry{}, err
 	}
+	var value []byte
+	key, err := readField(r)
+	if err == nil {
+		value, err = readField(r)
+	}
+	if err != nil && !errors.Is(err, ErrDamaged) {
+		err = ErrDamaged
+	}
+	return store.Entry{Key: string(key), Value: value}, err
 }
 
 // Checked is a backup that has been read to its end.
@@ -106,11 +148,7 @@ func Check(file io.ReadSeeker, keys store.Keys) (*Checked, error) {
 		return nil, err
 	}
 	for entry, err := range entries {
-		switch {
-		case err != nil:
-		case entry.Key == takenKey:
-			c.Taken, err = time.Parse(time.RFC3339, string(entry.Value))
-		default:
+		if err == nil {
 			err = c.cache.Apply([]store.Entry{entry})
 		}
 		if err != nil {
@@ -127,8 +165,9 @@ func (c *Checked) entries() (iter.Seq2[store.Entry, error], error) {
 	if _, err := c.file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	content, err := Unseal(c.file, State, c.keys)
-	return readRecords(content), err
+	head, entries, err := open(c.file, c.keys)
+	c.Taken = head.taken
+	return entries, err
 }
 
 // Restore writes the backup to a backend that has no store. The log is read again rather than held.

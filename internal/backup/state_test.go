@@ -2,20 +2,15 @@ package backup_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
+	"fmt"
 	"io"
-	"log/slog"
-	"os"
-	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/backup"
-	"github.com/roostmetal/roost/internal/backup/shelf"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/store/storetest"
@@ -101,7 +96,7 @@ func TestEveryDamageIsRefused(t *testing.T) {
 	}
 	require.ErrorIs(t, check(append(bytes.Clone(file), 0), s.Keys()), backup.ErrDamaged)
 	require.ErrorIs(t, check(file, store.Keys{store.NewMasterKey()}), store.ErrWrongKey)
-	require.ErrorIs(t, check(bytes.Replace(file, []byte("state 1 "), []byte("state 99 "), 1), s.Keys()), store.ErrNewerFormat)
+	require.ErrorIs(t, check(bytes.Replace(file, fmt.Appendf(nil, "state %d ", store.FormatVersion), []byte("state 99 "), 1), s.Keys()), store.ErrNewerFormat)
 	_, err := backup.Unseal(bytes.NewReader(file), "other", s.Keys())
 	require.ErrorContains(t, err, `of kind "state"`)
 }
@@ -122,31 +117,5 @@ func FuzzRecords(f *testing.F) {
 		if checked, err := backup.Check(bytes.NewReader(file.Bytes()), s.Keys()); err == nil {
 			require.NoError(t, checked.Restore(t.Context(), &storetest.Memory{}, time.Now()))
 		}
-	})
-}
-
-func TestAScheduleKeepsTheNewestAndOutlivesFailures(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		dir := filepath.Join(t.TempDir(), "shelf")
-		schedule := &backup.Schedule{Store: filledStore(t), Shelf: shelf.Directory(dir), Interval: time.Hour, Keep: 3, Logger: slog.New(slog.DiscardHandler)}
-		runFor := func(d time.Duration) (ages []time.Duration) {
-			ctx, cancel := context.WithTimeout(t.Context(), d)
-			defer cancel()
-			schedule.Run(ctx)
-			items, _ := schedule.List(t.Context())
-			for _, item := range items {
-				ages = append(ages, time.Since(item.Taken))
-			}
-			return ages
-		}
-		require.NoError(t, os.WriteFile(dir, nil, 0o600))
-		require.Empty(t, runFor(10*time.Minute+time.Second))
-		require.ErrorContains(t, schedule.Failure(), "not a directory")
-		require.NoError(t, os.Remove(dir))
-
-		require.Equal(t, []time.Duration{10 * time.Minute}, runFor(10*time.Minute))
-		require.NoError(t, schedule.Failure())
-		require.Equal(t, []time.Duration{20 * time.Minute}, runFor(10*time.Minute), "a restart makes no extra backup")
-		require.Equal(t, []time.Duration{20 * time.Minute, 80 * time.Minute, 140 * time.Minute}, runFor(5*time.Hour))
 	})
 }

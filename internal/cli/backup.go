@@ -47,7 +47,12 @@ func (a *app) listBackups(ctx context.Context, c *client.Client, _ []string) err
 		a.notef("restored at %s from a backup of %s", backups.Restored.AsTime().Format(time.RFC3339), backups.RestoredFrom.AsTime().Format(time.RFC3339))
 	}
 	if backups.Location == "" {
-		return a.printf("no backups are scheduled; give `roost serve` --backup-to, or run `roost backup create FILE`\n")
+		return a.printf("no backups are scheduled; start `roost serve` without --no-local-backups or with --backup-to, or run `roost backup create FILE`\n")
+	}
+	if backups.Location == backups.LocalLocation {
+		a.notef("these would be lost with the server's disk; give `roost serve` --backup-to for copies elsewhere")
+	} else if backups.LocalLocation != "" {
+		a.notef("the server also keeps backups in %s", backups.LocalLocation)
 	}
 	table := output.NewTable(a.stdout, "TAKEN", "SIZE", "FILE")
 	for _, b := range backups.Backups {

@@ -1,27 +1,42 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"github.com/roostmetal/roost/internal/atomicfile"
 	"github.com/roostmetal/roost/internal/backup"
 	"github.com/roostmetal/roost/internal/backup/shelf"
 	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
 )
 
-// restoringSuffix marks a database that a restore has not finished.
-const restoringSuffix = ".restoring"
+const (
+	// backupsDir is the data directory's folder for local backups.
+	backupsDir = "backups"
+	// latestKept is how many of the latest backups stay, however close together they were made.
+	latestKept = 5
+	// defaultLocalBytes has room for every tier of a fleet of a thousand clusters.
+	defaultLocalBytes = 1 << 30
+)
 
-// Backups says where and how often Roost backs itself up.
+// localTiers have the days first, so that those are the last to go when room is short.
+var localTiers = []backup.Tier{{Period: 24 * time.Hour, Count: 14}, {Period: time.Hour, Count: 24}, {Count: latestKept}}
+
+// LocalBackups are those in the data directory. The zero value keeps them.
+type LocalBackups struct {
+	Off bool
+	// MaxBytes is zero for the default.
+	MaxBytes int64
+}
+
+// Backups says where else Roost backs itself up, and how often.
 type Backups struct {
-	// To is a directory or an s3:// URL. Without it there is no schedule.
+	// To is a directory or an s3:// URL. Without it there are only the local backups.
 	To       string
 	Interval time.Duration
 	Keep     int
@@ -46,93 +61,51 @@ func (b Backups) open() (shelf.Shelf, error) {
 	return opened, nil
 }
 
-// startBackups returns nil if there is no schedule.
-func (s *Server) startBackups(ctx context.Context) *backup.Schedule {
-	if s.shelf == nil {
+func (c *Config) backupsPath() string { return filepath.Join(c.DataDir, backupsDir) }
+
+// hasLocalBackups reports whether a Roost has ever backed itself up into the data directory.
+func (c *Config) hasLocalBackups() bool {
+	entries, _ := os.ReadDir(c.backupsPath()) // a folder that cannot be read is no way back
+	return len(entries) > 0
+}
+
+// keepsLocalBackups is false too where --backup-to names their folder, as two schedules would
+// delete each other's files.
+func (c *Config) keepsLocalBackups() bool {
+	local, _ := filepath.Abs(c.backupsPath())
+	chosen, _ := filepath.Abs(c.Backups.To)
+	return !c.LocalBackups.Off && local != chosen
+}
+
+func (s *Server) startBackups(ctx context.Context) (schedules backup.Schedules) {
+	start := func(to shelf.Shelf, interval time.Duration, keep backup.Retention) *backup.Schedule {
+		schedule := &backup.Schedule{Store: s.store, Shelf: to, Interval: interval, Keep: keep, Logger: s.config.Logger}
+		s.group.Go(func() error { schedule.Run(ctx); return nil })
+		return schedule
+	}
+	if s.config.keepsLocalBackups() {
+		keep := backup.Retention{Tiers: localTiers, MaxBytes: cmp.Or(s.config.LocalBackups.MaxBytes, defaultLocalBytes)}
+		schedules.Local = start(shelf.Directory(s.config.backupsPath()), time.Hour, keep)
+	}
+	if chosen := s.config.Backups; s.shelf != nil {
+		tiers := []backup.Tier{{Period: chosen.Interval, Count: chosen.Keep}, {Count: min(chosen.Keep, latestKept)}}
+		schedules.Chosen = start(s.shelf, chosen.Interval, backup.Retention{Tiers: tiers})
+	}
+	return schedules
+}
+
+// backUpBeforeMigration copies a store of an earlier format as it is, so that the Roost which wrote
+// it can restore it. No schedule deletes the file.
+func (s *Server) backUpBeforeMigration(ctx context.Context, keys store.Keys, format int) error {
+	if s.config.LocalBackups.Off {
 		return nil
 	}
-	schedule := &backup.Schedule{Store: s.store, Shelf: s.shelf, Interval: s.config.Backups.Interval, Keep: s.config.Backups.Keep, Logger: s.config.Logger}
-	s.group.Go(func() error { schedule.Run(ctx); return nil })
-	return schedule
-}
-
-// Restore fills the data directory, or the external etcd, from a backup file. It writes nothing
-// until all of the file has been checked, and never replaces data.
-func Restore(ctx context.Context, config Config, path string) (*backup.Checked, error) {
-	if err := config.Etcd.check(); err != nil {
-		return nil, err
+	local, name := shelf.Directory(s.config.backupsPath()), fmt.Sprintf("format-%d.backup", format)
+	if err := local.Put(ctx, name, func(w io.Writer) error {
+		return backup.WriteStored(ctx, w, s.database, keys[0], format, time.Now())
+	}); err != nil {
+		return fmt.Errorf("cannot back the store up before its migration: %w; mend that, or go without with --no-local-backups (nothing was changed)", err)
 	}
-	keys, err := readKeys(config.keyPath())
-	if err != nil {
-		return nil, fmt.Errorf("%w; name the key that the backup was made with in --master-key-file", err)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	checked, err := backup.Check(file, keys)
-	switch {
-	case errors.Is(err, store.ErrWrongKey):
-		return nil, fmt.Errorf("%s: %w; name the right file with --master-key-file (nothing was written)", path, err)
-	case errors.Is(err, backup.ErrDamaged):
-		return nil, fmt.Errorf("%s: %w; use another copy (nothing was written)", path, err)
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", path, err)
-	case config.Etcd.external():
-		return checked, restoreExternal(ctx, config.Etcd, checked)
-	default:
-		return checked, restoreEmbedded(ctx, config.DataDir, keys, checked)
-	}
-}
-
-func restoreExternal(ctx context.Context, settings Etcd, checked *backup.Checked) error {
-	database, err := settings.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer database.Close()
-	if err := database.Seize(ctx, "roost backup restore"); err != nil {
-		return err
-	}
-	if err = checked.Restore(ctx, database, time.Now()); errors.Is(err, store.ErrNotEmpty) {
-		return fmt.Errorf("cannot restore into etcd: %w; if that data is of no use, run `etcdctl del --prefix /roost/` first", err)
-	}
-	return err
-}
-
-func restoreEmbedded(ctx context.Context, dir string, keys store.Keys, checked *backup.Checked) error {
-	lock, err := lockDataDir(dir)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	path, keyPath := filepath.Join(dir, databaseDir), filepath.Join(dir, masterKeyFile)
-	if exists(path) {
-		return fmt.Errorf("cannot restore into %s: %w; move it aside, or choose another with --data-dir", dir, store.ErrNotEmpty)
-	}
-	if exists(keyPath) {
-		present, err := readKeys(keyPath)
-		if err != nil {
-			return err
-		}
-		// They may be all that opens some other backup.
-		keys = slices.Concat(keys, slices.DeleteFunc(present, func(key store.MasterKey) bool { return slices.Contains(keys, key) }))
-	}
-	unfinished := path + restoringSuffix
-	if err := errors.Join(checkFormat(dir), os.RemoveAll(unfinished)); err != nil {
-		return err
-	}
-	database, err := etcd.Start(ctx, unfinished)
-	if err != nil {
-		return err
-	}
-	err = checked.Restore(ctx, database, time.Now())
-	if database.Close(); err == nil {
-		err = errors.Join(writeFile(keyPath, []byte(keys.Encode()), 0o600), os.RemoveAll(filepath.Join(dir, replicaFile)))
-	}
-	if err != nil {
-		return err
-	}
-	return atomicfile.Rename(unfinished, path)
+	s.config.Logger.Info("made a backup before migrating the store", "file", shelf.Locate(local, name))
+	return nil
 }

@@ -53,6 +53,7 @@ type Config struct {
 	Etcd                 Etcd
 	Snapshots            Snapshots
 	Backups              Backups
+	LocalBackups         LocalBackups
 	Audit                audit.Limits
 	Monitoring           Monitoring
 	Login                Login

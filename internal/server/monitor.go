@@ -51,8 +51,8 @@ func (s *Server) startMonitoring(ctx context.Context) error {
 	return nil
 }
 
-// measure adds what only an active server has. backups is nil without a schedule.
-func (s *Server) measure(settings *tls.Config, backups *backup.Schedule) {
+// measure adds what only an active server has.
+func (s *Server) measure(settings *tls.Config, backups backup.Schedules) {
 	s.metrics.Gauge("roost_store_writable", "0 while the disk is too full to write.", func() float64 {
 		if s.database.Writable() != nil {
 			return 0
@@ -66,9 +66,9 @@ func (s *Server) measure(settings *tls.Config, backups *backup.Schedule) {
 		}
 		return float64(certificate.Leaf.NotAfter.Unix())
 	})
-	if backups != nil {
+	if schedule := backups.Main(); schedule != nil {
 		s.metrics.Gauge("roost_backup_timestamp_seconds", "When the newest scheduled backup was made; 0 if none is known.", func() float64 {
-			return float64(max(backups.Latest().Unix(), 0))
+			return float64(max(schedule.Latest().Unix(), 0))
 		})
 	}
 	s.metrics.Gauge("roost_snapshots_late", "Clusters whose scheduled snapshot of etcd is late.", func() float64 { return float64(s.engine.LateSnapshots()) })

@@ -140,7 +140,7 @@ func (*ListBackupsRequest) Descriptor() ([]byte, []int) {
 
 type ListBackupsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty if there is no schedule.
+	// The place of --backup-to, or else that of the local backups. Empty if there are neither.
 	Location string `protobuf:"bytes,1,opt,name=location,proto3" json:"location,omitempty"`
 	// Newest first.
 	Backups []*ListBackupsResponse_Backup `protobuf:"bytes,2,rep,name=backups,proto3" json:"backups,omitempty"`
@@ -149,8 +149,10 @@ type ListBackupsResponse struct {
 	// The ID of the master key that new backups need.
 	KeyId string `protobuf:"bytes,4,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
 	// When Roost was last restored, and when that backup was taken.
-	Restored      *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=restored,proto3" json:"restored,omitempty"`
-	RestoredFrom  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=restored_from,json=restoredFrom,proto3" json:"restored_from,omitempty"`
+	Restored     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=restored,proto3" json:"restored,omitempty"`
+	RestoredFrom *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=restored_from,json=restoredFrom,proto3" json:"restored_from,omitempty"`
+	// Where the data directory has its own backups. Empty if they are turned off.
+	LocalLocation string `protobuf:"bytes,7,opt,name=local_location,json=localLocation,proto3" json:"local_location,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -225,6 +227,13 @@ func (x *ListBackupsResponse) GetRestoredFrom() *timestamppb.Timestamp {
 		return x.RestoredFrom
 	}
 	return nil
+}
+
+func (x *ListBackupsResponse) GetLocalLocation() string {
+	if x != nil {
+		return x.LocalLocation
+	}
+	return ""
 }
 
 type ResumeClusterRequest struct {
@@ -375,14 +384,15 @@ const file_roost_backup_proto_rawDesc = "" +
 	"\x13CreateBackupRequest\"*\n" +
 	"\x14CreateBackupResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x14\n" +
-	"\x12ListBackupsRequest\"\xff\x02\n" +
+	"\x12ListBackupsRequest\"\xa6\x03\n" +
 	"\x13ListBackupsResponse\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x12>\n" +
 	"\abackups\x18\x02 \x03(\v2$.roost.v1.ListBackupsResponse.BackupR\abackups\x12\x18\n" +
 	"\afailure\x18\x03 \x01(\tR\afailure\x12\x15\n" +
 	"\x06key_id\x18\x04 \x01(\tR\x05keyId\x126\n" +
 	"\brestored\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\brestored\x12?\n" +
-	"\rrestored_from\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\frestoredFrom\x1ab\n" +
+	"\rrestored_from\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\frestoredFrom\x12%\n" +
+	"\x0elocal_location\x18\a \x01(\tR\rlocalLocation\x1ab\n" +
 	"\x06Backup\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x120\n" +

@@ -3,6 +3,7 @@ package shelf
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -47,6 +48,9 @@ func removeAbandoned(file string) {
 
 // Get implements Shelf.
 func (d Directory) Get(_ context.Context, name string) (io.ReadCloser, error) {
+	if info, err := os.Stat(d.path(name)); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a directory: %w", d.path(name), fs.ErrNotExist)
+	}
 	return os.Open(d.path(name))
 }
 
@@ -66,4 +70,19 @@ func (d Directory) List(_ context.Context, folder string) ([]Item, error) {
 		}
 	}
 	return items, err
+}
+
+// Folders implements Shelf.
+func (d Directory) Folders(_ context.Context, folder string) ([]string, error) {
+	entries, err := os.ReadDir(d.path(folder))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var folders []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			folders = append(folders, path.Join(folder, entry.Name()))
+		}
+	}
+	return folders, err
 }

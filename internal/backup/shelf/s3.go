@@ -96,6 +96,9 @@ func (b bucket) Put(ctx context.Context, name string, write func(io.Writer) erro
 }
 
 func (b bucket) Get(ctx context.Context, name string) (io.ReadCloser, error) {
+	if b.key(name) == "" {
+		return nil, fs.ErrNotExist
+	}
 	body, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.name, b.key(name), minio.GetObjectOptions{})
 	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
 		return nil, fmt.Errorf("%s: %w", name, fs.ErrNotExist)
@@ -108,14 +111,27 @@ func (b bucket) Delete(ctx context.Context, name string) error {
 }
 
 func (b bucket) List(ctx context.Context, folder string) ([]Item, error) {
-	var items []Item
-	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(folder) + "/"}) {
-		if object.Err != nil {
-			return nil, object.Err
-		}
-		if !strings.HasSuffix(object.Key, "/") {
-			items = append(items, Item{Name: path.Join(folder, path.Base(object.Key)), Size: object.Size})
+	files, _, err := b.contents(ctx, folder)
+	return files, err
+}
+
+func (b bucket) Folders(ctx context.Context, folder string) ([]string, error) {
+	_, folders, err := b.contents(ctx, folder)
+	return folders, err
+}
+
+func (b bucket) contents(ctx context.Context, folder string) (files []Item, folders []string, err error) {
+	prefix := strings.TrimPrefix(b.key(folder)+"/", "/")
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix}) {
+		switch name := path.Join(folder, path.Base(object.Key)); {
+		case object.Err != nil:
+			return nil, nil, object.Err
+		case object.Key == prefix: // some tools mark a folder with an empty object
+		case strings.HasSuffix(object.Key, "/"):
+			folders = append(folders, name)
+		default:
+			files = append(files, Item{Name: name, Size: object.Size})
 		}
 	}
-	return items, ctx.Err()
+	return files, folders, ctx.Err()
 }

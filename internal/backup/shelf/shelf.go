@@ -6,6 +6,7 @@ package shelf
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -17,14 +18,24 @@ import (
 // timeLayout sorts, and is a valid file name everywhere.
 const timeLayout = "20060102T150405.000Z"
 
+// ErrLocked is a file that a bucket's lock or policy keeps from being deleted.
+var ErrLocked = errors.New("the bucket does not let it be deleted")
+
+// maxLocked bounds the refusals of one Prune.
+const maxLocked = 16
+
 // Shelf is a place for files. Names are paths with slashes.
 type Shelf interface {
 	// Put stores what write writes, unless that fails.
 	Put(ctx context.Context, name string, write func(io.Writer) error) error
+	// Get with no name opens the shelf's location itself, if that is a file.
 	Get(ctx context.Context, name string) (io.ReadCloser, error)
+	// Delete fails with ErrLocked if the shelf insists on keeping the file.
 	Delete(ctx context.Context, name string) error
 	// List returns the names and sizes of the files directly in a folder.
 	List(ctx context.Context, folder string) ([]Item, error)
+	// Folders returns the names of the folders directly in a folder.
+	Folders(ctx context.Context, folder string) ([]string, error)
 	// String says where it is, without credentials.
 	fmt.Stringer
 }
@@ -57,6 +68,20 @@ func Name(folder string, taken time.Time, extension string) string {
 	return path.Join(folder, taken.UTC().Format(timeLayout)+extension)
 }
 
+// TakenOf returns the time in a name, if Name made it.
+func TakenOf(name string) (time.Time, bool) {
+	taken, err := time.Parse(timeLayout, strings.TrimSuffix(path.Base(name), path.Ext(name)))
+	return taken, err == nil
+}
+
+// Locate says where a file or a folder of a shelf is.
+func Locate(s Shelf, name string) string {
+	if name == "" {
+		return s.String()
+	}
+	return strings.TrimSuffix(s.String(), "/") + "/" + name
+}
+
 // Series returns the files in a folder that Name named, newest first.
 func Series(ctx context.Context, s Shelf, folder string) ([]Item, error) {
 	all, err := s.List(ctx, folder)
@@ -65,8 +90,8 @@ func Series(ctx context.Context, s Shelf, folder string) ([]Item, error) {
 	}
 	var items []Item
 	for _, item := range all {
-		base := path.Base(item.Name)
-		if item.Taken, err = time.Parse(timeLayout, strings.TrimSuffix(base, path.Ext(base))); err == nil {
+		var named bool
+		if item.Taken, named = TakenOf(item.Name); named {
 			items = append(items, item)
 		}
 	}
@@ -74,12 +99,21 @@ func Series(ctx context.Context, s Shelf, folder string) ([]Item, error) {
 	return items, nil
 }
 
-// Trim deletes all but the first keep of a series.
-func Trim(ctx context.Context, s Shelf, series []Item, keep int) error {
-	for _, item := range series[min(keep, len(series)):] {
-		if err := s.Delete(ctx, item.Name); err != nil {
-			return fmt.Errorf("delete the old backup %s: %w", item.Name, err)
+// Prune deletes files, given newest first, and returns the names of those that are gone. Locked
+// ones stay for a later try. It starts with the oldest, whose locks end first.
+func Prune(ctx context.Context, s Shelf, surplus []Item) (gone []string, err error) {
+	locked := 0
+	for _, item := range slices.Backward(surplus) {
+		switch err := s.Delete(ctx, item.Name); {
+		case err == nil:
+			gone = append(gone, item.Name)
+		case !errors.Is(err, ErrLocked):
+			return gone, fmt.Errorf("delete the old file %s: %w", Locate(s, item.Name), err)
+		default:
+			if locked++; locked == maxLocked {
+				return gone, nil
+			}
 		}
 	}
-	return nil
+	return gone, nil
 }

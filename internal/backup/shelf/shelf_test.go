@@ -101,7 +101,12 @@ func testShelf(t *testing.T, s shelf.Shelf) {
 		series, err := shelf.Series(t.Context(), s, "series")
 		require.NoError(t, err)
 		require.Len(t, series, 3)
-		require.NoError(t, shelf.Trim(t.Context(), s, series, 2))
+		gone, err := shelf.Prune(t.Context(), s, series[2:])
+		require.NoError(t, err)
+		require.Equal(t, []string{day(1)}, gone)
+		folders, err := s.Folders(t.Context(), "series")
+		require.NoError(t, err)
+		require.Equal(t, []string{"series/below"}, folders)
 		left, err := s.List(t.Context(), "series")
 		require.NoError(t, err)
 		require.ElementsMatch(t, []shelf.Item{{Name: day(2), Size: 3}, {Name: day(3), Size: 3}, {Name: "series/notes", Size: 3}}, left)
@@ -112,7 +117,7 @@ func testShelf(t *testing.T, s shelf.Shelf) {
 			store.Installations.Put(tx, store.InstallationID, &fleet.Installation{WireGuardKey: "the hub's key"})
 			return nil
 		}))
-		schedule := &backup.Schedule{Store: state, Shelf: s, Interval: 20 * time.Millisecond, Keep: 2, Logger: slog.New(slog.DiscardHandler)}
+		schedule := &backup.Schedule{Store: state, Shelf: s, Interval: 20 * time.Millisecond, Keep: backup.Retention{Tiers: []backup.Tier{{Count: 2}}}, Logger: slog.New(slog.DiscardHandler)}
 		ctx, stop := context.WithCancel(t.Context())
 		var running sync.WaitGroup
 		running.Go(func() { schedule.Run(ctx) })

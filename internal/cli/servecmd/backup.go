@@ -1,10 +1,12 @@
 package servecmd
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -23,8 +25,8 @@ func Backup() *cobra.Command {
 func restoreCommand() *cobra.Command {
 	var config server.Config
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Fill an empty data directory, or an empty external etcd, from a backup",
+		Use:   "restore FILE|DIRECTORY|s3://BUCKET/PREFIX",
+		Short: "Bring Roost's state back from a backup, or from the newest whole one in a place",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := fillFromEnv(cmd.LocalFlags(), os.LookupEnv); err != nil {
@@ -34,13 +36,16 @@ func restoreCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			for _, reason := range restored.PassedOver {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning: passed over", reason)
+			}
 			next := "`roost serve --data-dir " + config.DataDir + "`"
 			if config.Etcd.Endpoints != "" {
 				next = "`roost serve --etcd-endpoints " + config.Etcd.Endpoints + "`"
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "restored %s and %s as of %s\nnow run %s, at the address that the machines know\n",
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "restored %s and %s as of %s, from %s\nnow run %s, at the address that the machines know\n",
 				output.Count(len(store.Clusters.All(restored.Rows)), "cluster"), output.Count(len(store.Machines.All(restored.Rows)), "machine"),
-				restored.Taken.Format(time.RFC3339), next)
+				restored.Taken.Format(time.RFC3339), restored.File, next)
 			return err
 		},
 	}
@@ -84,8 +89,19 @@ func addEtcdFlags(flags *pflag.FlagSet, e *server.Etcd) {
 	flags.StringVar(&e.Key, "etcd-key", "", "PEM `file` with that certificate's key")
 }
 
+func addLocalBackupFlags(flags *pflag.FlagSet, local *server.LocalBackups) {
+	flags.BoolVar(&local.Off, "no-local-backups", false, "keep no backups in the data directory")
+	flags.Func("local-backups-max-size", "`size` at which the data directory's older backups go early (default 1GiB)", func(text string) error {
+		size, err := humanize.ParseBytes(text)
+		if local.MaxBytes = int64(size); err != nil || local.MaxBytes < humanize.MiByte {
+			return errors.New("give a size of at least 1MiB; --no-local-backups turns them off")
+		}
+		return nil
+	})
+}
+
 func addBackupFlags(flags *pflag.FlagSet, b *server.Backups) {
-	flags.StringVar(&b.To, "backup-to", "", "`place` for scheduled backups: a directory, or s3://BUCKET/PREFIX?endpoint=URL")
-	flags.DurationVar(&b.Interval, "backup-interval", server.DefaultBackups.Interval, "time between backups of Roost's own state")
-	flags.IntVar(&b.Keep, "backup-keep", server.DefaultBackups.Keep, "how many of those backups to keep")
+	flags.StringVar(&b.To, "backup-to", "", "`place` for backups beside the local ones: a directory, or s3://BUCKET/PREFIX?endpoint=URL")
+	flags.DurationVar(&b.Interval, "backup-interval", server.DefaultBackups.Interval, "longest time between backups to --backup-to")
+	flags.IntVar(&b.Keep, "backup-keep", server.DefaultBackups.Keep, "of how many such intervals to keep a backup")
 }

@@ -67,6 +67,7 @@ func addFlags(flags *pflag.FlagSet, c *server.Config) {
 	addEtcdFlags(flags, &c.Etcd)
 	addAuditFlags(flags, &c.Audit)
 	addBackupFlags(flags, &c.Backups)
+	addLocalBackupFlags(flags, &c.LocalBackups)
 	flags.StringVar(&c.Snapshots.To, "snapshots-to", "", "`place` for snapshots of clusters' etcd (default: that of --backup-to, or else the data directory)")
 	flags.IntVar(&c.Snapshots.Keep, "snapshots-keep", server.DefaultSnapshotsKept, "how many snapshots of each cluster to keep; 0 keeps all")
 	addLoginFlags(flags, &c.Login)
