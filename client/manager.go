@@ -42,6 +42,12 @@ func Force(ctx context.Context) context.Context {
 	return metadata.AppendToOutgoingContext(ctx, roost.ForceHeader, "true")
 }
 
+// CutOffMachines lets the calls under a context revoke or delete a join token although machines
+// could not come back without it. The token's JoinTokenStatus lists them.
+func CutOffMachines(ctx context.Context) context.Context {
+	return metadata.AppendToOutgoingContext(ctx, roost.CutOffHeader, "true")
+}
+
 // ManagedBy returns the manager whose resource a write was refused for, if that is why it was.
 func ManagedBy(err error) (resource.Manager, bool) {
 	for _, detail := range status.Convert(err).Details() {

@@ -86,6 +86,10 @@ func DestroyAccount(tx *store.Tx, name string, now time.Time) error {
 	if store.ServiceAccounts.Get(tx, name) == nil {
 		return noAccount(name)
 	}
+	if id, isProvider := strings.CutPrefix(name, providerPrefix); isProvider && store.MachineRequests.First(tx, store.OfProvider(id)) != nil {
+		return status.Errorf(codes.FailedPrecondition, "provider %q still has machines, which would pass to the next provider of that name; "+
+			"use `roost infraprovider delete %[1]s`, or end its keys with `roost serviceaccount revoke`", id)
+	}
 	store.ServiceAccounts.Delete(tx, name)
 	return KeepAdmin(tx, now)
 }

@@ -14,7 +14,8 @@ import (
 
 // asManager makes an edit that of the manager whom the call names.
 func asManager(ctx context.Context, run func(*intent.Edit) error) func(*intent.Edit) error {
-	writer := intent.Writer{Force: len(metadata.ValueFromIncomingContext(ctx, roost.ForceHeader)) > 0}
+	has := func(header string) bool { return len(metadata.ValueFromIncomingContext(ctx, header)) > 0 }
+	writer := intent.Writer{Force: has(roost.ForceHeader), CutsOffMachines: has(roost.CutOffHeader)}
 	for _, name := range metadata.ValueFromIncomingContext(ctx, roost.ManagerHeader) {
 		writer.Manager = resource.Manager(name)
 	}

@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -46,19 +44,6 @@ func (t joinToken) modify(ctx context.Context, c *client.Client, change func(*om
 		return nil
 	})
 	return err
-}
-
-// requireUnneeded lists the machines that could not come back without the token.
-func (t joinToken) requireUnneeded() error {
-	if len(t.Warnings) == 0 {
-		return nil
-	}
-	var lines strings.Builder
-	for _, warning := range t.Warnings {
-		fmt.Fprintf(&lines, "  %s\n", strings.TrimPrefix(warning.Machine+": "+warning.Message, ": "))
-	}
-	return fmt.Errorf("these machines would be cut off without join token %q:\n%s"+
-		"put them in a cluster first, or pass --force", t.Name, &lines)
 }
 
 func (a *app) createTokenCommand() *cobra.Command {
@@ -108,8 +93,8 @@ func (a *app) renewTokenCommand() *cobra.Command {
 func (a *app) revokeTokenCommand() *cobra.Command {
 	var force bool
 	cmd := a.tokenCommand("revoke", []string{"r"}, "Stop new machines from joining with a token", func(ctx context.Context, c *client.Client, t joinToken) error {
-		if err := t.requireUnneeded(); err != nil && !force && t.State != omni.JoinTokenStatusSpec_REVOKED {
-			return err
+		if force {
+			ctx = client.CutOffMachines(ctx)
 		}
 		if err := t.modify(ctx, c, func(spec *omni.JoinTokenSpec) { spec.Revoked = true }); err != nil {
 			return err
@@ -150,11 +135,8 @@ func (a *app) defaultTokenCommand() *cobra.Command {
 func (a *app) deleteTokenCommand() *cobra.Command {
 	var force bool
 	cmd := a.tokenCommand("delete", []string{"d"}, "Delete a join token for good", func(ctx context.Context, c *client.Client, t joinToken) error {
-		if t.IsDefault {
-			return fmt.Errorf("%q is the default join token; first choose another with `roost jointoken make-default`", t.Name)
-		}
-		if err := t.requireUnneeded(); err != nil && !force {
-			return err
+		if force {
+			ctx = client.CutOffMachines(ctx)
 		}
 		if err := c.Resources().TeardownAndDestroy(ctx, resource.JoinTokens.Ref(t.id)); err != nil {
 			return err

@@ -59,6 +59,7 @@ func TestTheLifeOfAJoinToken(t *testing.T) {
 		require.NotContains(t, refusal, installed.UUID())
 		require.NotContains(t, refusal, id)
 	}
+	require.Contains(t, sh.fails("delete jointoken --force", id), "would be cut off")
 	listed(`ACTIVE +\S+ +2`)
 
 	sh.ok("jointoken revoke -f", id)

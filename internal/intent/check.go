@@ -48,7 +48,7 @@ var checks = map[string]rules{
 	resource.EtcdBackupS3Configs.Type:      {write: (*Edit).checkBucket},
 	resource.Hosts.Type:                    {write: (*Edit).checkHost, remove: (*Edit).removeHost},
 	resource.SAMLLabelRules.Type:           {write: (*Edit).checkLabelRule},
-	resource.JoinTokens.Type:               {write: (*Edit).checkToken, remove: (*Edit).checkTokenRemoval},
+	resource.JoinTokens.Type:               {write: (*Edit).guardToken, remove: (*Edit).guardTokenRemoval},
 	resource.DefaultJoinTokens.Type:        {write: (*Edit).checkDefaultToken, remove: (*Edit).keepDefaultToken},
 }
 

@@ -14,6 +14,8 @@ type Writer struct {
 	Manager resource.Manager
 	// Force overrides other managers.
 	Force bool
+	// CutsOffMachines lets a join token end although machines need it. Force does not.
+	CutsOffMachines bool
 }
 
 // As says who makes the edit. It comes before the first change.

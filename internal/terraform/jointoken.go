@@ -22,6 +22,7 @@ type tokenModel struct {
 	Name      string       `tfsdk:"name"`
 	ExpiresAt *string      `tfsdk:"expires_at"`
 	Revoked   *bool        `tfsdk:"revoked"`
+	CutOff    *bool        `tfsdk:"cut_off_machines"`
 	Token     types.String `tfsdk:"token"`
 	ManagedBy types.String `tfsdk:"managed_by"`
 }
@@ -31,11 +32,12 @@ type joinToken struct{ called[tokenModel] }
 func newJoinToken() tf.Resource {
 	return &joinToken{called[tokenModel]{
 		managed: managed{name: "join_token", schema: resourceSchema{Description: "A token with which new machines join. It is kept in the state.", Attributes: attributes{
-			"name":       required("At most 16 characters. Import takes it."),
-			"expires_at": optional("When it stops admitting machines. Without it, never.", isTime),
-			"revoked":    flag("Admit no more machines."),
-			"token":      sensitive(computed("The secret.")),
-			"managed_by": computed("Who Roost says manages it."),
+			"name":             required("At most 16 characters. Import takes it."),
+			"expires_at":       optional("When it stops admitting machines. Without it, never.", isTime),
+			"revoked":          flag("Admit no more machines."),
+			"cut_off_machines": flag("Revoke or destroy it even if machines could not come back without it."),
+			"token":            sensitive(computed("The secret.")),
+			"managed_by":       computed("Who Roost says manages it."),
 		}}},
 		create: createToken, read: readToken, update: writeToken, remove: removeToken,
 		imported: func(name string) *tokenModel { return &tokenModel{Name: name} },
@@ -82,7 +84,7 @@ func createToken(ctx context.Context, s *server, m *tokenModel) error {
 
 func writeToken(ctx context.Context, s *server, m *tokenModel) error {
 	// Warnings would name the secret.
-	_, err := s.write(ctx, new(diag.Diagnostics), resource.JoinTokens.Ref(m.Token.ValueString()), m.spec())
+	_, err := s.write(m.consenting(ctx), new(diag.Diagnostics), resource.JoinTokens.Ref(m.Token.ValueString()), m.spec())
 	return m.discreet(err)
 }
 
@@ -111,13 +113,12 @@ func readToken(ctx context.Context, s *server, m *tokenModel) error {
 }
 
 func removeToken(ctx context.Context, s *server, m *tokenModel) error {
-	status, err := s.roost.Resources().Get(ctx, resource.JoinTokenStatuses.Ref(m.Token.ValueString()))
-	if err != nil {
-		return m.discreet(err)
+	return m.discreet(s.roost.Resources().TeardownAndDestroy(m.consenting(ctx), resource.JoinTokens.Ref(m.Token.ValueString())))
+}
+
+func (m *tokenModel) consenting(ctx context.Context) context.Context {
+	if value(m.CutOff) {
+		return client.CutOffMachines(ctx)
 	}
-	if needed := resource.JoinTokenStatuses.Spec(status).Warnings; len(needed) > 0 {
-		return fmt.Errorf("machines would be cut off without it (%s %s); put them in a cluster first, or run `roost jointoken delete %s --force`",
-			needed[0].Machine, needed[0].Message, m.Name)
-	}
-	return m.discreet(s.roost.Resources().TeardownAndDestroy(ctx, resource.JoinTokens.Ref(status.ID)))
+	return ctx
 }

@@ -117,6 +117,9 @@ func tokenPage(v *visit) (screen, error) {
 		_, err := v.save(next)
 		return "Saved the token " + t.Name + ".", err
 	}
+	if len(t.Warnings) > 0 && (action == "revoke" || action == "delete") {
+		v.ctx = client.CutOffMachines(v.ctx) // the question lists them, and has the token's name typed out
+	}
 	switch save := q.do; action {
 	case "revoke":
 		spec.Revoked, q.danger, q.details = true, true, cutOff(t, directoryOf(v.machines()))
@@ -142,7 +145,7 @@ func tokenPage(v *visit) (screen, error) {
 	default:
 		return screen{}, missing("action", action)
 	}
-	if manager := owner(t.stored); manager != "" { // whose refusal would name the token by its secret
+	if manager := owner(t.stored); manager != "" {
 		return screen{}, invalid("The token %q is managed by %s, so it is read-only here.", t.Name, manager.Describe())
 	}
 	return v.ask(q)

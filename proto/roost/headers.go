@@ -9,6 +9,9 @@ const (
 	ForceHeader = "roost-force"
 )
 
+// CutOffHeader, with any value, lets a call revoke or delete a join token that machines still need.
+const CutOffHeader = "roost-cut-off-machines"
+
 // LeanWatchHeader says, with any value, that a watcher needs neither the old state with an update
 // nor the YAML form of a spec. Together they are most of what an event costs.
 const LeanWatchHeader = "roost-lean-watch"

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/link/sink"
 	"github.com/roostmetal/roost/internal/store"
@@ -29,7 +28,7 @@ func (p *Projector) tokenResources(r store.Reader, now time.Time) []*resource.Re
 		spec, machines := resource.JoinTokens.Spec(token), store.Machines.By(r, store.JoinToken(token.ID))
 		all = append(all, resource.JoinTokenStatuses.New(token.ID, &omni.JoinTokenStatusSpec{
 			State: intent.TokenState(r, token.ID, now), IsDefault: token.ID == standard, Name: spec.Name,
-			ExpirationTime: spec.ExpirationTime, UseCount: uint64(len(machines)), Warnings: dependants(r, machines),
+			ExpirationTime: spec.ExpirationTime, UseCount: uint64(len(machines)), Warnings: tokenWarnings(intent.TokenDependants(r, token.ID)),
 		}))
 		if expiry := spec.ExpirationTime.AsTime(); expiry.After(now) && (p.tokenExpiry.IsZero() || expiry.Before(p.tokenExpiry)) {
 			p.tokenExpiry = expiry
@@ -38,24 +37,11 @@ func (p *Projector) tokenResources(r store.Reader, now time.Time) []*resource.Re
 	return all
 }
 
-// dependants names the machines that could not come back without their join token.
-func dependants(r store.Reader, machines []*fleet.Machine) (warnings []*omni.JoinTokenStatusSpec_Warning) {
-	more := 0
-	for _, m := range machines {
-		message := "it does not hold its unique token yet, so it cannot reconnect without the join token"
-		switch {
-		case m.Proven && store.Hardware.Get(r, m.ID).Installed():
-			continue
-		case m.Proven:
-			message = "Talos is not installed, so a reboot loses its unique token and it needs the join token again"
-		}
-		if len(warnings) == maxTokenWarnings {
-			more++
-			continue
-		}
-		warnings = append(warnings, &omni.JoinTokenStatusSpec_Warning{Machine: m.ID, Message: message})
+func tokenWarnings(dependants []intent.Dependant) (warnings []*omni.JoinTokenStatusSpec_Warning) {
+	for _, dependant := range dependants[:min(len(dependants), maxTokenWarnings)] {
+		warnings = append(warnings, &omni.JoinTokenStatusSpec_Warning{Machine: dependant.Machine, Message: dependant.Why})
 	}
-	if more > 0 {
+	if more := len(dependants) - len(warnings); more > 0 {
 		warnings = append(warnings, &omni.JoinTokenStatusSpec_Warning{Message: fmt.Sprintf("and %d more", more)})
 	}
 	return warnings
