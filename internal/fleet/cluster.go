@@ -35,6 +35,8 @@ type Cluster struct {
 	QuietUntil time.Time `json:"quietUntil,omitzero"`
 	// Restored holds every change, from a restore of Roost until the machines are seen to match.
 	Restored bool `json:"restored,omitempty"`
+	// PlannedRecovery lasts until a recovery is about to change its first machine, and Recovery from then on.
+	PlannedRecovery *PlannedRecovery `json:"plannedRecovery,omitempty"`
 	// Recovery is the snapshot that etcd is being rebuilt from, until it runs again.
 	Recovery *SnapshotRef `json:"recovery,omitempty"`
 	// Endpoint and TalosName are what an imported cluster has in its configs.

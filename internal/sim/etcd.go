@@ -62,6 +62,10 @@ func (b *boot) stepEtcd(tx *lan.Tx) {
 	if e.joining.follow(wanted && b.etcdData() == nil && len(b.joinable(tx)) > 0, delay, b.poke) {
 		e.waiting = b.joinEtcd(tx, b.joinable(tx)[0])
 	}
+	if wanted && b.etcdData() != nil && e.process.forcesNew && e.process.badFlag == nil {
+		e.process.forcesNew = false
+		b.forceNewCluster(tx)
+	}
 	var member uint64
 	data := b.etcdData()
 	if data != nil && wanted {

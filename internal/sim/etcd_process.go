@@ -3,6 +3,8 @@ package sim
 import (
 	"fmt"
 
+	"github.com/roostmetal/roost/internal/sim/kubeapi"
+	"github.com/roostmetal/roost/internal/sim/lan"
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 )
 
@@ -14,6 +16,8 @@ type etcdProcess struct {
 	name  string
 	// badFlag makes the process exit each time that it is started.
 	badFlag error
+	// forcesNew is --force-new-cluster, until this start has acted on it.
+	forcesNew bool
 }
 
 // prepareEtcd fixes the process, and reports whether there is one. Until an address is in etcd's
@@ -30,8 +34,31 @@ func (b *boot) prepareEtcd() bool {
 	if !section.MayUse(b.host().Address) {
 		return false
 	}
-	e.process = &etcdProcess{minor: section.Minor(b.image.Version), name: b.hostname(), badFlag: section.CheckFlags(b.image.Version)}
+	e.process = &etcdProcess{
+		minor: section.Minor(b.image.Version), name: b.hostname(),
+		badFlag: section.CheckFlags(b.image.Version), forcesNew: section.ForcesNewCluster(),
+	}
 	return true
+}
+
+// forceNewCluster makes the local member the only one of a cluster that has its data. It keeps its
+// ID. The others know nothing of that, and to them it stays down. Locked.
+func (b *boot) forceNewCluster(tx *lan.Tx) {
+	data := b.etcdData()
+	old, _ := tx.Etcd(data.Cluster.ID)
+	self, listed := old.Member(data.Member)
+	if !listed || len(old.Members) == 1 {
+		return
+	}
+	objects := kubeapi.Store{Etcd: old.ID}.Dump(tx)
+	old.Edit(self.ID, func(m *lan.Member) { m.Machine, m.Up, m.Wiped = "", false, true })
+	tx.SaveEtcd(old)
+	alone := lan.Etcd{ID: lan.NewID(), Members: []lan.Member{self}, Leader: self.ID, Minor: old.Minor, RealAPIServer: old.RealAPIServer}
+	if old.HasQuorum() {
+		b.violate(tx, Violation{Kind: SecondEtcdCluster, Etcd: alone.ID, Call: "--force-new-cluster"})
+	}
+	b.becomeMember(tx, alone, self.ID)
+	kubeapi.Store{Etcd: alone.ID}.Restore(tx, objects)
 }
 
 // exitsOn says why the process does not run in a cluster of this minor, or returns nil.

@@ -148,12 +148,7 @@ func (n *node) Reset(ctx context.Context) error {
 	if running.AtLeast(1, 14) {
 		labels = append(labels, "CRI", "KUBELET", "ETCD", "LOG")
 	}
-	request := &machine.ResetRequest{Reboot: true, Mode: machine.ResetRequest_SYSTEM_DISK}
-	for _, label := range labels {
-		request.SystemPartitionsToWipe = append(request.SystemPartitionsToWipe, &machine.ResetPartitionSpec{Label: label, Wipe: true})
-	}
-	_, err = n.machine.Reset(ctx, request)
-	return outcome(err)
+	return ResetPartitions(ctx, n.Conn(), labels)
 }
 
 func (n *node) PullKubernetes(ctx context.Context, release version.Version) error {

@@ -40,6 +40,9 @@ func (e Etcd) Minor(talos Version) int {
 	}
 }
 
+// ForcesNewCluster reports whether etcd is told to drop every other member when it starts.
+func (e Etcd) ForcesNewCluster() bool { return e.ExtraArgs["force-new-cluster"].Value == "true" }
+
 // MayUse reports whether the subnets let etcd advertise an address and listen on it.
 func (e Etcd) MayUse(address netip.Addr) bool {
 	advertised := e.AdvertisedSubnets
