@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/tasks"
 	pb "github.com/roostmetal/roost/proto/discovery"
 )
 
@@ -65,9 +66,9 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener, clusterOf fu
 	defer sweeper.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	sweeper.Go(func() { s.keepSweeping(ctx) })
+	sweeper.Go(func() { tasks.Persist(ctx, "the sweep of discovery", func() { s.keepSweeping(ctx) }) })
 
-	server := grpc.NewServer(
+	server := link.NewGRPCServer(
 		grpc.ReadBufferSize(0),
 		grpc.WriteBufferSize(0),
 		grpc.MaxRecvMsgSize(maxRequestSize),

@@ -111,8 +111,7 @@ func (h *handler) Watch(request *pb.WatchRequest, stream pb.Cluster_WatchServer)
 	h.service.update(clusterID, func(c *cluster) { c.watch(w) })
 	defer h.service.update(clusterID, func(c *cluster) { c.unwatch(w) })
 
-	// Only returning interrupts a blocked Send, so it may not run here.
-	go func() { end(h.feed(ctx, clusterID, w, stream)) }()
+	link.Beside("a discovery watch", end, func() error { return h.feed(ctx, clusterID, w, stream) })
 	<-ctx.Done()
 	return context.Cause(ctx)
 }

@@ -60,7 +60,7 @@ func New(s *store.Store, arrivals Arrivals, logger *slog.Logger) *Service {
 
 // Serve returns when ctx ends.
 func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
-	server := grpc.NewServer(grpc.MaxRecvMsgSize(4<<10), grpc.MaxHeaderListSize(8<<10), grpc.MaxConcurrentStreams(4),
+	server := link.NewGRPCServer(grpc.MaxRecvMsgSize(4<<10), grpc.MaxHeaderListSize(8<<10), grpc.MaxConcurrentStreams(4),
 		grpc.ConnectionTimeout(30*time.Second), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}))
 	kms.RegisterKMSServiceServer(server, s)
 	if err := link.ServeGRPC(ctx, server, link.LimitPerSource(listener, maxConns)); err != nil {

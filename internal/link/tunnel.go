@@ -83,9 +83,8 @@ func (s tunnelService) CreateStream(stream packetStream) error {
 	defer tunnels.detach(virtual, pipe)
 	s.hub.caller.call(p, tunnelCallDelay)
 
-	// Only returning interrupts a blocked Send or Recv, so neither may run here.
-	go func() { end(tunnels.copyIn(ctx, stream, virtual)) }()
-	go func() { end(pipe.copyOut(ctx, stream)) }()
+	Beside("a tunnel", end, func() error { return tunnels.copyIn(ctx, stream, virtual) })
+	Beside("a tunnel", end, func() error { return pipe.copyOut(ctx, stream) })
 	<-ctx.Done()
 	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
 		return err

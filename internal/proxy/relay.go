@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
@@ -37,7 +38,7 @@ type Relay struct {
 	dial   func(context.Context, netip.AddrPort) (net.Conn, error)
 	routes RelayRoutes
 
-	running sync.WaitGroup
+	running tasks.Group
 
 	mu       sync.Mutex
 	closed   bool
@@ -173,7 +174,7 @@ func splice(ctx context.Context, a, b net.Conn) {
 			closeBoth()
 		}
 	}
-	var back sync.WaitGroup
+	var back tasks.Group
 	back.Go(func() { pump(a, b) })
 	pump(b, a)
 	back.Wait()

@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/talos/security"
 )
 
@@ -59,10 +60,10 @@ func ServeTrustd(ctx context.Context, listener net.Listener, trustOf func(source
 		return fmt.Errorf("cannot make a key for trustd: %w", err)
 	}
 	service := &trustd{trustOf: trustOf, key: key}
-	server := grpc.NewServer(
+	server := link.NewGRPCServer(
 		grpc.Creds(credentials.NewTLS(&tls.Config{
 			MinVersion:             tls.VersionTLS13,
-			GetCertificate:         service.serverCertificate,
+			GetCertificate:         service.greet,
 			SessionTicketsDisabled: true, // a machine can move to another cluster
 		})),
 		grpc.MaxRecvMsgSize(maxSigningRequest),
@@ -169,4 +170,10 @@ func (t Trust) sign(identity *x509.Certificate, key crypto.PublicKey) ([]byte, e
 
 func certificatePEM(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// greet is serverCertificate for the handshake, which runs outside any call and its recovery.
+func (t *trustd) greet(hello *tls.ClientHelloInfo) (certificate *tls.Certificate, err error) {
+	panicked := tasks.Contain("a handshake with trustd", func() { certificate, err = t.serverCertificate(hello) })
+	return certificate, errors.Join(panicked, err)
 }

@@ -50,7 +50,7 @@ var knownEvents = []proto.Message{
 // returns nil. An event is one of the *machine.XEvent types. Calls for one source are made
 // in order and never overlap; its machine waits for each.
 func ServeEvents(ctx context.Context, listener net.Listener, handle func(source netip.Addr, event proto.Message)) error {
-	server := grpc.NewServer(
+	server := link.NewGRPCServer(
 		grpc.ReadBufferSize(0),
 		grpc.WriteBufferSize(0),
 		grpc.MaxRecvMsgSize(maxEventSize),

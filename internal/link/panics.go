@@ -1,0 +1,35 @@
+package link
+
+import (
+	"context"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/internal/tasks"
+)
+
+// ContainPanics fails the one call that meets a bug. Otherwise a caller that repeats it, as Talos
+// does, would keep the server down, and every machine's link with it.
+func ContainPanics() []grpc.ServerOption {
+	report := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
+		method, _ := grpc.Method(ctx)
+		return status.Error(codes.Internal, tasks.Recovered(method, cause).Error())
+	})
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(report)), grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(report)),
+	}
+}
+
+// NewGRPCServer returns a server for machines, in which a panic costs only its call.
+func NewGRPCServer(options ...grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append(ContainPanics(), options...)...)
+}
+
+// Beside runs part of a stream's work on a goroutine of its own, and ends the stream when that
+// returns or panics. Only leaving the handler interrupts a blocked Send or Recv, so those run here.
+func Beside(subject string, end context.CancelCauseFunc, work func() error) {
+	go func() { end(tasks.Contain(subject, func() { end(work()) })) }()
+}
