@@ -107,6 +107,7 @@ func (b *boot) planReset(request *pb.ResetRequest) (resetPlan, error) {
 // wipe is locked.
 func (b *boot) wipe(plan resetPlan) {
 	for _, disk := range plan.userDisks {
+		b.record.erase(disk)
 		b.wrote(disk, "wipe")
 	}
 	disk, installed := b.record.systemDisk()

@@ -45,6 +45,9 @@ func (h *Host) run() {
 	ctx := h.fleet.ctx
 	for sleep(ctx, h.fleet.work(firmwareTime)) == nil {
 		if source, err := h.load(ctx); err == nil {
+			h.mu.Lock()
+			h.fromMedium = source != FromDisk
+			h.mu.Unlock()
 			if b := h.startBoot(); b != nil {
 				h.firmware.Lock()
 				h.sources = append(h.sources, source)

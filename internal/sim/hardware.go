@@ -27,6 +27,8 @@ type Hardware struct {
 	// Disks are listed besides a CD-ROM and a loop device. Empty fields get plausible values,
 	// and serials and WWIDs that no other disk has.
 	Disks []Disk
+	// Contents has what is on each of Disks at first. The rest are blank.
+	Contents []Contents
 	// NoDiskIDs leaves serials and WWIDs empty, as many hypervisors do.
 	NoDiskIDs bool
 	// Arch is "amd64" or "arm64".
@@ -82,9 +84,12 @@ func newRecord(o Options, medium image, host int64) record {
 	}}
 	h.Arch, h.Cores, h.Disks = cmp.Or(h.Arch, "amd64"), cmp.Or(h.Cores, 4), completeDisks(h)
 	r.Hardware = h
+	for i, contents := range h.Contents {
+		r.fill(h.Disks[i], contents)
+	}
 	if h.Installed {
 		disk := h.Disks[slices.IndexFunc(h.Disks, writable)]
-		r.System = &system{BusPath: disk.BusPath, Image: medium, Meta: medium.Meta.clone()}
+		r.System = &system{BusPath: disk.BusPath, Seed: rand.Text(), Image: medium, Meta: medium.Meta.clone()}
 	}
 	return r
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -87,7 +88,8 @@ func (b *boot) install(ctx context.Context, installer image, caller installerCal
 		if err != nil {
 			return err
 		}
-		b.record.System = &system{BusPath: disk.BusPath, Image: written, Meta: b.meta}
+		b.record.erase(disk) // Talos forces its first install, whatever the disk holds
+		b.record.System = &system{BusPath: disk.BusPath, Seed: rand.Text(), Image: written, Meta: b.meta}
 		b.persist(b.persisted)
 		b.wrote(disk, "install")
 		b.logf("installed Talos %s to %s", written.Version, disk.Path())
@@ -160,7 +162,7 @@ func (b *boot) runInstaller(installer image, caller installerCaller, uki bool) (
 // chooseImage is the boot loader. It returns false if there is nothing that it may boot. Locked.
 func (m *Machine) chooseImage() (image, bool) {
 	sys := m.record.System
-	if sys == nil {
+	if sys == nil || m.fromMedium {
 		return m.fleet.medium, true
 	}
 	bootable := func() bool { return sys.Image.Signed || !m.record.Hardware.SecureBoot }

@@ -36,7 +36,9 @@ type Machine struct {
 	mu      sync.Mutex
 	record  record
 	powered bool
-	faults  faults
+	// fromMedium means that the firmware starts the medium, even if Talos is installed.
+	fromMedium bool
+	faults     faults
 	// boot is nil while Talos is not running.
 	boot *boot
 }
@@ -69,6 +71,8 @@ type State struct {
 	Disks []Disk
 	// InstalledDisk is nil while Talos is not installed.
 	InstalledDisk *Disk
+	// MetaKeys are those in the META partition of that disk.
+	MetaKeys []uint8
 	// DiskWrites lists every write and wipe in the machine's life.
 	DiskWrites []DiskWrite
 	Counts
@@ -90,6 +94,7 @@ func (m *Machine) State() State {
 	running := m.fleet.medium
 	if disk, ok := r.systemDisk(); ok {
 		s.InstalledDisk, s.PersistedConfig, running = &disk, slices.Clone(r.System.Config), r.System.Image
+		s.MetaKeys = slices.Sorted(maps.Keys(r.System.Meta))
 	}
 	if b := m.boot; b != nil {
 		link := b.link.Status()

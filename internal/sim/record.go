@@ -18,13 +18,17 @@ type record struct {
 	Hardware Hardware
 	// System is nil while Talos is not installed.
 	System *system
-	Writes []DiskWrite
-	Counts Counts
+	// Contents has what is on the other disks, by their bus path.
+	Contents map[string]Contents
+	Writes   []DiskWrite
+	Counts   Counts
 }
 
 // system is the content of the system disk.
 type system struct {
-	BusPath  string
+	BusPath string
+	// Seed makes the UUIDs of its partitions, which are new with each install.
+	Seed     string
 	Image    image
 	Previous *image
 	// Untried reports that Image has not been booted since an upgrade wrote it.

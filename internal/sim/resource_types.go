@@ -46,6 +46,7 @@ func init() {
 		{name: res.TypeDisk, namespace: res.NamespaceRuntime, specs: diskSpecs, columns: "pretty_size readonly transport rotational wwid model serial"},
 		{name: res.TypeSystemDisk, namespace: res.NamespaceRuntime, specs: systemDiskSpecs, columns: "diskId"},
 		{name: res.TypeVolumeStatus, namespace: res.NamespaceRuntime, specs: volumeSpecs, columns: "phase location"},
+		{name: res.TypeDevice, namespace: res.NamespaceRuntime, specs: deviceSpecs, columns: "parent"},
 		{name: res.TypeDiscoveredVolume, namespace: res.NamespaceRuntime, specs: discoveredVolumeSpecs, columns: "name partitionLabel"},
 
 		{name: res.TypeMachineStatus, namespace: res.NamespaceRuntime, specs: machineStatusSpecs, columns: "stage status.ready"},

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	res "github.com/roostmetal/roost/proto/talos/resources"
@@ -144,41 +142,33 @@ func (b *boot) openVolume(ctx context.Context, label string, wanted *nodeconfig.
 	return b.step(ctx, keep)
 }
 
-// partitions returns the labels of the system disk's partitions, by their device. Locked.
+// labels returns those of the partitions that follow the first, which is the boot loader's.
+func (sys *system) labels() []string {
+	labels := slices.Clone(systemVolumes)
+	for _, label := range slices.Sorted(maps.Keys(sys.Volumes)) {
+		if !slices.Contains(labels, label) {
+			labels = append(labels, label)
+		}
+	}
+	return labels
+}
+
+// partitions returns the labels of the system disk's volumes, by their device. Locked.
 func (b *boot) partitions() map[string]string {
 	disk, installed := b.record.systemDisk()
 	if !installed {
 		return nil
 	}
-	labels := []string{res.IDVolumeMeta, res.IDVolumeState, res.IDVolumeEphemeral}
-	for _, label := range slices.Sorted(maps.Keys(b.record.System.Volumes)) {
-		if !slices.Contains(labels, label) {
-			labels = append(labels, label)
-		}
-	}
-	prefix := disk.Name
-	if strings.TrimRight(prefix, "0123456789") != prefix {
-		prefix += "p"
-	}
 	byDevice := map[string]string{}
-	for i, label := range labels {
-		byDevice[prefix+strconv.Itoa(i+2)] = label
+	for i, label := range b.record.System.labels() {
+		byDevice[partitionName(disk, i+2)] = label
 	}
 	return byDevice
 }
 
-func discoveredVolumeSpecs(b *boot) specs {
-	all := specs{}
-	for device, label := range b.partitions() {
-		spec := &res.DiscoveredVolumeSpec{PartitionLabel: label}
-		if v, formatted := b.record.System.Volumes[label]; v.Encrypted {
-			spec.Name = res.FormatLUKS
-		} else if formatted {
-			spec.Name = "xfs"
-		}
-		all[device] = spec
-	}
-	return all
+// volumeSize is zero for a volume that only a config names.
+func volumeSize(disk Disk, label string) uint64 {
+	return map[string]uint64{res.IDVolumeMeta: 1 << 20, res.IDVolumeState: 100 << 20, res.IDVolumeEphemeral: disk.Size - min(disk.Size, minSystemDisk)}[label]
 }
 
 // volumeSpecs says how each volume was opened, which a later config does not change.
@@ -186,11 +176,10 @@ func volumeSpecs(b *boot) specs {
 	missing := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_MISSING}
 	all := specs{res.IDVolumeMeta: missing, res.IDVolumeState: missing}
 	disk, _ := b.record.systemDisk()
-	sizes := map[string]uint64{res.IDVolumeMeta: 1 << 20, res.IDVolumeState: 100 << 20, res.IDVolumeEphemeral: disk.Size - min(disk.Size, minSystemDisk)}
 	for device, label := range b.partitions() {
 		v := b.record.System.Volumes[label]
-		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: "/dev/" + device, ParentLocation: disk.Path(), Size: sizes[label]}
-		configured := b.active.Complete() && (sizes[label] > 0 || slices.Contains(b.active.UserVolumes(), label))
+		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: "/dev/" + device, ParentLocation: disk.Path(), Size: volumeSize(disk, label)}
+		configured := b.active.Complete() && (spec.Size > 0 || slices.Contains(b.active.UserVolumes(), label))
 		switch open := v.openOn == b.id; {
 		case label == res.IDVolumeMeta:
 		case !configured:

@@ -20,6 +20,7 @@ func hostsCommand() *cobra.Command {
 	var output, prefix string
 	var quirks []string
 	var disks int
+	var inUse bool
 	cmd := &cobra.Command{
 		Use:   "hosts",
 		Short: "Run blank, powered-off hosts with Redfish BMCs",
@@ -44,6 +45,9 @@ func hostsCommand() *cobra.Command {
 				options.Quirks = append(options.Quirks, quirk)
 			}
 			options.Hardware.Disks, options.Logger = make([]sim.Disk, disks), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			if inUse {
+				options.Hardware.Contents = []sim.Contents{sim.OldLinux}
+			}
 			return runHosts(cmd, options, prefix, output)
 		},
 	}
@@ -55,6 +59,7 @@ func hostsCommand() *cobra.Command {
 	flags.StringVar(&options.Password, "password", "", "`PASSWORD` of each BMC's user admin (default: a random one)")
 	flags.StringSliceVar(&quirks, "quirk", nil, "`NAME` of a way in which the BMCs misbehave, such as require-etag; may be repeated")
 	flags.IntVar(&disks, "disks", 1, "number of disks in each host")
+	flags.BoolVar(&inUse, "in-use", false, "put another operating system on each host's first disk")
 	flags.Float64Var(&options.Speed, "speed", 1, "divide install and boot times by `X`")
 	flags.StringVar(&options.Factory, "image-factory", "", "`URL` of a factory that hosts may contact besides those on loopback")
 	return cmd

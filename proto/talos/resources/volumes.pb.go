@@ -22,13 +22,21 @@ const (
 )
 
 // DiscoveredVolumeSpec is what Talos finds on a disk or a partition, whatever its config says.
+// A disk has none until Talos has probed it, nor after a probe that failed.
 type DiscoveredVolumeSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The format of the content, such as "xfs" or "luks". It is empty if none is recognised.
+	Size  uint64                 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	// The format of the content, such as "gpt", "xfs" or "luks". It is empty if none is recognised.
 	Name           string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Uuid           string `protobuf:"bytes,5,opt,name=uuid,proto3" json:"uuid,omitempty"`
+	Label          string `protobuf:"bytes,6,opt,name=label,proto3" json:"label,omitempty"`
+	PartitionUuid  string `protobuf:"bytes,10,opt,name=partition_uuid,json=partitionUuid,proto3" json:"partition_uuid,omitempty"`
 	PartitionLabel string `protobuf:"bytes,12,opt,name=partition_label,json=partitionLabel,proto3" json:"partition_label,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	PartitionIndex uint64 `protobuf:"varint,13,opt,name=partition_index,json=partitionIndex,proto3" json:"partition_index,omitempty"`
+	// The ID of a partition's disk.
+	Parent        string `protobuf:"bytes,16,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DiscoveredVolumeSpec) Reset() {
@@ -61,9 +69,37 @@ func (*DiscoveredVolumeSpec) Descriptor() ([]byte, []int) {
 	return file_talos_resources_volumes_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *DiscoveredVolumeSpec) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 func (x *DiscoveredVolumeSpec) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *DiscoveredVolumeSpec) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+func (x *DiscoveredVolumeSpec) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *DiscoveredVolumeSpec) GetPartitionUuid() string {
+	if x != nil {
+		return x.PartitionUuid
 	}
 	return ""
 }
@@ -75,14 +111,94 @@ func (x *DiscoveredVolumeSpec) GetPartitionLabel() string {
 	return ""
 }
 
+func (x *DiscoveredVolumeSpec) GetPartitionIndex() uint64 {
+	if x != nil {
+		return x.PartitionIndex
+	}
+	return 0
+}
+
+func (x *DiscoveredVolumeSpec) GetParent() string {
+	if x != nil {
+		return x.Parent
+	}
+	return ""
+}
+
+// DeviceSpec is a disk or a partition as the kernel lists it. Only here does a partition of an MBR
+// show, since Talos itself reads no table but a GPT.
+type DeviceSpec struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	PartitionNumber int64                  `protobuf:"varint,5,opt,name=partition_number,json=partitionNumber,proto3" json:"partition_number,omitempty"`
+	// The ID of a partition's disk.
+	Parent        string `protobuf:"bytes,8,opt,name=parent,proto3" json:"parent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceSpec) Reset() {
+	*x = DeviceSpec{}
+	mi := &file_talos_resources_volumes_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceSpec) ProtoMessage() {}
+
+func (x *DeviceSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_talos_resources_volumes_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceSpec.ProtoReflect.Descriptor instead.
+func (*DeviceSpec) Descriptor() ([]byte, []int) {
+	return file_talos_resources_volumes_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DeviceSpec) GetPartitionNumber() int64 {
+	if x != nil {
+		return x.PartitionNumber
+	}
+	return 0
+}
+
+func (x *DeviceSpec) GetParent() string {
+	if x != nil {
+		return x.Parent
+	}
+	return ""
+}
+
 var File_talos_resources_volumes_proto protoreflect.FileDescriptor
 
 const file_talos_resources_volumes_proto_rawDesc = "" +
 	"\n" +
-	"\x1dtalos/resources/volumes.proto\x12\x0ftalos.resources\"S\n" +
+	"\x1dtalos/resources/volumes.proto\x12\x0ftalos.resources\"\xf9\x01\n" +
 	"\x14DiscoveredVolumeSpec\x12\x12\n" +
-	"\x04name\x18\x04 \x01(\tR\x04name\x12'\n" +
-	"\x0fpartition_label\x18\f \x01(\tR\x0epartitionLabelB3Z1github.com/roostmetal/roost/proto/talos/resourcesb\x06proto3"
+	"\x04size\x18\x01 \x01(\x04R\x04size\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x12\n" +
+	"\x04uuid\x18\x05 \x01(\tR\x04uuid\x12\x14\n" +
+	"\x05label\x18\x06 \x01(\tR\x05label\x12%\n" +
+	"\x0epartition_uuid\x18\n" +
+	" \x01(\tR\rpartitionUuid\x12'\n" +
+	"\x0fpartition_label\x18\f \x01(\tR\x0epartitionLabel\x12'\n" +
+	"\x0fpartition_index\x18\r \x01(\x04R\x0epartitionIndex\x12\x16\n" +
+	"\x06parent\x18\x10 \x01(\tR\x06parent\"O\n" +
+	"\n" +
+	"DeviceSpec\x12)\n" +
+	"\x10partition_number\x18\x05 \x01(\x03R\x0fpartitionNumber\x12\x16\n" +
+	"\x06parent\x18\b \x01(\tR\x06parentB3Z1github.com/roostmetal/roost/proto/talos/resourcesb\x06proto3"
 
 var (
 	file_talos_resources_volumes_proto_rawDescOnce sync.Once
@@ -96,9 +212,10 @@ func file_talos_resources_volumes_proto_rawDescGZIP() []byte {
 	return file_talos_resources_volumes_proto_rawDescData
 }
 
-var file_talos_resources_volumes_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_talos_resources_volumes_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_talos_resources_volumes_proto_goTypes = []any{
 	(*DiscoveredVolumeSpec)(nil), // 0: talos.resources.DiscoveredVolumeSpec
+	(*DeviceSpec)(nil),           // 1: talos.resources.DeviceSpec
 }
 var file_talos_resources_volumes_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -119,7 +236,7 @@ func file_talos_resources_volumes_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_talos_resources_volumes_proto_rawDesc), len(file_talos_resources_volumes_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
