@@ -39,6 +39,7 @@ type Config struct {
 	TLSCert              string
 	TLSKey               string
 	TLSCA                string
+	ConfirmMove          string
 	ACME                 bool
 	ACMEEmail            string
 	ACMEDirectory        string
