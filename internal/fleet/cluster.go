@@ -21,6 +21,9 @@ type Cluster struct {
 	Contract     int             `json:"contract"`
 	Renderer     int             `json:"renderer"`
 	InitialTalos version.Version `json:"initialTalos"`
+	// UUIDKeys lets a machine with no better key protect STATE with its UUID. Only a cluster that
+	// was stored in format 1 has it.
+	UUIDKeys bool `json:"uuidKeys,omitempty"`
 	// BootstrapNode is the only machine that may be told to start etcd.
 	BootstrapNode string `json:"bootstrapNode,omitempty"`
 	// BootstrapTried outlives a BootstrapNode that was removed.
