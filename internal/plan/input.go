@@ -25,6 +25,8 @@ type Timing struct {
 	NetworkLag time.Duration
 	// EtcdJoin is how long a control plane is given to join etcd before it is taken not to.
 	EtcdJoin time.Duration
+	// AbortWindow is how long a recovery waits before it changes its first machine.
+	AbortWindow time.Duration
 }
 
 // DefaultTiming suits real machines.
@@ -32,7 +34,7 @@ var DefaultTiming = Timing{
 	Poll: 500 * time.Millisecond, Patience: 10 * time.Second, Settle: 2 * time.Second,
 	Soak:       time.Minute,     // a Node stays Ready for up to 50 s after its kubelet has lost the API
 	NetworkLag: 6 * time.Second, // Go reads resolv.conf again after 5 s
-	Try:        time.Minute, EtcdJoin: 2 * time.Minute,
+	Try:        time.Minute, EtcdJoin: 2 * time.Minute, AbortWindow: time.Minute,
 }
 
 // Input is everything that a plan depends on.
@@ -107,7 +109,9 @@ type Plan struct {
 	Cluster *fleet.Cluster
 	Note    string
 	Steps   []Step
-	Tasks   []Task
+	// Withheld are steps that rest on old readings. They are not to be taken: their Verify says what to read.
+	Withheld []Step
+	Tasks    []Task
 	// Recipes should be registered with the image factory.
 	Recipes []fleet.Recipe
 	// Observe lists the machines to read again.
