@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"sync"
 
 	"golang.org/x/time/rate"
 
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/redact"
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 // closes the listener and its connections and returns nil. identify is asked for each batch
 // of lines, and a connection from a source that it does not know is closed.
 func (l *Logs) Serve(ctx context.Context, listener net.Listener, identify func(source netip.Addr) (machineID string, ok bool)) error {
-	var receivers sync.WaitGroup
+	var receivers tasks.Group
 	defer receivers.Wait()
 	defer listener.Close()
 	ctx, stop := context.WithCancel(ctx)
