@@ -46,6 +46,8 @@ type Machine struct {
 	Approved         bool `json:"approved,omitempty"`
 	// Rematch lets a cluster member that lost its token be recognised by its hardware, once.
 	Rematch bool `json:"rematch,omitempty"`
+	// TPM is what its kernel log last said.
+	TPM TPM `json:"tpm,omitempty"`
 	// Knocking means that matching hardware without the token is waiting for a Rematch.
 	Knocking   bool        `json:"knocking,omitempty"`
 	Origin     Origin      `json:"origin"`
