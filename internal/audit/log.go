@@ -91,8 +91,8 @@ func Open(ctx context.Context, s *store.Store, limits Limits, logger *slog.Logge
 	}
 	inherited := l.last
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	l.running.Go(func() { l.keepWriting(ctx) })
-	l.running.Go(func() { l.keepTrimming(ctx, inherited) })
+	l.running.Go(func() { tasks.Persist(ctx, "the audit log", func() { l.keepWriting(ctx) }) })
+	l.running.Go(func() { tasks.Persist(ctx, "the audit log", func() { l.keepTrimming(ctx, inherited) }) })
 	return l, nil
 }
 

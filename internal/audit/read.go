@@ -7,10 +7,12 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/proto/roost"
@@ -36,14 +38,20 @@ func (l *Log) scan(ctx context.Context, from, to int64, newestFirst bool) Events
 		}
 		for entry, err := range l.store.ReadLog(ctx, keyOf(from), keyOf(to), newestFirst) {
 			event := &roost.AuditEvent{}
-			if err == nil {
-				err = proto.Unmarshal(entry.Data, event)
+			if err == nil && (entry.Damaged || proto.Unmarshal(entry.Data, event) != nil) {
+				event = damaged(entry.ID)
 			}
 			if !yield(event, err) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+// damaged stands for an event that cannot be read, so that the gap shows and the rest stays readable.
+func damaged(key string) *roost.AuditEvent {
+	id, _ := strconv.ParseInt(strings.TrimPrefix(key, keyPrefix), 16, 64) // as keyOf wrote it
+	return &roost.AuditEvent{Id: id, Time: timestamppb.New(time.UnixMicro(id)), EventType: "damaged", Detail: "this event was altered in the store, and cannot be read"}
 }
 
 // Last returns the newest ID, once what has been recorded so far can be read.

@@ -17,7 +17,7 @@ func (p *planner) heldSinceRestore() bool {
 	}
 	remedy := fmt.Sprintf("sync the cluster's latest template, see what `roost cluster template plan` would still change, "+
 		"and then run `roost cluster resume %s`", p.Intent.Name)
-	const held = "held since Roost was restored from a backup: "
+	const held = "held since Roost was restored from a backup or lost a stored row: "
 	waits := len(p.out.Waits)
 	for _, m := range p.members {
 		if difference := m.differsFromBackup(); difference != "" {

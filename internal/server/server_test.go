@@ -134,7 +134,7 @@ func TestADataDirectoryIsRefusedClearly(t *testing.T) {
 		{"master.key", store.NewMasterKey().Encode(), "wrong master key"},
 		{"master.key", "hunter2", "is not a master key"},
 		{"master.key", "", "master.key is missing"},
-		{"format", "2\n", "written by a newer Roost"},
+		{"format", "99\n", "written by a newer Roost"},
 		{"format", "ext4", "does not hold a format version"},
 		{"etcd", "", "etcd is missing"},
 	} {
@@ -161,7 +161,7 @@ func TestADataDirectoryIsRefusedClearly(t *testing.T) {
 	require.NoError(t, err)
 	_, err = database.Load(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, database.Commit(t.Context(), []store.Entry{{Key: "format", Value: []byte(`{"version":2}`)}}))
+	require.NoError(t, database.Commit(t.Context(), []store.Entry{{Key: "format", Value: []byte(`{"version":99}`)}}))
 	database.Close()
 	require.ErrorIs(t, refusal(t, s.Config), store.ErrNewerFormat)
 }

@@ -135,17 +135,22 @@ func (s *Server) openStore(ctx context.Context) error {
 	cache, err := fill(ctx)
 	if errors.Is(err, store.ErrWrongKey) {
 		return fmt.Errorf("%s: %w; name the right file with --master-key-file (nothing was changed)", s.config.keyPath(), err)
+	} else if errors.Is(err, store.ErrDamaged) {
+		return fmt.Errorf("%w; %s", err, s.config.wayBack())
 	} else if err != nil {
 		return err
 	}
-	if err := stampFormat(s.config.DataDir); err != nil {
-		return err
-	}
-	rekey := cache.NeedsRekey()
+	rekey, badRows := cache.NeedsRekey(), cache.BadRows()
 	if s.store, err = cache.Open(ctx, s.metrics.Timed(s.database)); err != nil {
 		return err
 	}
 	s.onStop(s.store.Close)
+	if err := stampFormat(s.config.DataDir); err != nil {
+		return err
+	}
+	if err := s.setAsideBadRows(ctx, badRows); err != nil {
+		return err
+	}
 	if !rekey {
 		return nil
 	}
@@ -160,14 +165,13 @@ func (s *Server) loadEmbedded(ctx context.Context) (*store.Cache, error) {
 		return nil, fmt.Errorf("%s is a replica's, whose data is in an external etcd; give --etcd-endpoints, "+
 			"or to leave that etcd, restore a backup into an empty --data-dir", dir)
 	}
-	if !exists(path) && exists(filepath.Join(dir, AdminEnvFile)) {
-		return nil, fmt.Errorf("the database %s is missing, and a new one would lock every machine out; "+
-			"restore it, give --etcd-endpoints if that is where it is, or empty %s to start afresh", path, dir)
-	}
-	if !exists(path) && exists(path+restoringSuffix) {
+	if !etcd.Exists(path) && exists(path+restoringSuffix) {
 		return nil, fmt.Errorf("a restore into %s was cut short; run `roost backup restore` again", dir)
 	}
-	keys, err := loadKeys(s.config.keyPath(), dir, exists(path))
+	if !etcd.Exists(path) && s.config.wasInUse() {
+		return nil, s.config.errNoDatabase()
+	}
+	keys, err := loadKeys(s.config.keyPath(), dir, etcd.Exists(path))
 	if err != nil {
 		return nil, err
 	}
@@ -176,8 +180,13 @@ func (s *Server) loadEmbedded(ctx context.Context) (*store.Cache, error) {
 	}
 	s.onStop(s.database.Close)
 	cache, err := store.Load(ctx, s.database, keys)
-	if err != nil && !errors.Is(err, store.ErrWrongKey) {
-		err = fmt.Errorf("%s: %w", dir, err)
+	switch {
+	case errors.Is(err, store.ErrWrongKey):
+		return nil, err
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", dir, err)
+	case store.Installations.Get(cache.Snapshot(), store.InstallationID) == nil && s.config.wasInUse():
+		return nil, s.config.errNoDatabase()
 	}
-	return cache, err
+	return cache, nil
 }

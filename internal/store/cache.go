@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/google/btree"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 // Cache is a store's rows in memory, before anything may write: a standby keeps one current, and a
@@ -21,6 +23,8 @@ type Cache struct {
 	held map[string]heldRow
 	// staged has the writes of a migration that was cut short, by the key that they are meant for.
 	staged map[string]Entry
+	// bad has the rows that cannot be read, by key.
+	bad map[string]BadRow
 }
 
 type heldRow struct {
@@ -54,14 +58,14 @@ func Load(ctx context.Context, backend Backend, keys Keys) (*Cache, error) {
 // Reset forgets everything.
 func (c *Cache) Reset() {
 	c.stamp, c.tx, c.held = nil, &Tx{rows: btree.NewG(16, lessRow)}, map[string]heldRow{}
-	c.staged = map[string]Entry{}
+	c.staged, c.bad = map[string]Entry{}, map[string]BadRow{}
 }
 
 // Snapshot returns the rows as they are now.
 func (c *Cache) Snapshot() *Snapshot { return &Snapshot{c.tx.rows.Clone()} }
 
 // Apply takes in a backend's entries, or the writes of its next commits. Entries of the log are
-// checked, and not kept.
+// not kept. A row that cannot be read is left out, and listed by BadRows.
 func (c *Cache) Apply(entries []Entry) (err error) {
 	if at := slices.IndexFunc(entries, func(e Entry) bool { return e.Key == formatKey }); at >= 0 {
 		if c.stamp, err = parseFormat(entries[at], c.keys); err != nil {
@@ -72,10 +76,8 @@ func (c *Cache) Apply(entries []Entry) (err error) {
 		if c.stamp == nil {
 			return errNoFormat
 		}
-		if err := c.take(entry); err != nil && c.stamp.Rekeying {
-			return fmt.Errorf("cannot read %s: %w; a change of master key is unfinished, so the key file must still have the former key", entry.Key, err)
-		} else if err != nil {
-			return fmt.Errorf("the store is damaged at %s: %w; restore it from a backup", entry.Key, err)
+		if err := c.take(entry); err != nil {
+			return err
 		}
 	}
 	c.tx.changes = nil
@@ -83,28 +85,41 @@ func (c *Cache) Apply(entries []Entry) (err error) {
 }
 
 func (c *Cache) take(entry Entry) error {
-	if entry.Key == formatKey {
-		return nil
-	}
 	if key, isStaged := strings.CutPrefix(entry.Key, stagedPrefix); isStaged {
 		c.takeStaged(key, entry.Value)
 		return nil
 	}
+	if !strings.HasPrefix(entry.Key, rowPrefix) {
+		return nil
+	}
+	delete(c.bad, entry.Key)
+	if held, ok := c.held[entry.Key]; ok {
+		c.tx.set(held.table, held.id, nil)
+		delete(c.held, entry.Key)
+	}
 	if entry.Value == nil {
-		if held, ok := c.held[entry.Key]; ok {
-			c.tx.set(held.table, held.id, nil)
-			delete(c.held, entry.Key)
-		}
 		return nil
 	}
 	id, data, err := c.seal.open(entry)
-	if err != nil || strings.HasPrefix(entry.Key, LogPrefix) {
-		return err
+	if err == nil {
+		err = tasks.Try("a stored row", func() error { return c.takeRow(entry, id, data) })
 	}
-	name, _, _ := strings.Cut(strings.TrimPrefix(entry.Key, rowPrefix), "/")
-	t, ok := tableNamed(name)
+	switch {
+	case err == nil:
+	case c.stamp.Rekeying && !c.seal.hasKeyOf(entry):
+		return errUnfinishedRekey(entry)
+	case tableOf(entry) == Installations.Name():
+		return fmt.Errorf("%w: the row with Roost's own keys cannot be read, as %w", ErrDamaged, err)
+	default:
+		c.bad[entry.Key] = BadRow{Table: tableOf(entry), ID: id, Cause: err, entry: entry}
+	}
+	return nil
+}
+
+func (c *Cache) takeRow(entry Entry, id string, data []byte) error {
+	t, ok := tableNamed(tableOf(entry))
 	if !ok {
-		return fmt.Errorf("there is no table %q", name)
+		return fmt.Errorf("there is no table %q", tableOf(entry))
 	}
 	value, err := t.unmarshal(data)
 	if err != nil {
@@ -159,7 +174,7 @@ func (c *Cache) rekey(ctx context.Context, backend Backend) error {
 	w.add(stamp.entry())
 	for key, held := range c.held {
 		if held.former {
-			found, _ := c.tx.rows.Get(row{rowKey: rowKey{table: held.table.tableName(), id: held.id}})
+			found, _ := c.tx.rows.Get(row{rowKey: rowKey{table: held.table.Name(), id: held.id}})
 			entry, err := c.seal.sealRow(held.table, held.id, found.value)
 			if err != nil {
 				return err
@@ -171,10 +186,17 @@ func (c *Cache) rekey(ctx context.Context, backend Backend) error {
 		if err != nil {
 			return err
 		}
+		if c.stamp.Rekeying && !c.seal.hasKeyOf(entry) {
+			return errUnfinishedRekey(entry)
+		}
 		w.add(entry)
 	}
 	w.endBatch()
 	stamp.Rekeying = false
 	w.add(stamp.entry())
 	return w.flush()
+}
+
+func errUnfinishedRekey(entry Entry) error {
+	return fmt.Errorf("cannot read %s: a change of master key is unfinished, so the key file must still have the former key, with ID %.4x", entry.Key, entry.Value)
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 )
@@ -42,6 +43,9 @@ func (s *sealer) sealAll(r Reader) iter.Seq2[Entry, error] {
 func (c *Cache) CopyTo(ctx context.Context, backend Backend, amend func(*Tx), log iter.Seq2[Entry, error]) error {
 	if c.stamp == nil {
 		return errNoFormat
+	}
+	if bad := c.BadRows(); len(bad) > 0 {
+		return fmt.Errorf("%w: a row of %s cannot be read, as %w", ErrDamaged, bad[0].Table, bad[0].Cause)
 	}
 	present, err := backend.Load(ctx)
 	if err != nil {

@@ -23,7 +23,7 @@ const (
 var (
 	ErrWrongKey    = errors.New("wrong master key")
 	ErrNewerFormat = errors.New("the data was written by a newer Roost")
-	errNoFormat    = errors.New("the store has data but no readable format version; restore it from a backup")
+	errNoFormat    = fmt.Errorf("%w: it has data but no readable format version", ErrDamaged)
 )
 
 // format is the one entry that is not encrypted, so that a refusal can name its cause.

@@ -19,6 +19,8 @@ const (
 type LogEntry struct {
 	ID   string
 	Data []byte
+	// Damaged means that the entry cannot be read, and so has no Data.
+	Damaged bool
 }
 
 // Append adds entries to the log.
@@ -61,13 +63,12 @@ func (s *Store) ReadLog(ctx context.Context, from, to string, newestFirst bool) 
 	}
 	return func(yield func(LogEntry, error) bool) {
 		for entry, err := range entries {
-			var data []byte
-			if err == nil {
-				if _, data, err = s.seal.open(entry); err != nil {
-					err = fmt.Errorf("the store is damaged at %s: %w", entry.Key, err)
-				}
+			if err != nil {
+				yield(LogEntry{}, err)
+				return
 			}
-			if !yield(LogEntry{strings.TrimPrefix(entry.Key, LogPrefix), data}, err) || err != nil {
+			_, data, unreadable := s.seal.open(entry)
+			if !yield(LogEntry{ID: strings.TrimPrefix(entry.Key, LogPrefix), Data: data, Damaged: unreadable != nil}, nil) {
 				return
 			}
 		}
@@ -134,11 +135,10 @@ func (s *sealer) resealed(entries iter.Seq2[Entry, error]) iter.Seq2[Entry, erro
 				continue
 			}
 			if err == nil && !bytes.HasPrefix(entry.Value, s.keyID) {
-				var data []byte
-				if _, data, err = s.open(entry); err != nil {
-					err = fmt.Errorf("cannot read %s: %w", entry.Key, err)
+				// A damaged entry stays as it is, and is reported to whoever reads it.
+				if _, data, unreadable := s.open(entry); unreadable == nil {
+					entry.Value = s.seal(entry.Key, "", data)
 				}
-				entry.Value = s.seal(entry.Key, "", data)
 			}
 			if !yield(entry, err) || err != nil {
 				return

@@ -3,8 +3,11 @@ package store
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 // migrations has, for each format, the steps that make its rows out of the format before. A step
@@ -41,7 +44,9 @@ func (c *Cache) Format() int {
 func (c *Cache) migrateRows() (map[string]Entry, error) {
 	for format := c.Format() + 1; format <= FormatVersion; format++ {
 		for _, step := range migrations[format] {
-			step(c.tx)
+			if err := tasks.Contain("a migration", func() { step(c.tx) }); err != nil {
+				return nil, fmt.Errorf("migrate to format %d (no row was changed): %w", format, err)
+			}
 		}
 	}
 	entries := map[string]Entry{}

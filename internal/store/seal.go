@@ -57,6 +57,10 @@ func (s *sealer) seal(key, id string, value []byte) []byte {
 	return s.aead.Seal(bytes.Clone(s.keyID), nil, plain, []byte(key))
 }
 
+func (s *sealer) hasKeyOf(entry Entry) bool {
+	return s != nil && (bytes.HasPrefix(entry.Value, s.keyID) || s.former.hasKeyOf(entry))
+}
+
 func (s *sealer) open(entry Entry) (id string, value []byte, err error) {
 	sealed, ok := bytes.CutPrefix(entry.Value, s.keyID)
 	if !ok && s.former != nil {
@@ -77,13 +81,13 @@ func (s *sealer) open(entry Entry) (id string, value []byte, err error) {
 
 // sealRow returns the entry that stores a row, or deletes it if value is nil.
 func (s *sealer) sealRow(t table, id string, value any) (Entry, error) {
-	entry := Entry{Key: s.entryKey(t.tableName(), id)}
+	entry := Entry{Key: s.entryKey(t.Name(), id)}
 	if value == nil {
 		return entry, nil
 	}
 	data, err := t.marshal(value)
 	if err != nil {
-		return entry, fmt.Errorf("encode a row of %s: %w", t.tableName(), err)
+		return entry, fmt.Errorf("encode a row of %s: %w", t.Name(), err)
 	}
 	entry.Value = s.seal(entry.Key, id, data)
 	return entry, nil

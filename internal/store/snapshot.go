@@ -62,19 +62,21 @@ type change struct {
 type Commit struct {
 	// Snapshot includes the writes.
 	Snapshot *Snapshot
-	changes  []change
+	// Initial means that these are the rows that were there when the subscription began.
+	Initial bool
+	changes []change
 }
 
 // table is a Table with its type erased.
 type table interface {
-	tableName() string
+	Name() string
 	indexes(value any) []string
 	marshal(value any) ([]byte, error)
 	unmarshal(data []byte) (any, error)
 }
 
 func (tx *Tx) set(t table, id string, value any) {
-	key := rowKey{table: t.tableName(), id: id}
+	key := rowKey{table: t.Name(), id: id}
 	old, existed := tx.rows.Delete(row{rowKey: key})
 	if existed {
 		for _, index := range t.indexes(old.value) {
@@ -84,10 +86,10 @@ func (tx *Tx) set(t table, id string, value any) {
 		return
 	}
 	if value != nil {
-		tx.rows.ReplaceOrInsert(row{key, value})
 		for _, index := range t.indexes(value) {
 			tx.rows.ReplaceOrInsert(row{rowKey{key.table, index, id}, value})
 		}
+		tx.rows.ReplaceOrInsert(row{key, value}) // last, so that a row whose index panics is left out whole
 	}
 	tx.changes = append(tx.changes, change{table: t, id: id, before: old.value, after: value})
 }
@@ -100,6 +102,9 @@ type Table[T any] struct {
 	// index returns the non-empty keys under which By finds a row.
 	index func(*T) []string
 }
+
+// Name returns the table's name in the store.
+func (t Table[T]) Name() string { return t.name }
 
 // Get returns the row with this ID, or nil.
 func (t Table[T]) Get(r Reader, id string) *T {
@@ -185,14 +190,13 @@ func changesOf[T any](commit Commit, inTable func(name string) bool) iter.Seq[Ch
 		for _, c := range commit.changes {
 			before, _ := c.before.(*T)
 			after, _ := c.after.(*T)
-			if inTable(c.table.tableName()) && !yield(Change[T]{ID: c.id, Before: before, After: after}) {
+			if inTable(c.table.Name()) && !yield(Change[T]{ID: c.id, Before: before, After: after}) {
 				return
 			}
 		}
 	}
 }
 
-func (t Table[T]) tableName() string                  { return t.name }
 func (t Table[T]) marshal(value any) ([]byte, error)  { return t.encode(value.(*T)) }
 func (t Table[T]) unmarshal(data []byte) (any, error) { return t.decode(data) }
 

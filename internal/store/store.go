@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,22 +122,6 @@ func (s *Store) Close() {
 // Snapshot returns the store as of the last commit.
 func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
 
-// Subscribe calls notify at once with every row as if it had just been created, and then after
-// each commit. Writes wait for notify, so it must be quick and must not call Update.
-func (s *Store) Subscribe(notify func(Commit)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	everything := Commit{Snapshot: s.Snapshot()}
-	everything.Snapshot.rows.Ascend(func(found row) bool {
-		if t, ok := tableNamed(found.table); ok && found.index == "" {
-			everything.changes = append(everything.changes, change{table: t, id: found.id, after: found.value})
-		}
-		return true
-	})
-	notify(everything)
-	s.subscribers = append(s.subscribers, notify)
-}
-
 // Update runs a transaction, and keeps its writes unless it returns an error. Other writers wait
 // for run, so it must not do I/O.
 func (s *Store) Update(ctx context.Context, run func(*Tx) error) error {
@@ -214,9 +197,8 @@ gather:
 }
 
 // stage adds a transaction to a batch. One that panics has changed only its own copy of the rows.
-func (s *Store) stage(b *batch, run func(*Tx) error) (err error) {
-	panicked := tasks.Contain("a transaction", func() { err = s.runInto(b, run) })
-	return cmp.Or(panicked, err)
+func (s *Store) stage(b *batch, run func(*Tx) error) error {
+	return tasks.Try("a transaction", func() error { return s.runInto(b, run) })
 }
 
 func (s *Store) runInto(b *batch, run func(*Tx) error) error {
@@ -293,6 +275,6 @@ func (s *Store) publish(b *batch) {
 	defer s.mu.Unlock()
 	s.current.Store(commit.Snapshot)
 	for _, notify := range s.subscribers {
-		notify(commit)
+		deliver(notify, commit)
 	}
 }

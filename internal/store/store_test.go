@@ -20,6 +20,7 @@ import (
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/store/storetest"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/internal/testtool"
 )
 
@@ -211,13 +212,6 @@ func TestOpenRefusesWhatItCannotTrust(t *testing.T) {
 	key := store.NewMasterKey()
 	_, foreign := rows(t, store.NewMasterKey())
 	for want, damage := range map[string]func(rows []store.Entry) store.Entry{
-		"damaged at rows/members": func(r []store.Entry) store.Entry { return store.Entry{Key: r[0].Key, Value: r[1].Value} },
-		"damaged at rows/history": func(r []store.Entry) store.Entry {
-			return store.Entry{Key: strings.Replace(r[0].Key, "members", "history", 1), Value: r[0].Value}
-		},
-		"it was altered":             func(r []store.Entry) store.Entry { r[0].Value[20] ^= 1; return r[0] },
-		"restore it from a backup":   func(r []store.Entry) store.Entry { return store.Entry{Key: r[0].Key, Value: r[0].Value[:6]} },
-		"encrypted with another key": func([]store.Entry) store.Entry { return foreign[0] },
 		"no readable format version": func([]store.Entry) store.Entry { return store.Entry{Key: "format"} },
 		"written by a newer Roost":   func([]store.Entry) store.Entry { return store.Entry{Key: "format", Value: []byte(`{"version":99}`)} },
 	} {
@@ -232,6 +226,75 @@ func TestOpenRefusesWhatItCannotTrust(t *testing.T) {
 	require.ErrorIs(t, err, store.ErrWrongKey)
 	require.ErrorContains(t, err, key.ID())
 	require.NotContains(t, []string{foreign[0].Key, foreign[1].Key}, entries[0].Key, "without the key, a guessed ID cannot be confirmed")
+}
+
+func TestABadRowIsLeftOutAndSetAside(t *testing.T) {
+	key := store.NewMasterKey()
+	_, foreign := rows(t, store.NewMasterKey())
+	for name, damage := range map[string]func(rows []store.Entry) []byte{
+		"another row's value": func(r []store.Entry) []byte { return r[1].Value },
+		"one bit":             func(r []store.Entry) []byte { r[0].Value[20] ^= 1; return r[0].Value },
+		"cut short":           func(r []store.Entry) []byte { return r[0].Value[:6] },
+		"another key":         func([]store.Entry) []byte { return foreign[0].Value },
+	} {
+		backend, entries := rows(t, key)
+		damaged := store.Entry{Key: entries[0].Key, Value: damage(entries)}
+		require.NoError(t, backend.Commit(t.Context(), []store.Entry{damaged}))
+		cache, err := store.Load(t.Context(), backend, store.Keys{key})
+		require.NoError(t, err, name)
+		bad := cache.BadRows()
+		require.Len(t, bad, 1, name)
+		require.Equal(t, "members", bad[0].Table)
+		require.ErrorIs(t, cache.CopyTo(t.Context(), &storetest.Memory{}, nil, nil), store.ErrDamaged, "a copy never drops a row in silence")
+
+		s, err := cache.Open(t.Context(), backend)
+		require.NoError(t, err)
+		require.Len(t, claims(s.Snapshot()), 1)
+		require.NoError(t, s.SetAside(t.Context(), bad, func(*store.Tx) {}))
+		s.Close()
+		cache, err = store.Load(t.Context(), backend, store.Keys{key})
+		require.NoError(t, err)
+		require.Empty(t, cache.BadRows())
+		kept, _ := backend.Load(t.Context())
+		require.Contains(t, kept, store.Entry{Key: "damaged/" + damaged.Key, Value: damaged.Value})
+	}
+}
+
+func TestAPanicCostsOnlyItsTransaction(t *testing.T) {
+	s := storetest.Open(t)
+	require.ErrorIs(t, s.Update(t.Context(), func(tx *store.Tx) error {
+		require.NoError(t, claim("a", "x")(tx))
+		panic("a bug")
+	}), tasks.ErrPanic)
+	require.NoError(t, s.Update(t.Context(), claim("b", "y")))
+	require.Equal(t, map[string]string{"b": "y"}, claims(s.Snapshot()))
+}
+
+func TestASubscriberThatPanicsLosesOnlyThatRow(t *testing.T) {
+	s := storetest.Open(t)
+	claimAll := func(ids ...string) {
+		require.NoError(t, s.Update(t.Context(), func(tx *store.Tx) (err error) {
+			for _, id := range ids {
+				err = errors.Join(err, claim(id, "x")(tx))
+			}
+			return err
+		}))
+	}
+	claimAll("a", "bad", "c", "d")
+	choosy, other := map[string]bool{}, map[string]bool{}
+	for i, heard := range []map[string]bool{choosy, other} {
+		s.Subscribe(func(commit store.Commit) {
+			for change := range store.Members.Changes(commit) {
+				if i == 0 && strings.HasPrefix(change.ID, "bad") {
+					panic("a bug")
+				}
+				heard[change.ID] = commit.Initial
+			}
+		})
+	}
+	claimAll("bad too", "e")
+	require.Equal(t, map[string]bool{"a": true, "c": true, "d": true, "e": false}, choosy)
+	require.Len(t, other, 6)
 }
 
 func TestMasterKeyText(t *testing.T) {

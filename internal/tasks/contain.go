@@ -1,6 +1,7 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,12 @@ func Contain(subject string, work func()) (err error) {
 	}()
 	work()
 	return nil
+}
+
+// Try is Contain for work that can also fail.
+func Try(subject string, work func() error) (err error) {
+	panicked := Contain(subject, func() { err = work() })
+	return cmp.Or(panicked, err)
 }
 
 // Recovered counts and logs a panic that a library caught, and returns ErrPanic. Call it while the

@@ -28,10 +28,14 @@ const (
 
 func init() { wal.SegmentSizeBytes = walSegment }
 
-// Start opens or creates an embedded database in dir. It defragments a file that is mostly free.
+// Start opens or creates an embedded database in dir. It defragments a file that is mostly free,
+// and refuses damaged files with store.ErrDamaged.
 func Start(ctx context.Context, dir string) (*Backend, error) {
 	if err := checkRoom(filepath.Dir(dir), walSegment/2); err != nil {
 		return nil, err
+	}
+	if err := verify(dir); err != nil {
+		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
 	cfg := embed.NewConfig()
 	cfg.Dir = dir
@@ -108,7 +112,7 @@ func (b *Backend) checkRoom(size int) error {
 // checkRoom counts size twice: etcd writes to its log and to its file.
 func checkRoom(dir string, size int) error {
 	need := uint64(reserve + 2*size)
-	if free, known := freeSpace(dir); known && free < need {
+	if free, known := FreeSpace(dir); known && free < need {
 		return fmt.Errorf("the disk of %s is full, with %s free where %s is needed; make room, and Roost carries on by itself",
 			dir, humanize.IBytes(free), humanize.IBytes(need))
 	}

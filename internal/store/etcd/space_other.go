@@ -2,4 +2,5 @@
 
 package etcd
 
-func freeSpace(string) (bytes uint64, known bool) { return 0, false }
+// FreeSpace returns the room on the disk of dir, on the systems where that is known.
+func FreeSpace(string) (bytes uint64, known bool) { return 0, false }

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/roostmetal/roost/internal/intent"
+	"github.com/roostmetal/roost/internal/store"
+)
+
+// wasInUse reports whether a Roost has run from the data directory. Starting afresh there would
+// lock every machine out, and overwrite the files that the old installation's clients use.
+func (c *Config) wasInUse() bool {
+	return exists(filepath.Join(c.DataDir, AdminEnvFile)) || exists(filepath.Join(c.DataDir, CAFile)) || exists(filepath.Join(c.DataDir, "backups"))
+}
+
+// wayBack is the command that brings a lost or damaged database back.
+func (c *Config) wayBack() string {
+	switch dir := quoteForShell(c.DataDir); {
+	case c.Etcd.external():
+		return "empty etcd's /roost/ prefix and run `roost backup restore BACKUP` with this server's --etcd flags"
+	case exists(filepath.Join(c.DataDir, "backups")):
+		return fmt.Sprintf("run `roost backup restore %s --data-dir %s`", quoteForShell(filepath.Join(c.DataDir, "backups")), dir)
+	default:
+		return fmt.Sprintf("run `roost backup restore BACKUP --data-dir %s`", dir)
+	}
+}
+
+func (c *Config) errNoDatabase() error {
+	return fmt.Errorf("the database %s is missing or empty, and a new one would lock every machine out; mount its volume, "+
+		"give --etcd-endpoints if that is where it is, or %s (to start afresh, empty %s)", filepath.Join(c.DataDir, databaseDir), c.wayBack(), c.DataDir)
+}
+
+// setAsideBadRows lets the server start without the rows that it cannot read.
+func (s *Server) setAsideBadRows(ctx context.Context, rows []store.BadRow) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	var held []string
+	if err := s.store.SetAside(ctx, rows, func(tx *store.Tx) { held = intent.HoldForLostRows(tx, rows, time.Now()) }); err != nil {
+		return fmt.Errorf("set aside %d damaged rows: %w; %s", len(rows), err, s.config.wayBack())
+	}
+	for _, row := range rows {
+		s.config.Logger.Error("a stored row is damaged, and was set aside", "table", row.Table, "error", row.Cause)
+	}
+	s.config.Logger.Error("Roost goes on without the damaged rows", "clusters-on-hold", len(held),
+		"fix", "write them again, or stop Roost, move its database aside and "+s.config.wayBack())
+	return nil
+}
