@@ -46,7 +46,7 @@ func (l *loop) startCall(in plan.Input, step plan.Step) {
 	l.state.Unlock()
 	l.running.Go(func() {
 		ctx, cancel := context.WithTimeout(l.ctx, callTimeout(in, step))
-		err := in.Intent.HideSecrets(l.call(ctx, in, step))
+		err := in.Intent.HideSecrets(l.try(func() error { return l.call(ctx, in, step) }))
 		cancel()
 		if err != nil && l.ctx.Err() == nil {
 			l.Logger.Debug("a call failed", "cluster", l.name, "machine", step.Machine, "call", step.Call, "error", err)

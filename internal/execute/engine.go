@@ -80,7 +80,7 @@ func New(ctx context.Context, config Config) *Engine {
 	e.installers = installers{engine: e, attempts: map[string]*attempt{}, slots: make(chan struct{}, maxRegistrations)}
 	e.Observer.OnChange(e.observed)
 	e.Store.Subscribe(e.stored)
-	e.running.Go(e.tendPool)
+	e.running.Go(func() { tasks.Persist(ctx, "the allocator", e.tendPool) })
 	e.startRequests()
 	e.startSnapshots()
 	return e
@@ -139,14 +139,7 @@ func (e *Engine) notify(cluster string) {
 func (e *Engine) stored(commit store.Commit) {
 	defer e.hostsChanged(commit)
 	for change := range store.Clusters.Changes(commit) {
-		e.mu.Lock()
-		if l := e.loops[change.ID]; change.After == nil {
-			l.cancel()
-			delete(e.loops, change.ID)
-		} else if l == nil {
-			e.loops[change.ID] = e.startLoop(change.ID)
-		}
-		e.mu.Unlock()
+		e.keepLoop(change.ID, change.After != nil)
 		e.wake(change.ID)
 		if change.After == nil {
 			e.notify(change.ID)
@@ -167,6 +160,19 @@ func (e *Engine) stored(commit store.Commit) {
 	for change := range store.ResourceChanges(commit) {
 		e.wake(intent.ClusterAffectedBy(commit.Snapshot, change.Latest()))
 		e.poolBell.Ring()
+	}
+}
+
+// keepLoop starts or ends a cluster's loop.
+func (e *Engine) keepLoop(cluster string, wanted bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch l := e.loops[cluster]; {
+	case wanted && l == nil:
+		e.loops[cluster] = e.startLoop(cluster)
+	case !wanted && l != nil:
+		l.cancel()
+		delete(e.loops, cluster)
 	}
 }
 

@@ -1,43 +1,39 @@
 package execute
 
 import (
-	"errors"
-	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/plan"
+	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
-var errFault = errors.New("a bug in Roost keeps it from planning this cluster")
+// try makes a panic an error of this cluster alone. The same input would come again at every start,
+// and one cluster would keep the server, with every link and disk key, down for good.
+func (l *loop) try(work func() error) error { return tasks.Try("cluster "+l.name, work) }
 
-// contain runs the planner, and returns its panic with the stack, or "". The planner changes nothing
-// but its result, so the rest can go on. It would also meet the same input at every start, and one
-// cluster would keep the server, with every link and disk key, down for good.
-func contain(run func()) (fault string) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			fault = fmt.Sprintf("%v\n%s", cause, debug.Stack())
-		}
-	}()
-	run()
-	return ""
+// reportOrFault returns what build does, or after a panic a plan that does nothing and says why.
+// It needs l.planning.
+func (l *loop) reportOrFault(build func(*plan.Input) *Report) (report *Report) {
+	var in plan.Input
+	if tasks.Contain("cluster "+l.name, func() { report = build(&in) }) == nil {
+		return report
+	}
+	if in.Intent == nil {
+		in.Intent = &fleet.Intent{Name: l.name}
+	}
+	if in.Cluster = store.Clusters.Get(l.Store.Snapshot(), l.name); in.Cluster == nil {
+		return nil
+	}
+	in.Now = time.Now()
+	return &Report{Input: in, Plan: faultPlan(in)}
 }
 
-// makePlan is plan.Make, or after a panic a plan that does nothing and says why. It needs l.planning.
-func (l *loop) makePlan(in plan.Input) (p plan.Plan) {
-	fault := contain(func() { p = plan.Make(in) })
-	logged := l.faulted
-	if l.faulted = fault != ""; !l.faulted {
-		return p
-	}
-	if !logged {
-		l.Logger.Error(errFault.Error(), "cluster", l.name, "panic", fault)
-	}
+func faultPlan(in plan.Input) (p plan.Plan) {
 	p.Again = in.Now.Add(time.Minute)
 	p.Waits = []fleet.Wait{{
-		Code: fleet.WaitFault, Message: errFault.Error() + ", so no new step is taken",
+		Code: fleet.WaitFault, Message: "a bug in Roost keeps it from planning this cluster, so no new step is taken",
 		Remedy: "revert the latest change, and report the panic in the server's log",
 	}}
 	for _, m := range in.Machines {
@@ -47,6 +43,13 @@ func (l *loop) makePlan(in plan.Input) (p plan.Plan) {
 				Connected: m.Seen.Connected, Stage: m.Seen.Status.Stage,
 			})
 		}
+	}
+	return p
+}
+
+func (l *loop) makePlan(in plan.Input) (p plan.Plan) {
+	if l.faulted = tasks.Contain("cluster "+l.name, func() { p = plan.Make(in) }) != nil; l.faulted {
+		return faultPlan(in)
 	}
 	return p
 }

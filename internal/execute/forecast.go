@@ -12,6 +12,7 @@ import (
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
@@ -49,9 +50,8 @@ func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string
 		return installer
 	}
 	var forecast plan.Forecast
-	if fault := contain(func() { forecast = plan.Foresee(in) }); fault != "" {
-		e.Logger.Error(errFault.Error(), "cluster", cluster, "panic", fault)
-		return plan.Forecast{}, fmt.Errorf("%w; report the panic in the server's log", errFault)
+	if err := tasks.Contain("the plan of cluster "+cluster, func() { forecast = plan.Foresee(in) }); err != nil {
+		return plan.Forecast{}, fmt.Errorf("plan cluster %q: %w", cluster, err)
 	}
 	e.foreseeHosts(sandbox, forecast.Waits)
 	if set := in.Intent.Set(resource.ControlPlanesID(cluster)); set != nil && !e.RequireApproval && admitsStrangers(set) {

@@ -38,8 +38,11 @@ func (e *Engine) startRequests() {
 		var again time.Time
 		for bell.Wait(e.ctx, again) {
 			began := time.Now()
-			var err error
-			if again, err = e.tendRequests(); err != nil && e.ctx.Err() == nil {
+			err := tasks.Try("the requests to providers", func() (err error) {
+				again, err = e.tendRequests()
+				return err
+			})
+			if err != nil && e.ctx.Err() == nil {
 				e.Logger.Warn("cannot record the requests to providers", "error", err)
 				again = time.Now().Add(time.Second)
 			}

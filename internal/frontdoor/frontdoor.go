@@ -197,7 +197,7 @@ func answerPlainHTTP(conn *clientConn) {
 	_ = conn.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.WriteString(conn, plainHTTPAnswer)
 	// Closing with the request unread would send a reset, which can overtake the answer.
-	if tcp, ok := conn.Conn.(*net.TCPConn); ok && tcp.CloseWrite() == nil {
+	if tcp, ok := conn.Conn.(interface{ CloseWrite() error }); ok && tcp.CloseWrite() == nil {
 		_, _ = io.CopyN(io.Discard, conn, maxHeaderBytes)
 	}
 }

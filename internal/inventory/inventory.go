@@ -39,8 +39,6 @@ type Inventory struct {
 	running    tasks.Group
 	connecting tasks.Gate
 	never      *fleet.Observation
-	// started means that the machines which were stored before have been taken in.
-	started bool
 
 	mu        sync.RWMutex
 	machines  map[string]*machine
@@ -170,14 +168,13 @@ func (inv *Inventory) stored(commit store.Commit) {
 			delete(inv.machines, change.ID)
 		}
 		inv.mu.Unlock()
-		if inv.started && change.Before == nil && m.seen.Load().Hardware != nil {
+		if !commit.Initial && change.Before == nil && m.seen.Load().Hardware != nil {
 			m.mu.Lock()
 			m.joined = joining{change.After.Peer.Boot, time.Now()}
 			m.mu.Unlock()
 		}
 		inv.follow(m)
 	}
-	inv.started = true
 }
 
 // follow starts or ends the visit to a machine, so that there is one exactly while its current
@@ -211,23 +208,28 @@ func (inv *Inventory) follow(m *machine) {
 // update lets change edit a copy of a machine's observation under its lock, and publishes the
 // copy if change returns true.
 func (inv *Inventory) update(m *machine, change func(*fleet.Observation) bool) {
+	if !m.edit(change) {
+		return
+	}
+	inv.mu.RLock()
+	listeners := inv.listeners
+	inv.mu.RUnlock()
+	for _, listener := range listeners {
+		_ = tasks.Contain("a listener to the inventory", func() { listener(m.id) }) // the others must still hear
+	}
+}
+
+func (m *machine) edit(change func(*fleet.Observation) bool) (changed bool) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	last := m.seen.Load()
 	next := *last
-	changed := change(&next)
-	if changed {
-		if next.Reachable != last.Reachable {
-			next.Since = time.Now()
-		}
-		m.seen.Store(&next)
+	if !change(&next) {
+		return false
 	}
-	m.mu.Unlock()
-	if changed {
-		inv.mu.RLock()
-		listeners := inv.listeners
-		inv.mu.RUnlock()
-		for _, listener := range listeners {
-			listener(m.id)
-		}
+	if next.Reachable != last.Reachable {
+		next.Since = time.Now()
 	}
+	m.seen.Store(&next)
+	return true
 }

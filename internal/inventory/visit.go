@@ -86,7 +86,7 @@ func (v *visit) update(change func(*fleet.Observation) bool) {
 func (v *visit) run(ctx context.Context) {
 	for retry := firstRetry; ctx.Err() == nil; {
 		began := time.Now()
-		err := v.observe(ctx)
+		err := v.try(func() error { return v.observe(ctx) })
 		foreign := errors.Is(err, talos.ErrForeign)
 		v.update(func(seen *fleet.Observation) bool {
 			changed := seen.Reachable || seen.Error != err.Error()
@@ -104,6 +104,9 @@ func (v *visit) run(ctx context.Context) {
 		v.bell.Wait(ctx, time.Now().Add(retry))
 	}
 }
+
+// try makes a panic the reason why this machine is unreachable.
+func (v *visit) try(work func() error) error { return tasks.Try("machine "+v.machine.id, work) }
 
 func (v *visit) takeWaiters() []chan struct{} {
 	v.machine.mu.Lock()
@@ -139,7 +142,7 @@ func (v *visit) observe(ctx context.Context) error {
 	}()
 	go func() {
 		defer close(watched)
-		fail(node.Watch(ctx, v.watcher(node, watching, fail)))
+		fail(v.try(func() error { return node.Watch(ctx, v.watcher(node, watching, fail)) }))
 	}()
 	select {
 	case <-watching:
@@ -226,8 +229,9 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 	v.waiters = nil
 	heardEvents := v.machine.heardEvents
 	v.machine.mu.Unlock()
+	published := false
 	defer func() {
-		if err == nil {
+		if published {
 			release(waiters)
 			return
 		}
@@ -290,7 +294,7 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 		seen.Boot, seen.At, seen.Hardware, seen.Reading = v.peer.Boot, began, hardware, reading
 		return true
 	})
-	if err == nil {
+	if published = err == nil; published {
 		v.save(ctx, hardware)
 	}
 	return controlPlane, err

@@ -65,7 +65,7 @@ func start(t *testing.T) fixture {
 	f.server = strangers.Around(grpc.NewServer(append(f.callers.ServerOptions(), strangers.ServerOption(),
 		limit.DropStalled(time.Minute, cosi.State_Watch_FullMethodName))...))
 	cosi.RegisterStateServer(f.server, state{})
-	go func() { _ = f.server.Serve(f.listener) }()
+	go func() { _ = f.server.Serve((&limit.Connections{Max: 2 * limit.MaxStrangers}).Bound(f.listener)) }()
 	t.Cleanup(f.server.Stop)
 	return f
 }

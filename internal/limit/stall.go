@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"github.com/roostmetal/roost/internal/tasks"
 	"slices"
 	"time"
 
@@ -22,7 +23,7 @@ func DropStalled(after time.Duration, methods ...string) grpc.ServerOption {
 		timed := &timedStream{ServerStream: stream, ctx: ctx, patience: after, stalled: time.NewTimer(after)}
 		timed.stalled.Stop()
 		ended := make(chan error, 1)
-		go func() { ended <- next(server, timed) }()
+		go func() { ended <- tasks.Try(call.FullMethod, func() error { return next(server, timed) }) }()
 		select {
 		case err := <-ended:
 			return err

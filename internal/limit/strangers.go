@@ -1,13 +1,11 @@
 package limit
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -16,13 +14,8 @@ import (
 	"google.golang.org/grpc/tap"
 )
 
-const (
-	// StrangerBytes is all that a connection may send before a call on it is vouched for.
-	StrangerBytes = 256 << 10
-	// MaxStrangers is how many such connections stay open. A newcomer displaces the oldest, so a
-	// flood locks nobody out.
-	MaxStrangers = 4096
-)
+// StrangerBytes is all that a connection may send before a call on it is vouched for.
+const StrangerBytes = 256 << 10
 
 var errTooMuch = errors.New("the connection has sent too much without a valid signature")
 
@@ -31,9 +24,6 @@ var errTooMuch = errors.New("the connection has sent too much without a valid si
 type Strangers struct {
 	// Vouch reports, from the metadata in ctx alone, whether a call comes from someone known.
 	Vouch func(ctx context.Context, method string) bool
-
-	mu   sync.Mutex
-	open list.List
 }
 
 // ServerOption must be given to the server that Around wraps.
@@ -42,7 +32,7 @@ func (s *Strangers) ServerOption() grpc.ServerOption {
 		if from, ok := peer.FromContext(ctx); ok {
 			if local, ok := from.LocalAddr.(strangerAddr); ok && !local.conn.known.Load() && s.Vouch(metadata.NewIncomingContext(ctx, call.Header), call.FullMethodName) {
 				local.conn.known.Store(true)
-				s.forget(local.conn)
+				Welcome(local.Addr)
 			}
 		}
 		return ctx, nil
@@ -60,7 +50,7 @@ type Server struct {
 
 // Serve is that of the gRPC server.
 func (s Server) Serve(listener net.Listener) error {
-	return s.Server.Serve(strangerListener{listener, s.strangers})
+	return s.Server.Serve(strangerListener{listener})
 }
 
 // ServeHTTP judges each call by itself, as a reverse proxy may carry many people's on one connection.
@@ -69,44 +59,28 @@ func (s Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, values := range r.Header {
 		headers[strings.ToLower(name)] = values
 	}
-	if !s.strangers.Vouch(metadata.NewIncomingContext(r.Context(), headers), r.URL.Path) {
+	if s.strangers.Vouch(metadata.NewIncomingContext(r.Context(), headers), r.URL.Path) {
+		WelcomeRequest(r)
+	} else {
 		r.Body = http.MaxBytesReader(w, r.Body, StrangerBytes)
 	}
 	s.Server.ServeHTTP(w, r)
 }
 
-type strangerListener struct {
-	net.Listener
-	strangers *Strangers
-}
+type strangerListener struct{ net.Listener }
 
 func (l strangerListener) Accept() (net.Conn, error) {
 	accepted, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	s, conn := l.strangers, &strangerConn{Conn: accepted, strangers: l.strangers}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	conn.place = s.open.PushBack(conn)
-	if s.open.Len() > MaxStrangers {
-		go s.open.Remove(s.open.Front()).(*strangerConn).Close() // TLS may wait to say goodbye
-	}
-	return conn, nil
-}
-
-func (s *Strangers) forget(conn *strangerConn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.open.Remove(conn.place)
+	return &strangerConn{Conn: accepted}, nil
 }
 
 type strangerConn struct {
 	net.Conn
-	strangers *Strangers
-	place     *list.Element
-	known     atomic.Bool
-	received  int
+	known    atomic.Bool
+	received int
 }
 
 // strangerAddr is how a call finds its connection.
@@ -127,9 +101,4 @@ func (c *strangerConn) Read(buffer []byte) (int, error) {
 	size, err := c.Conn.Read(buffer)
 	c.received += size
 	return size, err
-}
-
-func (c *strangerConn) Close() error {
-	c.strangers.forget(c)
-	return c.Conn.Close()
 }

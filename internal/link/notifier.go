@@ -1,6 +1,7 @@
 package link
 
 import (
+	"github.com/roostmetal/roost/internal/tasks"
 	"net/netip"
 	"sync"
 )
@@ -36,7 +37,7 @@ func (n *notifier) post(status Status) {
 	if !delivering {
 		n.running.Go(func() {
 			for next, ok := n.take(status.Address); ok; next, ok = n.take(status.Address) {
-				n.onChange(next)
+				_ = tasks.Contain("a change of a link", func() { n.onChange(next) })
 			}
 		})
 	}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"github.com/roostmetal/roost/internal/tasks"
 	"slices"
 	"strings"
 	"sync"
@@ -37,7 +38,7 @@ func (c outgoingCall) gather(ctx context.Context, targets []Target, send func([]
 	calls.SetLimit(unaryConcurrency)
 	for i, target := range targets {
 		calls.Go(func() error {
-			err := c.run(ctx, target, func(reply []byte) (err error) {
+			err := c.try(ctx, target, func(reply []byte) (err error) {
 				if size.Add(int64(len(reply))) > maxReplySize {
 					size.Add(-int64(len(reply)))
 					return status.Error(codes.ResourceExhausted, "the replies together exceed 32 MiB; name fewer machines")
@@ -69,7 +70,7 @@ func (c outgoingCall) interleave(ctx context.Context, targets []Target, send fun
 	for _, target := range targets {
 		calls.Go(func() error {
 			name := metadataField(target.Name, nil)
-			err := c.run(ctx, target, func(reply []byte) error { return sendInTurn(slices.Concat(reply, name)) })
+			err := c.try(ctx, target, func(reply []byte) error { return sendInTurn(slices.Concat(reply, name)) })
 			if err != nil {
 				return sendInTurn(metadataField(target.Name, err))
 			}
@@ -77,6 +78,11 @@ func (c outgoingCall) interleave(ctx context.Context, targets []Target, send fun
 		})
 	}
 	return calls.Wait()
+}
+
+// try is run for a goroutine of its own, whose panic no interceptor would catch.
+func (c outgoingCall) try(ctx context.Context, target Target, receive func([]byte) error) error {
+	return tasks.Try("a call to "+target.Name, func() error { return c.run(ctx, target, receive) })
 }
 
 // nameMessages sets the host name in each message of an envelope.

@@ -63,7 +63,7 @@ func (s *Server) serveLink(ctx context.Context) (*sink.Logs, error) {
 // newDiscovery returns a service that expects the machines which used it before a restart, and
 // forgets those that leave their cluster.
 func (s *Server) newDiscovery() *discovery.Service {
-	service, starting := discovery.New(), true
+	service := discovery.New()
 	s.store.Subscribe(func(commit store.Commit) {
 		for change := range store.Members.Changes(commit) {
 			m, member := store.Machines.Get(commit.Snapshot, change.ID), change.Latest()
@@ -71,11 +71,10 @@ func (s *Server) newDiscovery() *discovery.Service {
 			case m == nil:
 			case change.After == nil:
 				service.Forget(m.Peer.Address)
-			case starting && member.Joined && intent.UsesEmbeddedDiscovery(commit.Snapshot, member.Cluster):
+			case commit.Initial && member.Joined && intent.UsesEmbeddedDiscovery(commit.Snapshot, member.Cluster):
 				service.Expect(store.Clusters.Get(commit.Snapshot, member.Cluster).Secrets.Cluster.ID, m.Peer.Address)
 			}
 		}
-		starting = false
 	})
 	return service
 }

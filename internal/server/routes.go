@@ -15,7 +15,9 @@ import (
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/api/view"
 	"github.com/roostmetal/roost/internal/frontdoor"
+	"github.com/roostmetal/roost/internal/limit"
 	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/internal/web"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
@@ -48,6 +50,9 @@ func (s *Server) open(ctx context.Context, listener net.Listener, settings *tls.
 	)
 	s.routes = append(s.routes, web.Routes(ctx, web.Config{API: s.local, View: resources, Login: s.pages, URL: s.URL})...)
 
+	for i, route := range s.routes {
+		s.routes[i].Handler = welcoming(route.Handler)
+	}
 	handler, err := s.guard.Handler(s.routes)
 	if err != nil {
 		return err
@@ -60,7 +65,23 @@ func (s *Server) open(ctx context.Context, listener net.Listener, settings *tls.
 	return nil
 }
 
-func (s *Server) vouches(ctx context.Context, method string) bool {
+// welcoming keeps the connection of a caller whom the guard knows from being displaced in a flood.
+func welcoming(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if access.CallerOf(r.Context()).Name != "" {
+			limit.WelcomeRequest(r)
+		}
+		handler.ServeHTTP(w, r)
+	})
+}
+
+// vouches runs in gRPC's transport, where no interceptor would catch its panic.
+func (s *Server) vouches(ctx context.Context, method string) (known bool) {
+	_ = tasks.Contain("the check of a caller", func() { known = s.knows(ctx, method) })
+	return known
+}
+
+func (s *Server) knows(ctx context.Context, method string) bool {
 	if method == siderolink.WireGuardOverGRPCService_CreateStream_FullMethodName {
 		return s.Hub.ExpectsTunnel(ctx)
 	}

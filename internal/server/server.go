@@ -40,6 +40,7 @@ import (
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/store/etcd"
 	"github.com/roostmetal/roost/internal/talos"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/internal/web/login"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
@@ -130,6 +131,11 @@ func (s *Server) Methods() []string {
 
 func (s *Server) onStop(stop func()) { s.stops = append(s.stops, stop) }
 
+// keep runs one of the server's loops until it returns, and through any panic.
+func (s *Server) keep(ctx context.Context, subject string, loop func()) {
+	s.group.Go(func() error { tasks.Persist(ctx, subject, loop); return nil })
+}
+
 func (s *Server) start(ctx context.Context) error {
 	if err := s.readInputs(); err != nil {
 		return err
@@ -175,7 +181,7 @@ func (s *Server) start(ctx context.Context) error {
 	if s.Admin, err = s.writeClientFiles(ctx, trustRoot); err != nil {
 		return err
 	}
-	s.group.Go(func() error { s.renewAdminKey(ctx, trustRoot); return nil })
+	s.keep(ctx, "the admin key", func() { s.renewAdminKey(ctx, trustRoot) })
 	return s.serve(ctx, listener, settings, home)
 }
 
@@ -184,7 +190,7 @@ func (s *Server) listen() (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	return listener, nil
+	return limit.Accepted.Bound(listener), nil
 }
 
 // readInputs checks the settings that need no data directory, before one is made.
@@ -278,7 +284,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, settings *tls
 		Store: s.store, View: resources, Inventory: s.inventory, Engine: s.engine, Factory: s.factory,
 		Home: home, WireGuardEndpoint: s.joins.Endpoint, Failures: &s.joins.Failures,
 	})
-	s.group.Go(func() error { projector.Run(ctx); return nil })
+	s.keep(ctx, "the statuses", func() { projector.Run(ctx) })
 	if settings, err = s.startProxies(ctx, resources, settings); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"github.com/roostmetal/roost/internal/tasks"
 	"math"
 	"net"
 	"net/netip"
@@ -49,7 +50,7 @@ func (n *node) Hardware(ctx context.Context) (*fleet.Hardware, error) {
 	for _, read := range []func(context.Context, *fleet.Hardware) error{
 		n.readSystem, n.readCompute, n.readDisks, n.readVolumes, n.readLinks, n.readAddresses, n.readImage, n.readLabels,
 	} {
-		group.Go(func() error { return read(ctx, h) })
+		group.Go(func() error { return tasks.Try("a machine's hardware", func() error { return read(ctx, h) }) })
 	}
 	return h, group.Wait()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/roostmetal/roost/internal/tasks"
 	"io"
 	"strings"
 	"sync"
@@ -79,7 +80,7 @@ func (n *node) Watch(ctx context.Context, w Watcher) error {
 		if err != nil {
 			return func() { fail(plain(err)) }
 		}
-		return func() { fail(pump(stream, changed)) }
+		return func() { fail(tasks.Try("a watch of "+kind, func() error { return pump(stream, changed) })) }
 	}
 	others.Go(open(resources.NamespaceRuntime, resources.TypeDisk, nil, func(*cosi.Event) { w.Disks() }))
 	if !n.maintenance {

@@ -3,6 +3,7 @@ package talos
 import (
 	"context"
 	"fmt"
+	"github.com/roostmetal/roost/internal/tasks"
 	"strings"
 	"time"
 
@@ -31,7 +32,7 @@ func (n *node) CheckTimeServers(ctx context.Context) error {
 	defer cancel()
 	verdicts := make(chan error, len(servers))
 	for _, server := range servers {
-		go func() { verdicts <- n.askTime(ctx, server) }()
+		go func() { verdicts <- tasks.Try("a machine's time", func() error { return n.askTime(ctx, server) }) }()
 	}
 	var causes []string
 	for range servers {

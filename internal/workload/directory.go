@@ -133,7 +133,7 @@ func (d *Directory) Run(ctx context.Context) {
 // start follows one cluster. Its Services stay listed while it cannot be reached.
 func (d *Directory) start(ctx context.Context, cluster *fleet.Cluster) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
+	var running tasks.Group
 	running.Go(func() {
 		var shown []string
 		defer func() { d.show(ctx, cluster, shown, nil) }()

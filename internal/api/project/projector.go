@@ -102,10 +102,10 @@ func (p *Projector) CountTokenUses() {
 }
 
 func (p *Projector) mark(change func(*dirty)) {
+	defer p.bell.Ring()
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	change(&p.dirty)
-	p.mu.Unlock()
-	p.bell.Ring()
 }
 
 func (p *Projector) stored(commit store.Commit) {
@@ -157,25 +157,29 @@ func (p *Projector) flush(all bool) time.Time {
 
 	r := p.Store.Snapshot()
 	for id := range work.machines {
-		p.publishMachine(r, id)
+		_ = tasks.Contain("the status of machine "+id, func() { p.publishMachine(r, id) })
 	}
 	for id := range work.failures {
-		p.publishFailure(id)
+		_ = tasks.Contain("a failure to join", func() { p.publishFailure(id) })
 	}
 	for name := range work.clusters {
-		upgrade := resource.TalosUpgradeStatuses.Spec(p.View.Table(resource.TalosUpgradeStatuses.Type).Get(name))
-		report := p.Engine.Report(name)
-		p.replace(name, append(clusterResources(report, upgrade), snapshotResources(report)...))
+		_ = tasks.Contain("the status of cluster "+name, func() { p.publishCluster(name) })
 	}
 	now := time.Now()
 	p.tokensStale = p.tokensStale || work.tokens || !p.tokenExpiry.IsZero() && now.After(p.tokenExpiry)
 	if p.tokensStale && !all && now.Before(p.tokensRest) {
 		return p.tokensRest
 	} else if p.tokensStale {
-		p.replace("", p.tokenResources(r, now))
+		_ = tasks.Contain("the status of the join tokens", func() { p.replace("", p.tokenResources(r, now)) })
 		p.tokensStale, p.tokensRest = false, now.Add(min(20*time.Since(now), time.Second))
 	}
 	return p.tokenExpiry
+}
+
+func (p *Projector) publishCluster(name string) {
+	upgrade := resource.TalosUpgradeStatuses.Spec(p.View.Table(resource.TalosUpgradeStatuses.Type).Get(name))
+	report := p.Engine.Report(name)
+	p.replace(name, append(clusterResources(report, upgrade), snapshotResources(report)...))
 }
 
 // replace publishes one owner's resources in the order given, and removes those it no longer has.
