@@ -47,6 +47,7 @@ YAML file that --config names (data-dir: /var/lib/roost).`,
 				return fmt.Errorf("--soak %s is negative; write it like 90s, or 0 for none", config.Soak)
 			}
 			config.Soak = max(config.Soak, time.Nanosecond) // to the server, zero means the default
+			slog.SetDefault(config.Logger) // for what belongs to the whole process, such as a contained panic
 			go heap.Trim(cmd.Context())
 			return server.Run(cmd.Context(), config, func(s *server.Server) {
 				config.Logger.Info("Roost is ready", "version", buildinfo.Version(), "url", s.URL, "wireguard", s.Hub.UDPAddr(),
