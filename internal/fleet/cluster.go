@@ -51,7 +51,11 @@ type Cluster struct {
 	Rotation  *Rotation `json:"rotation,omitempty"`
 	// Manifests are by group ID.
 	Manifests map[string]AppliedManifest `json:"manifests,omitempty"`
-	Strays    []Stray                    `json:"strays,omitempty"`
+	// Seeded are the objects that one-time groups have applied. They outlive their groups.
+	Seeded []ObjectRef `json:"seeded,omitempty"`
+	// Leaving are the objects that have left their groups, until they are deleted.
+	Leaving []Deletion `json:"leaving,omitempty"`
+	Strays  []Stray    `json:"strays,omitempty"`
 }
 
 // Stray is a machine that left a cluster without a reset, and so can register its Node again.
