@@ -119,6 +119,8 @@ type Platform struct {
 type Security struct {
 	SecureBoot bool `json:"secureBoot,omitempty"`
 	UKI        bool `json:"uki,omitempty"`
+	// SignedPCRs means that the image has a signed PCR policy, which a tpm key needs.
+	SignedPCRs bool `json:"signedPCRs,omitempty"`
 	// FIPS is empty, "enabled" or "strict".
 	FIPS string `json:"fips,omitempty"`
 }

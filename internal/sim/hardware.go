@@ -48,6 +48,8 @@ type Hardware struct {
 	BIOS bool
 	// SecureBoot refuses to boot what a plain installer wrote.
 	SecureBoot bool
+	// TPM is a TPM 2.0. Talos seals a disk key with it only under a signed image.
+	TPM bool
 }
 
 // identity is what makes one machine different from the next.

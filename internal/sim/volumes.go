@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -15,10 +16,14 @@ import (
 type volume struct {
 	Encrypted bool
 	Slots     map[int]keySlot
+	// InMeta is, for STATE before Talos 1.11, the encryption that the last boot copied to META.
+	InMeta *nodeconfig.Encryption
 
 	// openOn is the boot that has it open, and failedSyncs are the keys that were not added then.
 	openOn      string
 	failedSyncs []string
+	// keyKinds are those of the keys that it was opened with.
+	keyKinds []string
 }
 
 // unlockState comes before all else in a boot. The config is in STATE, so the link has only the
@@ -31,6 +36,7 @@ func (b *boot) unlockState() error {
 			_, formatted = sys.Volumes[res.IDVolumeState]
 			saved, _ := nodeconfig.Parse(sys.Config, b.image.Version) // initialize reports a bad one
 			wanted, formatted = saved.EncryptionOf(res.IDVolumeState), formatted && saved != nil
+			wanted = cmp.Or(sys.Volumes[res.IDVolumeState].InMeta, wanted)
 		}
 	})
 	if !formatted {
@@ -63,8 +69,24 @@ func (b *boot) mountVolumes(ctx context.Context) error {
 			return err
 		}
 	}
+	b.locked(b.copyStateEncryption)
 	b.locked(func() { b.spawn(b.keepUserVolumes) })
 	return nil
+}
+
+// copyStateEncryption is how META follows the config before Talos 1.11: in a boot, once STATE is
+// open. So a new key is enrolled only by the second boot. Later versions copy it at once. Locked.
+func (b *boot) copyStateEncryption() {
+	sys := b.record.System
+	if sys == nil || !sys.Volumes[res.IDVolumeState].Encrypted {
+		return
+	}
+	state := sys.Volumes[res.IDVolumeState]
+	if state.InMeta = nil; b.minor() < 11 {
+		state.InMeta = b.active.EncryptionOf(res.IDVolumeState)
+	}
+	sys.Volumes[res.IDVolumeState] = state
+	b.save()
 }
 
 // awaitVolume tries until a volume is open. It calls wanted and failed locked.
@@ -124,6 +146,9 @@ func (b *boot) openVolume(ctx context.Context, label string, wanted *nodeconfig.
 	case wanted != nil:
 		if v.Slots, v.failedSyncs, err = b.openEncrypted(ctx, label, v.Slots, wanted.Keys); err != nil {
 			return err
+		}
+		if b.minor() >= 10 {
+			v.keyKinds = wanted.Kinds()
 		}
 	}
 	v.Encrypted, v.openOn = wanted != nil, b.id
@@ -188,6 +213,7 @@ func volumeSpecs(b *boot) specs {
 			spec.Phase = res.VolumePhase_VOLUME_PHASE_PROVISIONED
 		case v.Encrypted:
 			spec.EncryptionProvider, spec.EncryptionFailedSyncs = res.EncryptionProvider_ENCRYPTION_PROVIDER_LUKS2, v.failedSyncs
+			spec.ConfiguredEncryptionKeys = v.keyKinds
 		}
 		all[label] = spec
 	}

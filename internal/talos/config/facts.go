@@ -48,6 +48,8 @@ type Machine struct {
 	CanChangeUUID bool
 	// Volumes are those that will still be on its disks when it takes the config.
 	Volumes []Volume
+	// Keys says which disk keys it can have.
+	Keys KeySupport
 	// Addresses are those that it has now.
 	Addresses []netip.Prefix
 	// MayGainAddresses means that something other than the config may give it more.
@@ -68,6 +70,8 @@ const (
 	RuleNodeID
 	RuleSubnets
 	RuleIdentity
+	RuleTPM
+	RuleStateKey
 )
 
 // Cause tells faults apart. It stays the same when a patch is renamed, moved or respelt.
