@@ -26,6 +26,8 @@ type Intent struct {
 	HealthChecks []HealthCheck
 	// Unsupported names the settings that are stored but that Roost does not act on.
 	Unsupported []string
+	// ExposedTokens names the join tokens whose machines a class makes control planes only once they are approved.
+	ExposedTokens []string
 	// SecretValues are those that its patches name.
 	SecretValues []string
 }

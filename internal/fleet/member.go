@@ -31,6 +31,9 @@ type Member struct {
 	// while the disk is as the machine brought it.
 	Installer string         `json:"installer,omitempty"`
 	Imported  *ImportedImage `json:"imported,omitempty"`
+	// HoldsJoinToken means that its config, and the image that Roost installed, have the join token
+	// where newer ones have the home token. They stay so until it needs another image anyway.
+	HoldsJoinToken bool `json:"holdsJoinToken,omitempty"`
 	// StagedOn is the boot during which an upgrade may have written the disk. Until that boot
 	// ends, the image that runs says nothing of the one that starts next.
 	StagedOn string `json:"stagedOn,omitempty"`

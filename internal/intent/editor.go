@@ -19,6 +19,10 @@ type Editor struct {
 	Snapshots *snapshot.Library
 	// Observe returns the latest reading of a machine. Without it, only stored hardware is known.
 	Observe func(machine string) *fleet.Observation
+	// Allocate returns, by set, the machines that these sets' classes would take now. It may be nil.
+	Allocate func(store.Reader, []*fleet.Set) map[string][]string
+	// PrivateCA means that machines need a trust root to reach Roost.
+	PrivateCA bool
 	// Dictionary is nil unless the operator gave Omni's.
 	Dictionary *Dictionary
 	// QuietTime is how long a cluster starts nothing new after a piecemeal write.

@@ -71,6 +71,9 @@ func (l *Logs) receive(ctx context.Context, conn net.Conn, allowances *sources[r
 			if !known {
 				return
 			}
+			if l.OnLines != nil {
+				l.OnLines(machineID, lines)
+			}
 			l.append(machineID, redact.Text(redact.Everything, lines))
 		}
 		// Half a line is dropped with its connection; Talos sends it again in full.

@@ -28,6 +28,9 @@ var ErrTooSlow = errors.New("the log is written faster than it is being read; re
 // there is that much. An idle machine costs no open file. When the disk is full, lines are
 // lost with a warning, and followers still get them.
 type Logs struct {
+	// OnLines is shown whole lines as they arrive, unmasked. Set it before Serve.
+	OnLines func(machineID string, lines []byte)
+
 	dir      string
 	logger   *slog.Logger
 	warnings rate.Sometimes
