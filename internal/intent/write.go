@@ -76,6 +76,9 @@ func (e *Edit) Put(r *resource.Resource) error {
 	next := e.prepare(r)
 	next.Owner, next.Phase, next.Finalizers = "", resource.Running, nil
 	e.claim(stored, next)
+	if stored == nil && r.Version != 0 {
+		return fmt.Errorf("%w: %s has been deleted since version %d was read; to create it again, send it without a version", ErrConflict, r.Ref(), r.Version)
+	}
 	if stored != nil {
 		switch {
 		case stored.Owner != "":
