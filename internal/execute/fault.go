@@ -46,10 +46,3 @@ func faultPlan(in plan.Input) (p plan.Plan) {
 	}
 	return p
 }
-
-func (l *loop) makePlan(in plan.Input) (p plan.Plan) {
-	if l.faulted = tasks.Contain("cluster "+l.name, func() { p = plan.Make(in) }) != nil; l.faulted {
-		return faultPlan(in)
-	}
-	return p
-}

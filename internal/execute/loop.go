@@ -31,7 +31,6 @@ type loop struct {
 	planning  sync.Mutex
 	last      *Report
 	lastAfter uint64
-	faulted   bool
 
 	// state guards what is known only in memory.
 	state      sync.Mutex
@@ -45,7 +44,7 @@ func (e *Engine) startLoop(name string) *loop {
 	l := &loop{Engine: e, name: name, bell: tasks.NewBell(), busy: map[string]bool{}, taskRuns: map[plan.Task]plan.TaskRun{}}
 	l.snapshots.bell, l.snapshots.turn = tasks.NewBell(), make(chan struct{}, 1)
 	l.ctx, l.cancel = context.WithCancel(e.ctx)
-	e.running.Go(l.run)
+	e.running.Go(func() { tasks.Persist(l.ctx, "cluster "+name, l.run) })
 	return l
 }
 
@@ -69,7 +68,7 @@ func (l *loop) run() {
 		cost := time.Since(began)
 		l.notify(l.name)
 		again = report.Plan.Again
-		if err := l.act(report); err != nil && l.ctx.Err() == nil {
+		if err := l.try(func() error { return l.act(report) }); err != nil && l.ctx.Err() == nil {
 			l.Logger.Warn("cannot record a cluster's next steps", "cluster", l.name, "error", err)
 			again = time.Now().Add(time.Second)
 		}
@@ -85,16 +84,25 @@ func (l *loop) report() *Report {
 	if l.last != nil && l.lastAfter == changes {
 		return l.last
 	}
-	// A call ends by storing its outcome and then clearing busy, so they are read the other way round.
-	in := l.memory()
-	if !l.gather(&in.Input, l.Store.Snapshot(), l.name, in.busy) {
+	report := l.reportOrFault(l.replan)
+	if report == nil {
 		return nil
 	}
-	report := &Report{Input: in.Input, Plan: l.makePlan(in.Input)}
-	l.mentionHosts(report.Plan.Waits)
-	l.mentionSnapshots(report)
 	dateWaits(report, l.last)
 	l.last, l.lastAfter = report, changes
+	return report
+}
+
+// replan fills in a plan's input as it goes, and returns nil if the cluster is gone.
+func (l *loop) replan(in *plan.Input) *Report {
+	// A call ends by storing its outcome and then clearing busy, so they are read the other way round.
+	held := l.memory()
+	if *in = held.Input; !l.gather(in, l.Store.Snapshot(), l.name, held.busy) {
+		return nil
+	}
+	report := &Report{Input: *in, Plan: plan.Make(*in)}
+	l.mentionHosts(report.Plan.Waits)
+	l.mentionSnapshots(report)
 	return report
 }
 
