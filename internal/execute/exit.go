@@ -60,7 +60,7 @@ func checkFree(in plan.Input) error {
 		return notNow(name, "it is locked; run `roost cluster unlock %s`", name)
 	case cluster.Rotation != nil:
 		return notNow(name, "its %s CA is being rotated; wait for that, which `roost cluster secret rotate status -n %s` shows", cluster.Rotation.CA, name)
-	case cluster.Restored || cluster.Recovery != nil || !cluster.Bootstrapped:
+	case cluster.Restored || cluster.PlannedRecovery != nil || cluster.Recovery != nil || !cluster.Bootstrapped:
 		return notNow(name, "its etcd is yet to be started or recovered, or it is held since a restore; see `roost explain cluster %s`", name)
 	}
 	return nil
@@ -114,7 +114,7 @@ func checkAtRest(report *Report) error {
 	for _, m := range report.Plan.Status.Members {
 		switch {
 		case !m.Connected:
-			return notNow(name, "machine %s is offline, and would be left without an endpoint; bring it back, or run `roost cluster machine delete %[1]s --force`", m.ID)
+			return notNow(name, "machine %s is offline, and would be left without an endpoint; see `roost explain machine %[1]s`", m.ID)
 		case m.Locked:
 			return notNow(name, "machine %s is locked; run `roost cluster machine unlock %[1]s`", m.ID)
 		case !m.Joined || m.Leaving || m.Action != "" || !m.ConfigCurrent || !m.ImageCurrent:

@@ -64,8 +64,11 @@ type Member struct {
 	NodeName string `json:"nodeName,omitempty"`
 	// EtcdMinor is the etcd that it was last seen to run, 6 for 3.6.
 	EtcdMinor int `json:"etcdMinor,omitempty"`
-	// OldEtcd is set by a recovery.
-	OldEtcd OldEtcd `json:"oldEtcd,omitempty"`
+	// OldEtcd is set by a recovery, and Wipe is how the machine is rid of it.
+	OldEtcd OldEtcd  `json:"oldEtcd,omitempty"`
+	Wipe    EtcdWipe `json:"wipe,omitempty"`
+	// Reseed is set instead on the survivor that a recovery starts etcd on.
+	Reseed Reseed `json:"reseed,omitempty"`
 	// FormerNodes are the names that it had before, whose Nodes are yet to be deleted.
 	FormerNodes []string `json:"formerNodes,omitempty"`
 	// Cordoned means that Roost may have cordoned the Node, and owes it an uncordon.

@@ -14,6 +14,13 @@ type volumeDocument struct {
 	Name       string      `yaml:"name"`
 	Type       string      `yaml:"volumeType"`
 	Encryption *Encryption `yaml:"encryption"`
+	// Provisioning gives a volume that is otherwise a directory a partition.
+	Provisioning yaml.Node `yaml:"provisioning"`
+}
+
+// EtcdHasPartition reports whether etcd's data is kept off EPHEMERAL, as Talos 1.14 allows.
+func (c *Config) EtcdHasPartition() bool {
+	return slices.ContainsFunc(c.volumes, func(v volumeDocument) bool { return v.label() == "ETCD" && len(v.Provisioning.Content) > 0 })
 }
 
 func (v volumeDocument) label() string { return labelPrefixes[v.Kind] + v.Name }
