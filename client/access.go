@@ -38,6 +38,23 @@ func (c *Client) RevokeServiceAccountKey(ctx context.Context, name, keyID string
 	return err
 }
 
+// LapsedGrants is what the AccessPolicy gave to an earlier holder of a name.
+type LapsedGrants = roost.LapsedGrants
+
+// LapsedGrants returns the users, service accounts and clusters that the AccessPolicy names and that
+// were deleted since. With a name it returns at most that one. It needs the Admin role.
+func (c *Client) LapsedGrants(ctx context.Context, name string) ([]*LapsedGrants, error) {
+	reply, err := roost.NewAccessServiceClient(c.conn).ListLapsedGrants(ctx, &roost.ListLapsedGrantsRequest{Name: name})
+	return reply.GetGrants(), err
+}
+
+// RenewGrants passes lapsed grants on to the present holder of their name, or else to the next. It
+// is refused if the holder or the rules have changed since they were read.
+func (c *Client) RenewGrants(ctx context.Context, shown *LapsedGrants) error {
+	_, err := roost.NewAccessServiceClient(c.conn).RenewGrants(ctx, &roost.RenewGrantsRequest{Name: shown.Name, Digest: shown.Digest})
+	return err
+}
+
 // AuditQuery picks and orders the lines of ReadAuditLog.
 type AuditQuery = management.ReadAuditLogRequest
 

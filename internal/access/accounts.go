@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/siderov1"
+	"github.com/roostmetal/roost/internal/access/grantee"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
 )
@@ -43,7 +44,19 @@ func CreateAccount(tx *store.Tx, name string, role Role, key fleet.AccountKey) e
 		return status.Errorf(codes.AlreadyExists, "service account %q exists; `roost serviceaccount renew %[1]s` gives it a new key", name)
 	}
 	store.ServiceAccounts.Put(tx, name, &fleet.ServiceAccount{ID: rand.Text(), Name: name, Role: role.String()})
+	grantee.Arrive(tx, siderov1.ServiceAccountIdentity(name))
 	return AddKey(tx, name, key)
+}
+
+// RefuseTwin refuses a name that differs only in case from an account's. Policies and the audit
+// log's filters would take the two for one.
+func RefuseTwin(r store.Reader, name string) error {
+	for _, other := range store.ServiceAccounts.All(r) {
+		if other.Name != name && strings.EqualFold(other.Name, name) {
+			return status.Errorf(codes.AlreadyExists, "service account %q exists, and %q differs from it only in case; choose another name", other.Name, name)
+		}
+	}
+	return nil
 }
 
 // AddKey gives an account another key. Its older ones work until they expire.

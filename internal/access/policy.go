@@ -2,7 +2,9 @@ package access
 
 import (
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/access/grantee"
 	"github.com/roostmetal/roost/internal/access/policy"
+	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
 )
 
@@ -11,22 +13,33 @@ var policies = store.Resources(resource.AccessPolicies.Type)
 // grants is what the AccessPolicy gives one caller.
 type grants struct {
 	policy.Grants
-	// source is the row that they were read from, or nil.
-	source *resource.Resource
+	source grantSource
+}
+
+// grantSource is the rows that grants are read from. Either may be nil.
+type grantSource struct {
+	policy *resource.Resource
+	names  *fleet.GrantedNames
+}
+
+func grantSourceIn(r store.Reader) grantSource {
+	return grantSource{policies.Get(r, resource.AccessPolicyID), store.GrantedNames.Get(r, store.GrantedNamesID)}
 }
 
 func grantsTo(r store.Reader, caller *Caller, own Role) grants {
-	g := grants{source: policies.Get(r, resource.AccessPolicyID)}
+	g := grants{source: grantSourceIn(r)}
 	// A provider has its own resources and no more, whatever pattern its name fits.
-	if g.source != nil && g.source.Phase != resource.TearingDown && own != InfraProvider {
-		g.Grants = policy.For(resource.AccessPolicies.Spec(g.source), caller.Identity(), caller.Labels)
+	if stored := g.source.policy; stored != nil && stored.Phase != resource.TearingDown && own != InfraProvider {
+		who := policy.Caller{Address: caller.Identity(), Labels: caller.Labels, ExactCase: caller.account != nil && caller.account.ExactCase}
+		g.Grants = policy.For(resource.AccessPolicies.Spec(stored), grantee.Names(r), who)
 	}
 	return g
 }
 
-func (g grants) current(r store.Reader) bool {
-	return g.source == policies.Get(r, resource.AccessPolicyID)
-}
+func (g grants) current(r store.Reader) bool { return g.source == grantSourceIn(r) }
+
+// OperatesByName reports whether the AccessPolicy gives the caller a cluster of exactly this name.
+func (c Caller) OperatesByName(cluster string) bool { return c.grants.OperateByName(cluster) }
 
 func (g grants) role(cluster string) Role {
 	name, _ := g.On(cluster)

@@ -30,7 +30,12 @@ func (s managementService) CreateServiceAccount(ctx context.Context, request *ma
 		}
 	}
 	describeAccount(ctx, audit.Create, request.Name, fmt.Sprintf("role %s, key %s", role, key.Fingerprint))
-	err = s.Store.Update(ctx, func(tx *store.Tx) error { return access.CreateAccount(tx, request.Name, role, key) })
+	err = s.Store.Update(ctx, func(tx *store.Tx) error {
+		if err := access.RefuseTwin(tx, request.Name); err != nil {
+			return err
+		}
+		return access.CreateAccount(tx, request.Name, role, key)
+	})
 	return &management.CreateServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(err)
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -15,7 +16,7 @@ import (
 // asManager makes an edit that of the manager whom the call names.
 func asManager(ctx context.Context, run func(*intent.Edit) error) func(*intent.Edit) error {
 	has := func(header string) bool { return len(metadata.ValueFromIncomingContext(ctx, header)) > 0 }
-	writer := intent.Writer{Force: has(roost.ForceHeader), CutsOffMachines: has(roost.CutOffHeader)}
+	writer := intent.Writer{Force: has(roost.ForceHeader), CutsOffMachines: has(roost.CutOffHeader), OperatesByName: access.CallerOf(ctx).OperatesByName}
 	for _, name := range metadata.ValueFromIncomingContext(ctx, roost.ManagerHeader) {
 		writer.Manager = resource.Manager(name)
 	}

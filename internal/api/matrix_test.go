@@ -35,7 +35,7 @@ var (
 		access.Auditor:  "ReadAuditLog ListAuditEvents",
 		access.Operator: "Retry Reinstall DecideDeletions Reboot ResumeCluster SetSecret DeleteSecret",
 		access.Admin: `CreateServiceAccount RenewServiceAccount DestroyServiceAccount RevokeServiceAccountKey CreateUser UpdateUser DestroyUser
-			ResetUser GetMachineJoinConfig ResetNodeUniqueToken CreateJoinToken CreateSchematic ApproveMachines CreateBackup`,
+			ResetUser RenewGrants GetMachineJoinConfig ResetNodeUniqueToken CreateJoinToken CreateSchematic ApproveMachines CreateBackup`,
 	}
 	pinnedTypes = []string{resource.AccessPolicies.Type, resource.JoinTokens.Type, resource.JoinTokenStatuses.Type, resource.DefaultJoinTokens.Type}
 	// openServices are the only ones whose methods may do without a signature.

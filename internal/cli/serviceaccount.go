@@ -74,6 +74,7 @@ func (a *app) serviceAccountCreateCommand() *cobra.Command {
 				role = "your own role"
 			}
 			a.notef("Created service account %q with %s and key %s.", args[0], role, key.ID)
+			a.warnOfLapsedGrants(ctx, c, siderov1.ServiceAccountIdentity(args[0]))
 			return a.printKey(c, key)
 		}),
 	}

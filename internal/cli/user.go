@@ -49,7 +49,9 @@ func (a *app) userCreateCommand() *cobra.Command {
 			if _, err := c.Users().Create(ctx, args[0], role); err != nil {
 				return err
 			}
-			if a.notef("Created user %s with role %s.", args[0], role); noLink {
+			a.notef("Created user %s with role %s.", args[0], role)
+			a.warnOfLapsedGrants(ctx, c, args[0])
+			if noLink {
 				return nil
 			}
 			if err := a.invite(ctx, c, args[0]); err != nil {

@@ -13,6 +13,9 @@ type ServiceAccount struct {
 	Name string       `json:"name"`
 	Role string       `json:"role"`
 	Keys []AccountKey `json:"keys"`
+	// ExactCase marks an account that had a twin, such as ci and CI, when that was still allowed.
+	// The AccessPolicy must spell its name exactly.
+	ExactCase bool `json:"exactCase,omitempty"`
 }
 
 // AccountKey is the public half of a signing key.

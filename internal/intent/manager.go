@@ -16,6 +16,8 @@ type Writer struct {
 	Force bool
 	// CutsOffMachines lets a join token end although machines need it. Force does not.
 	CutsOffMachines bool
+	// OperatesByName, if set, reports whether the AccessPolicy gives the writer a cluster by its name.
+	OperatesByName func(cluster string) bool
 }
 
 // As says who makes the edit. It comes before the first change.

@@ -206,6 +206,9 @@ func (e *Edit) write(stored, next *resource.Resource) {
 	if stored != nil && next.Type == resource.JoinTokens.Type {
 		restampMachines(e.tx, stored, next)
 	}
+	if stored == nil && next.Type == resource.Clusters.Type {
+		e.takeClusterName(next)
+	}
 	save(e.tx, stored, next, e.now)
 	e.Changes = append(e.Changes, Change{Before: stored, After: next})
 }

@@ -97,7 +97,7 @@ func (d *Directory) SetUp(ctx context.Context, secret, email, password string, s
 		if old := store.Users.Get(tx, email); old != nil {
 			user.ID, user.Created = old.ID, old.Created
 		}
-		store.Users.Put(tx, email, &user)
+		save(tx, &user)
 		return nil
 	})
 	if err == nil {

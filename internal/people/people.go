@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/access"
+	"github.com/roostmetal/roost/internal/access/grantee"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
 )
@@ -117,9 +118,17 @@ func (d *Directory) Create(ctx context.Context, email, roleName string) (string,
 		if store.Users.Get(tx, email) != nil {
 			return status.Errorf(codes.AlreadyExists, "user %s exists; `roost user set-role` changes their role, and `roost user reset` makes a new link", email)
 		}
-		store.Users.Put(tx, email, user)
+		save(tx, user)
 		return nil
 	})
+}
+
+// save stores a user who may be new.
+func save(tx *store.Tx, user *fleet.User) {
+	if store.Users.Get(tx, user.Email) == nil {
+		grantee.Arrive(tx, user.Email)
+	}
+	store.Users.Put(tx, user.Email, user)
 }
 
 func (d *Directory) newUser(email string, role access.Role) *fleet.User {

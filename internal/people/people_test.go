@@ -13,9 +13,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/store/storetest"
 	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/proto/omni"
 )
 
 func init() { testtool.SeedRapid() }
@@ -151,4 +154,32 @@ func TestEveryLabelSelectsItselfAlone(t *testing.T) {
 		require.True(t, resource.Labels{Label("groups", value): ""}.Matches(query))
 		require.Equal(t, value == other, resource.Labels{Label("groups", other): ""}.Matches(query))
 	})
+}
+
+func TestALoginAtTheProviderBringsBackNoGrants(t *testing.T) {
+	const email = "ada@example.com"
+	s := storetest.Open(t)
+	d := New(s, "https://roost.test")
+	d.DefaultRole = new(access.None)
+	policy := resource.AccessPolicies.New(resource.AccessPolicyID, &omni.AccessPolicySpec{
+		Rules: []*omni.AccessPolicyRule{{Users: []string{email}, Clusters: []string{"prod"}, Role: "Admin"}},
+	})
+	logIn := func() access.Role {
+		require.NoError(t, s.Update(t.Context(), func(tx *store.Tx) error {
+			store.Resources(policy.Type).Put(tx, policy.ID, policy)
+			assertion := Assertion{Email: email, Issuer: "idp", Subject: "ada"}
+			user, err := d.vouchedFor(tx, assertion)
+			if err != nil {
+				return err
+			}
+			return d.put(tx, user, assertion)
+		}))
+		caller, err := access.NewGuard(s, nil, nil).Resolve(access.Credential{Owner: email, Person: true, Limit: access.Admin})
+		require.NoError(t, err)
+		return caller.RoleOn("prod")
+	}
+	require.Equal(t, access.Admin, logIn(), "granted before the first login")
+	require.Equal(t, access.Admin, logIn())
+	require.NoError(t, d.Delete(t.Context(), email))
+	require.Equal(t, access.None, logIn())
 }

@@ -75,7 +75,7 @@ func (d *Directory) lapse(tx *store.Tx, a Assertion) error {
 }
 
 func (d *Directory) put(tx *store.Tx, user *fleet.User, a Assertion) error {
-	if d.keepingAdmin(tx, func() error { store.Users.Put(tx, user.Email, user); return nil }) != nil {
+	if d.keepingAdmin(tx, func() error { save(tx, user); return nil }) != nil {
 		return status.Errorf(codes.PermissionDenied, "%s is the last Admin, and would lose that role: %s; "+
 			"correct that at the identity provider, or start the server once with --recover-admin", a.Email, a.LabelsFrom)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/hashicorp/terraform-plugin-framework/diag"
 	tf "github.com/hashicorp/terraform-plugin-framework/resource"
 
 	"github.com/roostmetal/roost/client"
@@ -18,6 +19,8 @@ type called[M any] struct {
 	create, read, update, remove func(context.Context, *server, *M) error
 	// imported returns the model from which read finds the rest.
 	imported func(id string) *M
+	// address, if set, returns the name by which the AccessPolicy knows it.
+	address func(*M) string
 }
 
 func gone(err error) bool { return errors.Is(err, errGone) || client.IsNotFound(err) }
@@ -27,6 +30,16 @@ func (c *called[M]) Create(ctx context.Context, request tf.CreateRequest, respon
 	if !failed(&response.Diagnostics, request.Plan.Get(ctx, m)) &&
 		c.run(ctx, &response.Diagnostics, "Cannot create "+typePrefix+c.name, func(ctx context.Context) error { return c.create(ctx, c.server, m) }) {
 		response.Diagnostics.Append(response.State.Set(ctx, m)...)
+		if c.address != nil {
+			c.warnOfLapsedGrants(ctx, &response.Diagnostics, c.address(m))
+		}
+	}
+}
+
+// warnOfLapsedGrants says when a replacement has not got the grants of what it replaces.
+func (s *server) warnOfLapsedGrants(ctx context.Context, diagnostics *diag.Diagnostics, address string) {
+	if lapsed, err := s.roost.LapsedGrants(ctx, address); err == nil && len(lapsed) > 0 {
+		diagnostics.AddWarning("The grants of an earlier "+address+" do not pass on", "`roost grants renew "+address+"` passes them on.")
 	}
 }
 

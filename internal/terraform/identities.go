@@ -50,6 +50,7 @@ func newUser() tf.Resource {
 		},
 		remove:   func(ctx context.Context, s *server, m *userModel) error { return s.roost.Users().Delete(ctx, m.Email) },
 		imported: func(emailOrID string) *userModel { return &userModel{Email: emailOrID} },
+		address:  func(m *userModel) string { return m.Email },
 	}
 }
 
@@ -98,6 +99,7 @@ func newServiceAccount() tf.Resource {
 			return s.roost.Management().DestroyServiceAccount(ctx, m.Name)
 		},
 		imported: func(name string) *accountModel { return &accountModel{Name: name} },
+		address:  func(m *accountModel) string { return siderov1.ServiceAccountIdentity(m.Name) },
 	}}
 }
 

@@ -496,6 +496,257 @@ func (*RevokeServiceAccountKeyResponse) Descriptor() ([]byte, []int) {
 	return file_roost_access_proto_rawDescGZIP(), []int{5}
 }
 
+// LapsedGrants is what the AccessPolicy gave to an earlier holder of a name.
+type LapsedGrants struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An e-mail address, a service account's address or a cluster's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Whether another has the name now.
+	HasHolder bool `protobuf:"varint,2,opt,name=has_holder,json=hasHolder,proto3" json:"has_holder,omitempty"`
+	// Each rule that has the name, in words.
+	Rules []string `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
+	// Stands for the holder and the rules.
+	Digest        string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LapsedGrants) Reset() {
+	*x = LapsedGrants{}
+	mi := &file_roost_access_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LapsedGrants) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LapsedGrants) ProtoMessage() {}
+
+func (x *LapsedGrants) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_access_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LapsedGrants.ProtoReflect.Descriptor instead.
+func (*LapsedGrants) Descriptor() ([]byte, []int) {
+	return file_roost_access_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *LapsedGrants) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LapsedGrants) GetHasHolder() bool {
+	if x != nil {
+		return x.HasHolder
+	}
+	return false
+}
+
+func (x *LapsedGrants) GetRules() []string {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+func (x *LapsedGrants) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+type ListLapsedGrantsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, only this name.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLapsedGrantsRequest) Reset() {
+	*x = ListLapsedGrantsRequest{}
+	mi := &file_roost_access_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLapsedGrantsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLapsedGrantsRequest) ProtoMessage() {}
+
+func (x *ListLapsedGrantsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_access_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLapsedGrantsRequest.ProtoReflect.Descriptor instead.
+func (*ListLapsedGrantsRequest) Descriptor() ([]byte, []int) {
+	return file_roost_access_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListLapsedGrantsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type ListLapsedGrantsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Grants        []*LapsedGrants        `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLapsedGrantsResponse) Reset() {
+	*x = ListLapsedGrantsResponse{}
+	mi := &file_roost_access_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLapsedGrantsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLapsedGrantsResponse) ProtoMessage() {}
+
+func (x *ListLapsedGrantsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_access_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLapsedGrantsResponse.ProtoReflect.Descriptor instead.
+func (*ListLapsedGrantsResponse) Descriptor() ([]byte, []int) {
+	return file_roost_access_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListLapsedGrantsResponse) GetGrants() []*LapsedGrants {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+type RenewGrantsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// That of the LapsedGrants that was shown. The call is refused if it is another by now.
+	Digest        string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewGrantsRequest) Reset() {
+	*x = RenewGrantsRequest{}
+	mi := &file_roost_access_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewGrantsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewGrantsRequest) ProtoMessage() {}
+
+func (x *RenewGrantsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_access_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewGrantsRequest.ProtoReflect.Descriptor instead.
+func (*RenewGrantsRequest) Descriptor() ([]byte, []int) {
+	return file_roost_access_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RenewGrantsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RenewGrantsRequest) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+type RenewGrantsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewGrantsResponse) Reset() {
+	*x = RenewGrantsResponse{}
+	mi := &file_roost_access_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewGrantsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewGrantsResponse) ProtoMessage() {}
+
+func (x *RenewGrantsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_access_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewGrantsResponse.ProtoReflect.Descriptor instead.
+func (*RenewGrantsResponse) Descriptor() ([]byte, []int) {
+	return file_roost_access_proto_rawDescGZIP(), []int{10}
+}
+
 var File_roost_access_proto protoreflect.FileDescriptor
 
 const file_roost_access_proto_rawDesc = "" +
@@ -544,10 +795,26 @@ const file_roost_access_proto_rawDesc = "" +
 	"\x1eRevokeServiceAccountKeyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\rpublic_key_id\x18\x02 \x01(\tR\vpublicKeyId\"!\n" +
-	"\x1fRevokeServiceAccountKeyResponse2\xd7\x01\n" +
+	"\x1fRevokeServiceAccountKeyResponse\"o\n" +
+	"\fLapsedGrants\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"has_holder\x18\x02 \x01(\bR\thasHolder\x12\x14\n" +
+	"\x05rules\x18\x03 \x03(\tR\x05rules\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\"-\n" +
+	"\x17ListLapsedGrantsRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"J\n" +
+	"\x18ListLapsedGrantsResponse\x12.\n" +
+	"\x06grants\x18\x01 \x03(\v2\x16.roost.v1.LapsedGrantsR\x06grants\"@\n" +
+	"\x12RenewGrantsRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\"\x15\n" +
+	"\x13RenewGrantsResponse2\xfe\x02\n" +
 	"\rAccessService\x12V\n" +
 	"\x0fListAuditEvents\x12 .roost.v1.ListAuditEventsRequest\x1a!.roost.v1.ListAuditEventsResponse\x12n\n" +
-	"\x17RevokeServiceAccountKey\x12(.roost.v1.RevokeServiceAccountKeyRequest\x1a).roost.v1.RevokeServiceAccountKeyResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
+	"\x17RevokeServiceAccountKey\x12(.roost.v1.RevokeServiceAccountKeyRequest\x1a).roost.v1.RevokeServiceAccountKeyResponse\x12Y\n" +
+	"\x10ListLapsedGrants\x12!.roost.v1.ListLapsedGrantsRequest\x1a\".roost.v1.ListLapsedGrantsResponse\x12J\n" +
+	"\vRenewGrants\x12\x1c.roost.v1.RenewGrantsRequest\x1a\x1d.roost.v1.RenewGrantsResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
 
 var (
 	file_roost_access_proto_rawDescOnce sync.Once
@@ -561,7 +828,7 @@ func file_roost_access_proto_rawDescGZIP() []byte {
 	return file_roost_access_proto_rawDescData
 }
 
-var file_roost_access_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_roost_access_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_roost_access_proto_goTypes = []any{
 	(*AuditEvent)(nil),                      // 0: roost.v1.AuditEvent
 	(*AuditFilter)(nil),                     // 1: roost.v1.AuditFilter
@@ -569,23 +836,33 @@ var file_roost_access_proto_goTypes = []any{
 	(*ListAuditEventsResponse)(nil),         // 3: roost.v1.ListAuditEventsResponse
 	(*RevokeServiceAccountKeyRequest)(nil),  // 4: roost.v1.RevokeServiceAccountKeyRequest
 	(*RevokeServiceAccountKeyResponse)(nil), // 5: roost.v1.RevokeServiceAccountKeyResponse
-	(*timestamppb.Timestamp)(nil),           // 6: google.protobuf.Timestamp
+	(*LapsedGrants)(nil),                    // 6: roost.v1.LapsedGrants
+	(*ListLapsedGrantsRequest)(nil),         // 7: roost.v1.ListLapsedGrantsRequest
+	(*ListLapsedGrantsResponse)(nil),        // 8: roost.v1.ListLapsedGrantsResponse
+	(*RenewGrantsRequest)(nil),              // 9: roost.v1.RenewGrantsRequest
+	(*RenewGrantsResponse)(nil),             // 10: roost.v1.RenewGrantsResponse
+	(*timestamppb.Timestamp)(nil),           // 11: google.protobuf.Timestamp
 }
 var file_roost_access_proto_depIdxs = []int32{
-	6, // 0: roost.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
-	6, // 1: roost.v1.AuditFilter.since:type_name -> google.protobuf.Timestamp
-	6, // 2: roost.v1.AuditFilter.until:type_name -> google.protobuf.Timestamp
-	1, // 3: roost.v1.ListAuditEventsRequest.filter:type_name -> roost.v1.AuditFilter
-	0, // 4: roost.v1.ListAuditEventsResponse.events:type_name -> roost.v1.AuditEvent
-	2, // 5: roost.v1.AccessService.ListAuditEvents:input_type -> roost.v1.ListAuditEventsRequest
-	4, // 6: roost.v1.AccessService.RevokeServiceAccountKey:input_type -> roost.v1.RevokeServiceAccountKeyRequest
-	3, // 7: roost.v1.AccessService.ListAuditEvents:output_type -> roost.v1.ListAuditEventsResponse
-	5, // 8: roost.v1.AccessService.RevokeServiceAccountKey:output_type -> roost.v1.RevokeServiceAccountKeyResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	11, // 0: roost.v1.AuditEvent.time:type_name -> google.protobuf.Timestamp
+	11, // 1: roost.v1.AuditFilter.since:type_name -> google.protobuf.Timestamp
+	11, // 2: roost.v1.AuditFilter.until:type_name -> google.protobuf.Timestamp
+	1,  // 3: roost.v1.ListAuditEventsRequest.filter:type_name -> roost.v1.AuditFilter
+	0,  // 4: roost.v1.ListAuditEventsResponse.events:type_name -> roost.v1.AuditEvent
+	6,  // 5: roost.v1.ListLapsedGrantsResponse.grants:type_name -> roost.v1.LapsedGrants
+	2,  // 6: roost.v1.AccessService.ListAuditEvents:input_type -> roost.v1.ListAuditEventsRequest
+	4,  // 7: roost.v1.AccessService.RevokeServiceAccountKey:input_type -> roost.v1.RevokeServiceAccountKeyRequest
+	7,  // 8: roost.v1.AccessService.ListLapsedGrants:input_type -> roost.v1.ListLapsedGrantsRequest
+	9,  // 9: roost.v1.AccessService.RenewGrants:input_type -> roost.v1.RenewGrantsRequest
+	3,  // 10: roost.v1.AccessService.ListAuditEvents:output_type -> roost.v1.ListAuditEventsResponse
+	5,  // 11: roost.v1.AccessService.RevokeServiceAccountKey:output_type -> roost.v1.RevokeServiceAccountKeyResponse
+	8,  // 12: roost.v1.AccessService.ListLapsedGrants:output_type -> roost.v1.ListLapsedGrantsResponse
+	10, // 13: roost.v1.AccessService.RenewGrants:output_type -> roost.v1.RenewGrantsResponse
+	10, // [10:14] is the sub-list for method output_type
+	6,  // [6:10] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_roost_access_proto_init() }
@@ -599,7 +876,7 @@ func file_roost_access_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_access_proto_rawDesc), len(file_roost_access_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,6 +21,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	AccessService_ListAuditEvents_FullMethodName         = "/roost.v1.AccessService/ListAuditEvents"
 	AccessService_RevokeServiceAccountKey_FullMethodName = "/roost.v1.AccessService/RevokeServiceAccountKey"
+	AccessService_ListLapsedGrants_FullMethodName        = "/roost.v1.AccessService/ListLapsedGrants"
+	AccessService_RenewGrants_FullMethodName             = "/roost.v1.AccessService/RenewGrants"
 )
 
 // AccessServiceClient is the client API for AccessService service.
@@ -33,6 +35,10 @@ type AccessServiceClient interface {
 	ListAuditEvents(ctx context.Context, in *ListAuditEventsRequest, opts ...grpc.CallOption) (*ListAuditEventsResponse, error)
 	// RevokeServiceAccountKey removes one key, and ends the calls that it signed.
 	RevokeServiceAccountKey(ctx context.Context, in *RevokeServiceAccountKeyRequest, opts ...grpc.CallOption) (*RevokeServiceAccountKeyResponse, error)
+	// ListLapsedGrants returns the names in the AccessPolicy whose holder was deleted.
+	ListLapsedGrants(ctx context.Context, in *ListLapsedGrantsRequest, opts ...grpc.CallOption) (*ListLapsedGrantsResponse, error)
+	// RenewGrants passes such a name's grants on to its present holder, or else to the next.
+	RenewGrants(ctx context.Context, in *RenewGrantsRequest, opts ...grpc.CallOption) (*RenewGrantsResponse, error)
 }
 
 type accessServiceClient struct {
@@ -63,6 +69,26 @@ func (c *accessServiceClient) RevokeServiceAccountKey(ctx context.Context, in *R
 	return out, nil
 }
 
+func (c *accessServiceClient) ListLapsedGrants(ctx context.Context, in *ListLapsedGrantsRequest, opts ...grpc.CallOption) (*ListLapsedGrantsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLapsedGrantsResponse)
+	err := c.cc.Invoke(ctx, AccessService_ListLapsedGrants_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *accessServiceClient) RenewGrants(ctx context.Context, in *RenewGrantsRequest, opts ...grpc.CallOption) (*RenewGrantsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewGrantsResponse)
+	err := c.cc.Invoke(ctx, AccessService_RenewGrants_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AccessServiceServer is the server API for AccessService service.
 // All implementations must embed UnimplementedAccessServiceServer
 // for forward compatibility.
@@ -73,6 +99,10 @@ type AccessServiceServer interface {
 	ListAuditEvents(context.Context, *ListAuditEventsRequest) (*ListAuditEventsResponse, error)
 	// RevokeServiceAccountKey removes one key, and ends the calls that it signed.
 	RevokeServiceAccountKey(context.Context, *RevokeServiceAccountKeyRequest) (*RevokeServiceAccountKeyResponse, error)
+	// ListLapsedGrants returns the names in the AccessPolicy whose holder was deleted.
+	ListLapsedGrants(context.Context, *ListLapsedGrantsRequest) (*ListLapsedGrantsResponse, error)
+	// RenewGrants passes such a name's grants on to its present holder, or else to the next.
+	RenewGrants(context.Context, *RenewGrantsRequest) (*RenewGrantsResponse, error)
 	mustEmbedUnimplementedAccessServiceServer()
 }
 
@@ -88,6 +118,12 @@ func (UnimplementedAccessServiceServer) ListAuditEvents(context.Context, *ListAu
 }
 func (UnimplementedAccessServiceServer) RevokeServiceAccountKey(context.Context, *RevokeServiceAccountKeyRequest) (*RevokeServiceAccountKeyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeServiceAccountKey not implemented")
+}
+func (UnimplementedAccessServiceServer) ListLapsedGrants(context.Context, *ListLapsedGrantsRequest) (*ListLapsedGrantsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLapsedGrants not implemented")
+}
+func (UnimplementedAccessServiceServer) RenewGrants(context.Context, *RenewGrantsRequest) (*RenewGrantsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewGrants not implemented")
 }
 func (UnimplementedAccessServiceServer) mustEmbedUnimplementedAccessServiceServer() {}
 func (UnimplementedAccessServiceServer) testEmbeddedByValue()                       {}
@@ -146,6 +182,42 @@ func _AccessService_RevokeServiceAccountKey_Handler(srv interface{}, ctx context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AccessService_ListLapsedGrants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLapsedGrantsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccessServiceServer).ListLapsedGrants(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccessService_ListLapsedGrants_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccessServiceServer).ListLapsedGrants(ctx, req.(*ListLapsedGrantsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AccessService_RenewGrants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewGrantsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AccessServiceServer).RenewGrants(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AccessService_RenewGrants_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AccessServiceServer).RenewGrants(ctx, req.(*RenewGrantsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AccessService_ServiceDesc is the grpc.ServiceDesc for AccessService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,6 +232,14 @@ var AccessService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeServiceAccountKey",
 			Handler:    _AccessService_RevokeServiceAccountKey_Handler,
+		},
+		{
+			MethodName: "ListLapsedGrants",
+			Handler:    _AccessService_ListLapsedGrants_Handler,
+		},
+		{
+			MethodName: "RenewGrants",
+			Handler:    _AccessService_RenewGrants_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -154,7 +154,7 @@ func (c *checker) test(where string, spec *omni.AccessPolicySpec, test *omni.Acc
 		c.doubt("set expected.role, or expected.kubernetes.impersonate.groups", "%s expects nothing, so it cannot fail", where)
 	}
 	const fix = "correct the rules or the test"
-	role, groups := For(spec, user, test.GetUser().GetLabels()).On(cluster)
+	role, groups := For(spec, nil, Caller{Address: user, Labels: test.GetUser().GetLabels()}).On(cluster)
 	if want := expected.GetRole(); c.role(where, want) && want != "" && !strings.EqualFold(want, role) {
 		c.refuse(fix, "%s fails: %s gets the role %s on cluster %q, not %s", where, user, role, cluster, want)
 	}

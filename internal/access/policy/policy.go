@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -23,28 +24,50 @@ func rank(role string) int {
 	return slices.IndexFunc(roles, func(known string) bool { return strings.EqualFold(known, role) })
 }
 
+// Caller is whom a policy is asked about.
+type Caller struct {
+	// Address is an e-mail address, or a service account's.
+	Address string
+	Labels  resource.Labels
+	// ExactCase makes the part before the @ match only as it is spelt.
+	ExactCase bool
+}
+
+// fold returns an address or a pattern in the form in which it is compared.
+func (c Caller) fold(address string) string {
+	if !c.ExactCase {
+		return strings.ToLower(address)
+	}
+	name, domain, found := strings.Cut(address, "@")
+	if !found {
+		return address
+	}
+	return name + "@" + strings.ToLower(domain)
+}
+
 // Grants is what a policy gives one caller. The zero value gives nothing.
 type Grants struct {
 	spec  *omni.AccessPolicySpec
+	names fleet.GrantedNames
 	rules []*omni.AccessPolicyRule
 }
 
-// For returns the grants to the caller with an e-mail address and labels. spec may be nil.
-func For(spec *omni.AccessPolicySpec, identity string, labels resource.Labels) Grants {
-	identity = strings.ToLower(identity)
+// For returns the grants to a caller. spec and names may be nil.
+func For(spec *omni.AccessPolicySpec, names fleet.GrantedNames, caller Caller) Grants {
+	address, lapsed := caller.fold(caller.Address), names[strings.ToLower(caller.Address)] == fleet.NameLapsed
 	member := map[string]bool{}
 	for name, group := range spec.GetUserGroups() {
 		member[name] = slices.ContainsFunc(group.GetUsers(), func(user *omni.AccessPolicyUserGroup_User) bool {
-			return picks(strings.ToLower(user.GetName()), strings.ToLower(user.GetMatch()), identity) || selects(user.GetLabelSelectors(), labels)
+			return picks(caller.fold(user.GetName()), caller.fold(user.GetMatch()), address, lapsed) || selects(user.GetLabelSelectors(), caller.Labels)
 		})
 	}
-	grants := Grants{spec: spec}
+	grants := Grants{spec: spec, names: names}
 	for _, rule := range spec.GetRules() {
 		if slices.ContainsFunc(rule.GetUsers(), func(user string) bool {
 			if group, is := strings.CutPrefix(user, groupPrefix); is {
 				return member[group]
 			}
-			return picks(strings.ToLower(user), "", identity)
+			return picks(caller.fold(user), "", address, lapsed)
 		}) {
 			grants.rules = append(grants.rules, rule)
 		}
@@ -52,9 +75,13 @@ func For(spec *omni.AccessPolicySpec, identity string, labels resource.Labels) G
 	return grants
 }
 
-func picks(name, glob, subject string) bool {
+// picks matches a subject with a name or a pattern. One whose name has lapsed fits only a pattern.
+func picks(name, glob, subject string, lapsed bool) bool {
+	if exact := exactName(name, glob); exact != "" {
+		return exact == subject && !lapsed
+	}
 	matched, _ := match(glob, subject)
-	return subject != "" && (name == subject || matched)
+	return subject != "" && matched
 }
 
 // match also takes the shell's way to negate a class.
@@ -73,9 +100,9 @@ func selects(selectors []string, labels resource.Labels) bool {
 
 // On returns the highest role that is granted on a cluster, and the Kubernetes groups, sorted.
 func (g Grants) On(cluster string) (role string, groups []string) {
-	highest := 0
+	highest, lapsed := 0, g.names[cluster] == fleet.NameLapsed
 	for _, rule := range g.rules {
-		if slices.ContainsFunc(rule.GetClusters(), func(name string) bool { return g.covers(name, cluster) }) {
+		if g.hasCluster(rule, func(name, glob string) bool { return picks(name, glob, cluster, lapsed) }) {
 			highest, groups = max(highest, rank(rule.GetRole())), append(groups, rule.GetKubernetes().GetImpersonate().GetGroups()...)
 		}
 	}
@@ -83,13 +110,23 @@ func (g Grants) On(cluster string) (role string, groups []string) {
 	return roles[highest], slices.Compact(groups)
 }
 
-func (g Grants) covers(name, cluster string) bool {
-	group, is := strings.CutPrefix(name, groupPrefix)
-	if !is {
-		return picks(name, "", cluster)
-	}
-	return slices.ContainsFunc(g.spec.GetClusterGroups()[group].GetClusters(), func(member *omni.AccessPolicyClusterGroup_Cluster) bool {
-		return picks(member.GetName(), member.GetMatch(), cluster)
+// hasCluster reports whether one of a rule's clusters, each a name or a pattern, is wanted.
+func (g Grants) hasCluster(rule *omni.AccessPolicyRule, wanted func(name, glob string) bool) bool {
+	return slices.ContainsFunc(rule.GetClusters(), func(name string) bool {
+		group, is := strings.CutPrefix(name, groupPrefix)
+		if !is {
+			return wanted(name, "")
+		}
+		return slices.ContainsFunc(g.spec.GetClusterGroups()[group].GetClusters(), func(member *omni.AccessPolicyClusterGroup_Cluster) bool {
+			return wanted(member.GetName(), member.GetMatch())
+		})
+	})
+}
+
+// OperateByName reports whether a rule that has a cluster's exact name lets the caller change it.
+func (g Grants) OperateByName(cluster string) bool {
+	return slices.ContainsFunc(g.rules, func(rule *omni.AccessPolicyRule) bool {
+		return rank(rule.GetRole()) >= rank("Operator") && g.hasCluster(rule, func(name, glob string) bool { return exactName(name, glob) == cluster })
 	})
 }
 

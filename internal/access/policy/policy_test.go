@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/access/policy"
+	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/testtool"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -47,12 +48,12 @@ func TestGrants(t *testing.T) {
 		{"a@dev.example.com", nil, "", "None []"},
 		{"", nil, "dev-1", "None []"},
 	} {
-		role, groups := policy.For(spec, tt.user, tt.labels).On(tt.cluster)
+		role, groups := policy.For(spec, nil, policy.Caller{Address: tt.user, Labels: tt.labels}).On(tt.cluster)
 		require.Equal(t, tt.want, fmt.Sprint(role, " ", groups), "%s on %q", tt.user, tt.cluster)
 	}
-	require.Equal(t, "Operator", policy.For(spec, "b@example.com", apps).Highest())
-	require.Equal(t, "None", policy.For(nil, "b@example.com", apps).Highest())
-	role, _ := policy.For(example(t, "dev-*", "'[!p]*'"), "b@example.com", apps).On("prod")
+	require.Equal(t, "Operator", policy.For(spec, nil, policy.Caller{Address: "b@example.com", Labels: apps}).Highest())
+	require.Equal(t, "None", policy.For(nil, nil, policy.Caller{Address: "b@example.com", Labels: apps}).Highest())
+	role, _ := policy.For(example(t, "dev-*", "'[!p]*'"), nil, policy.Caller{Address: "b@example.com", Labels: apps}).On("prod")
 	require.Equal(t, "Reader", role)
 }
 
@@ -81,5 +82,34 @@ func TestMistakesAreNamed(t *testing.T) {
 		require.Len(t, findings, 1, tt.want)
 		require.Contains(t, findings[0].Message, tt.want)
 		require.Equal(t, tt.doubt, findings[0].Doubt, tt.want)
+	}
+}
+
+func TestOnlyPatternsReachALapsedName(t *testing.T) {
+	type users = []*omni.AccessPolicyUserGroup_User
+	type clusters = []*omni.AccessPolicyClusterGroup_Cluster
+	const ada = "ada@example.com"
+	for _, tt := range []struct {
+		users    users
+		clusters clusters
+		want     string
+	}{
+		{users{{Name: "Ada@example.com"}}, clusters{{Name: "prod"}}, "None"},
+		{users{{Match: ada}}, clusters{{Match: "prod"}}, "None"},
+		{users{{Match: "*@example.com"}}, clusters{{Match: "prod*"}}, "Reader"},
+	} {
+		spec := &omni.AccessPolicySpec{
+			UserGroups:    map[string]*omni.AccessPolicyUserGroup{"u": {Users: tt.users}},
+			ClusterGroups: map[string]*omni.AccessPolicyClusterGroup{"c": {Clusters: tt.clusters}},
+			Rules:         []*omni.AccessPolicyRule{{Users: []string{"group/u"}, Clusters: []string{"group/c"}, Role: "Reader"}},
+		}
+		for _, name := range []string{ada, "prod"} {
+			for state, want := range map[fleet.NameState]string{fleet.NameHeld: "Reader", fleet.NameLapsed: tt.want} {
+				role, _ := policy.For(spec, fleet.GrantedNames{name: state}, policy.Caller{Address: ada}).On("prod")
+				require.Equal(t, want, role, "%s is %s in %v", name, state, spec)
+			}
+			byName := tt.want == "None"
+			require.Equal(t, byName, len(policy.NamesOf(spec).Rules(name)) == 1)
+		}
 	}
 }
