@@ -34,6 +34,8 @@ type Cluster struct {
 	Kubernetes Components `json:"kubernetes"`
 	// SettledKubernetes is the last version that was fully rolled out, manifests included.
 	SettledKubernetes version.Version `json:"settledKubernetes"`
+	// Cleared has the upgrades that need not wait for a snapshot of etcd.
+	Cleared Clearances `json:"cleared,omitzero"`
 	// QuietUntil holds back new work while a client may still be writing related resources.
 	QuietUntil time.Time `json:"quietUntil,omitzero"`
 	// Restored holds every change, from a restore of Roost until the machines are seen to match.
