@@ -85,8 +85,11 @@ func (e *Engine) startSnapshots() {
 func (l *loop) keepSnapshots(slots chan struct{}) {
 	var again time.Time
 	for l.snapshots.bell.Wait(l.ctx, again) {
-		var err error
-		if again, err = l.tendSnapshots(slots); err == nil || l.ctx.Err() != nil {
+		err := l.try(func() (err error) {
+			again, err = l.tendSnapshots(slots)
+			return err
+		})
+		if err == nil || l.ctx.Err() != nil {
 			continue
 		}
 		pause := 6 * l.Timing.Patience

@@ -63,6 +63,8 @@ func (b Backups) open() (shelf.Shelf, error) {
 
 func (c *Config) backupsPath() string { return filepath.Join(c.DataDir, backupsDir) }
 
+func (c *Config) backupsShelf() shelf.Shelf { return localShelf{shelf.Directory(c.backupsPath())} }
+
 // hasLocalBackups reports whether a Roost has ever backed itself up into the data directory.
 func (c *Config) hasLocalBackups() bool {
 	entries, _ := os.ReadDir(c.backupsPath()) // a folder that cannot be read is no way back
@@ -80,12 +82,12 @@ func (c *Config) keepsLocalBackups() bool {
 func (s *Server) startBackups(ctx context.Context) (schedules backup.Schedules) {
 	start := func(to shelf.Shelf, interval time.Duration, keep backup.Retention) *backup.Schedule {
 		schedule := &backup.Schedule{Store: s.store, Shelf: to, Interval: interval, Keep: keep, Logger: s.config.Logger}
-		s.group.Go(func() error { schedule.Run(ctx); return nil })
+		s.keep(ctx, "the backups to "+to.String(), func() { schedule.Run(ctx) })
 		return schedule
 	}
 	if s.config.keepsLocalBackups() {
 		keep := backup.Retention{Tiers: localTiers, MaxBytes: cmp.Or(s.config.LocalBackups.MaxBytes, defaultLocalBytes)}
-		schedules.Local = start(shelf.Directory(s.config.backupsPath()), time.Hour, keep)
+		schedules.Local = start(s.config.backupsShelf(), time.Hour, keep)
 	}
 	if chosen := s.config.Backups; s.shelf != nil {
 		tiers := []backup.Tier{{Period: chosen.Interval, Count: chosen.Keep}, {Count: min(chosen.Keep, latestKept)}}
@@ -96,13 +98,13 @@ func (s *Server) startBackups(ctx context.Context) (schedules backup.Schedules) 
 
 // backUpBeforeMigration copies a store of an earlier format as it is, so that the Roost which wrote
 // it can restore it. No schedule deletes the file.
-func (s *Server) backUpBeforeMigration(ctx context.Context, keys store.Keys, format int) error {
-	if s.config.LocalBackups.Off {
+func (s *Server) backUpBeforeMigration(ctx context.Context, cache *store.Cache) error {
+	if s.config.LocalBackups.Off || !cache.AwaitsMigration() {
 		return nil
 	}
-	local, name := shelf.Directory(s.config.backupsPath()), fmt.Sprintf("format-%d.backup", format)
+	local, name := s.config.backupsShelf(), fmt.Sprintf("format-%d.backup", cache.Format())
 	if err := local.Put(ctx, name, func(w io.Writer) error {
-		return backup.WriteStored(ctx, w, s.database, keys[0], format, time.Now())
+		return backup.WriteStored(ctx, w, s.database, cache.Keys()[0], cache.Format(), time.Now())
 	}); err != nil {
 		return fmt.Errorf("cannot back the store up before its migration: %w; mend that, or go without with --no-local-backups (nothing was changed)", err)
 	}

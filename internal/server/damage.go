@@ -13,18 +13,28 @@ import (
 // wasInUse reports whether a Roost has run from the data directory. Starting afresh there would
 // lock every machine out, and overwrite the files that the old installation's clients use.
 func (c *Config) wasInUse() bool {
-	return exists(filepath.Join(c.DataDir, AdminEnvFile)) || exists(filepath.Join(c.DataDir, CAFile)) || exists(filepath.Join(c.DataDir, "backups"))
+	return exists(filepath.Join(c.DataDir, AdminEnvFile)) || exists(filepath.Join(c.DataDir, CAFile)) || c.hasLocalBackups()
+}
+
+// placeFlags are the flags that say where the data directory and its master key are.
+func (c *Config) placeFlags() string {
+	flags := "--data-dir " + quoteForShell(c.DataDir)
+	if c.MasterKeyFile != "" {
+		flags += " --master-key-file " + quoteForShell(c.MasterKeyFile)
+	}
+	return flags
 }
 
 // wayBack is the command that brings a lost or damaged database back.
 func (c *Config) wayBack() string {
-	switch dir := quoteForShell(c.DataDir); {
+	flags := c.placeFlags()
+	switch {
 	case c.Etcd.external():
 		return "empty etcd's /roost/ prefix and run `roost backup restore BACKUP` with this server's --etcd flags"
-	case exists(filepath.Join(c.DataDir, "backups")):
-		return fmt.Sprintf("run `roost backup restore %s --data-dir %s`", quoteForShell(filepath.Join(c.DataDir, "backups")), dir)
+	case c.hasLocalBackups():
+		return fmt.Sprintf("run `roost backup restore %s %s`", quoteForShell(c.backupsPath()), flags)
 	default:
-		return fmt.Sprintf("run `roost backup restore BACKUP --data-dir %s`", dir)
+		return fmt.Sprintf("run `roost backup restore BACKUP %s`", flags)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/internal/backup"
+	"github.com/roostmetal/roost/internal/limit"
 	"github.com/roostmetal/roost/internal/metrics"
 )
 
@@ -46,7 +47,7 @@ func (s *Server) startMonitoring(ctx context.Context) error {
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
 	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
-	s.group.Go(func() error { _ = web.Serve(listener); return nil }) // it ends with Close
+	s.group.Go(func() error { _ = web.Serve(limit.Accepted.Bound(listener)); return nil }) // it ends with Close
 	s.group.Go(func() error { <-ctx.Done(); return web.Close() })
 	return nil
 }

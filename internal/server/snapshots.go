@@ -43,7 +43,7 @@ func (c *Config) snapshotShelf() (shelf.Shelf, error) {
 	case c.Etcd.external():
 		return nil, nil
 	default:
-		return shelf.Directory(c.DataDir), nil
+		return localShelf{shelf.Directory(c.DataDir)}, nil
 	}
 }
 

@@ -140,6 +140,9 @@ func (s *Server) openStore(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	if err := s.backUpBeforeMigration(ctx, cache); err != nil {
+		return err
+	}
 	rekey, badRows := cache.NeedsRekey(), cache.BadRows()
 	if s.store, err = cache.Open(ctx, s.metrics.Timed(s.database)); err != nil {
 		return err
@@ -165,7 +168,7 @@ func (s *Server) loadEmbedded(ctx context.Context) (*store.Cache, error) {
 		return nil, fmt.Errorf("%s is a replica's, whose data is in an external etcd; give --etcd-endpoints, "+
 			"or to leave that etcd, restore a backup into an empty --data-dir", dir)
 	}
-	if !etcd.Exists(path) && exists(path+restoringSuffix) {
+	if !etcd.Exists(path) && exists(filepath.Join(path, restoringDir)) {
 		return nil, fmt.Errorf("a restore into %s was cut short; run `roost backup restore` again", dir)
 	}
 	if !etcd.Exists(path) && s.config.wasInUse() {

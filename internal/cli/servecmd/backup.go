@@ -3,6 +3,7 @@ package servecmd
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -39,19 +40,25 @@ func restoreCommand() *cobra.Command {
 			for _, reason := range restored.PassedOver {
 				fmt.Fprintln(cmd.ErrOrStderr(), "warning: passed over", reason)
 			}
-			next := "`roost serve --data-dir " + config.DataDir + "`"
-			if config.Etcd.Endpoints != "" {
-				next = "`roost serve --etcd-endpoints " + config.Etcd.Endpoints + "`"
-			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "restored %s and %s as of %s, from %s\nnow run %s, at the address that the machines know\n",
-				output.Count(len(store.Clusters.All(restored.Rows)), "cluster"), output.Count(len(store.Machines.All(restored.Rows)), "machine"),
-				restored.Taken.Format(time.RFC3339), restored.File, next)
+			_, err = io.WriteString(cmd.OutOrStdout(), describeRestore(restored))
 			return err
 		},
 	}
 	addKeyFlags(cmd.Flags(), &config)
 	addEtcdFlags(cmd.Flags(), &config.Etcd)
 	return cmd
+}
+
+func describeRestore(r *server.Restored) string {
+	text := fmt.Sprintf("restored %s and %s as of %s, from %s\n", output.Count(len(store.Clusters.All(r.Rows)), "cluster"),
+		output.Count(len(store.Machines.All(r.Rows)), "machine"), r.Taken.Format(time.RFC3339), r.File)
+	if r.Aside != "" {
+		text += fmt.Sprintf("moved the damaged database to %s\n", r.Aside)
+	}
+	if r.KeyCopy != "" {
+		text += fmt.Sprintf("copied the master key to %s; delete that if you serve with --master-key-file\n", r.KeyCopy)
+	}
+	return text + fmt.Sprintf("now run `roost serve %s`, at the address that the machines know\n", r.ServeFlags)
 }
 
 func rotateKeyCommand() *cobra.Command {
