@@ -13,6 +13,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Roost cannot write to its store. Check the disk, or the external etcd.
+      - alert: RoostMetABug
+        expr: increase(roost_panics_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A bug in Roost cost a request, a cluster or a host. The server's log says which.
+      - alert: RoostLostRows
+        expr: roost_store_rows_set_aside > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Roost started without {{ $value }} damaged rows. The server's log gives the way back."
       - alert: RoostBackupIsLate
         expr: time() - roost_backup_timestamp_seconds > 3 * 3600
         for: 10m

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -53,7 +54,7 @@ func (s roostService) Explain(_ context.Context, request *roost.ExplainRequest) 
 	}
 	report := s.Engine.Report(request.GetCluster())
 	if report == nil {
-		return nil, noCluster(request.GetCluster())
+		return nil, statusOf(cmp.Or(intent.CheckKeysKept(r, request.GetCluster()), noCluster(request.GetCluster())))
 	}
 	return &roost.ExplainResponse{
 		Summary: summarizeCluster(report), Waits: project.Waits(report.Plan.Waits), Warnings: report.Plan.Warnings,

@@ -13,7 +13,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +21,8 @@ import (
 	"golang.org/x/crypto/acme"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 // limits bounds what a stranger can hold before completing a handshake.
@@ -92,7 +93,7 @@ func serve(parent context.Context, listener net.Listener, config *tls.Config, gr
 }
 
 // LogPanics reports a handler's panic, which net/http would mention only among strangers' errors.
-func LogPanics(handler http.Handler, logger *slog.Logger) http.Handler {
+func LogPanics(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer func() {
 			cause := recover()
@@ -101,7 +102,7 @@ func LogPanics(handler http.Handler, logger *slog.Logger) http.Handler {
 			}
 			if err, _ := cause.(error); !errors.Is(err, http.ErrAbortHandler) {
 				// The pattern and not the path, which may hold a secret.
-				logger.Error("a request failed on a bug in Roost; please report it", "route", r.Pattern, "panic", cause, "stack", string(debug.Stack()))
+				_ = tasks.Recovered(r.Pattern, cause)
 			}
 			panic(http.ErrAbortHandler)
 		}()
@@ -159,7 +160,9 @@ func (d *door) accept(ctx context.Context, listener net.Listener) error {
 		}
 		handshakes.Go(func() {
 			defer func() { <-d.slots }()
-			d.admit(ctx, conn)
+			if tasks.Contain("a TLS handshake", func() { d.admit(ctx, conn) }) != nil {
+				conn.Close()
+			}
 		})
 	}
 }

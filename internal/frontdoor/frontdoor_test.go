@@ -192,7 +192,9 @@ func TestAPanicIsLoggedAndAnAbortIsNot(t *testing.T) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/abort", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
 	mux.HandleFunc("/setup/{secret}", func(http.ResponseWriter, *http.Request) { panic("a bug") })
-	handler := LogPanics(mux, slog.New(slog.NewTextHandler(&logged, nil)))
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+	handler := LogPanics(mux)
 	get := func(path string) {
 		require.PanicsWithValue(t, http.ErrAbortHandler, func() {
 			handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
@@ -201,6 +203,6 @@ func TestAPanicIsLoggedAndAnAbortIsNot(t *testing.T) {
 	get("/abort")
 	require.Empty(t, logged.String())
 	get("/setup/planted")
-	require.Contains(t, logged.String(), `route=/setup/{secret} panic="a bug"`)
+	require.Contains(t, logged.String(), `subject=/setup/{secret} panic="a bug"`)
 	require.NotContains(t, logged.String(), "planted")
 }

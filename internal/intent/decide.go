@@ -29,11 +29,6 @@ func (e *Edit) decide(name string) error {
 	var next fleet.Cluster
 	if stored != nil {
 		next = *stored
-	} else if store.Members.First(e.tx, name) != nil {
-		return Problems{{
-			Resource: resource.Clusters.Ref(name), Message: "the stored row with its keys was damaged, and new keys would not open its machines",
-			Fix: "restore Roost from a backup, with `roost backup restore`",
-		}}
 	} else if err := e.found(&next, name); err != nil {
 		return err
 	}

@@ -53,3 +53,15 @@ func possibleOwners(r store.Reader, row store.BadRow) []string {
 		return store.Clusters.IDs(r)
 	}
 }
+
+// CheckKeysKept refuses a cluster that has members and has lost the row with its keys. New keys
+// would open none of its machines.
+func CheckKeysKept(r store.Reader, cluster string) error {
+	if store.Clusters.Get(r, cluster) != nil || store.Members.First(r, cluster) == nil {
+		return nil
+	}
+	return Problems{{
+		Resource: resource.Clusters.Ref(cluster), Message: "the stored row with its keys was damaged, so Roost leaves its machines as they are",
+		Fix: "stop Roost, move its database aside and run `roost backup restore`",
+	}}
+}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/buildinfo"
 	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 // Metrics is the measurements of one server.
@@ -39,6 +40,8 @@ func New() *Metrics {
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.0005, 3, 10)
 	add.NewGauge(prometheus.GaugeOpts{Name: "roost_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": buildinfo.Version()}}).Set(1)
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "roost_panics_total", Help: "Bugs in Roost that cost one request, cluster or host."},
+		func() float64 { return float64(tasks.Panics()) })
 	return &Metrics{
 		registry: registry,
 		active:   add.NewGauge(prometheus.GaugeOpts{Name: "roost_active", Help: "1 on the active replica, 0 on a standby."}),

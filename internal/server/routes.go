@@ -57,7 +57,7 @@ func (s *Server) open(ctx context.Context, listener net.Listener, settings *tls.
 	if err != nil {
 		return err
 	}
-	handler = frontdoor.LogPanics(handler, s.config.Logger)
+	handler = frontdoor.LogPanics(handler)
 	s.group.Go(func() error { _ = s.rpc.Serve(pipe); return nil }) // the front door stops it
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.group.Go(func() error { <-ctx.Done(); s.callers.Drain(drainTime); stop(); return nil })

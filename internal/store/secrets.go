@@ -6,7 +6,9 @@ import "github.com/roostmetal/roost/internal/talos/config"
 // those of the cluster that it left without a reset. It is nil for a machine in the pool.
 func SecretsOf(r Reader, machine string) *config.Secrets {
 	if member := Members.Get(r, machine); member != nil {
-		return Clusters.Get(r, member.Cluster).Secrets
+		if cluster := Clusters.Get(r, member.Cluster); cluster != nil { // its row may have been damaged
+			return cluster.Secrets
+		}
 	}
 	if identity := Machines.Get(r, machine); identity != nil && identity.Quarantine != nil {
 		return identity.Quarantine.Secrets
