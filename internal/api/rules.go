@@ -41,6 +41,8 @@ var Rules = map[string]access.Rule{
 	management.ManagementService_ReadAuditLog_FullMethodName:   auditReading,
 	roost.AccessService_ListAuditEvents_FullMethodName:         auditReading,
 	roost.AccessService_RevokeServiceAccountKey_FullMethodName: {Role: access.Admin},
+	roost.AccessService_ListLapsedGrants_FullMethodName:        {Role: access.Admin, Audit: access.Quiet},
+	roost.AccessService_RenewGrants_FullMethodName:             {Role: access.Admin},
 
 	roost.MetalService_HostPower_FullMethodName:    {Role: access.Reader, Audit: access.Quiet},
 	roost.MetalService_MachinePower_FullMethodName: {Role: access.Operator, Scope: access.ClusterField},
