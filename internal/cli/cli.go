@@ -118,7 +118,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(a.infraProviderCommand(), a.secretCommand())
 	root.AddCommand(a.auditLogCommand())
 	root.AddCommand(a.metalCommand())
-	root.AddCommand(a.userCommand(), a.loginCommand(), a.logoutCommand())
+	root.AddCommand(a.userCommand(), a.grantsCommand(), a.loginCommand(), a.logoutCommand())
 	root.Version = buildinfo.Version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

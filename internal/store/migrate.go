@@ -18,6 +18,8 @@ import (
 var migrations = map[int][]func(*Tx){
 	2: {
 		listSchematicIDs,
+		recordGrantedNames,
+		separateAccountTwins,
 	},
 }
 
