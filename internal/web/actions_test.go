@@ -57,10 +57,9 @@ func testActions(t *testing.T, s *servertest.Server, admin *logintest.Browser, m
 			{"/machines/bulk?do=forget", "id=" + machines[0].UUID(), "is a member"},
 			{"/machines/" + free + "/shut-down", "typed=wrong", "to confirm"},
 			{"/new/class", "name=free&selectors=a", "exists already"},
-			{"/classes/free", "version=99&selectors=a", "version"},
 			{"/classes/free/delete", "typed=free", "is used by"},
 			{"/new/token", "name=t&days=soon", "number of days"},
-			{"/policies/edit", "version=1&policy=metadata:+[", "policy:"},
+			{"/policies/edit", "policy=metadata:+[", "policy:"},
 		} {
 			form, err := url.ParseQuery(tt.form)
 			require.NoError(t, err)
@@ -87,10 +86,9 @@ func testActions(t *testing.T, s *servertest.Server, admin *logintest.Browser, m
 	t.Run("patches are edited", func(t *testing.T) {
 		patch := resource.ConfigPatches.Ref("500-by-person-control-planes-" + markup)
 		patches := admin.Open("/clusters/by-person/patches")
-		edit, form := patches.Follow("Edit").URL.String(), url.Values{"version": {"1"}, "data": {"machine:\r\n  nodeLabels: {a: b}\r\n"}}
-		assert.Contains(t, admin.Post(edit, form).Submit("Apply the patch").Text, "started")
+		plan := patches.Follow("Edit").Submit("Show the plan", "data", "machine:\r\n  nodeLabels: {a: b}\r\n")
+		assert.Contains(t, plan.Submit("Apply the patch").Text, "started")
 		assert.Equal(t, "machine:\n  nodeLabels: {a: b}\n", resource.ConfigPatches.Spec(stored(t, s, patch)).Data)
-		assert.Contains(t, admin.Post(edit, form).Text, "Someone has changed this patch")
 		patches.Follow("Delete…").Submit("Delete the patch")
 		assert.Nil(t, stored(t, s, patch))
 	})
@@ -144,9 +142,9 @@ func testActions(t *testing.T, s *servertest.Server, admin *logintest.Browser, m
 	})
 
 	t.Run("a quarantined machine is wiped when asked", func(*testing.T) {
-		question := awaitText(s, admin, worker, "Quarantined").Follow("Reinstall…")
+		machine := awaitText(s, admin, worker, "Quarantined")
 		s.Await("the machine to answer", func() bool {
-			return strings.Contains(question.Submit("Wipe and reinstall", "typed", machines[4].State().Hostname).Text, "will be reset")
+			return strings.Contains(machine.Follow("Reinstall…").Submit("Wipe and reinstall", "typed", machines[4].State().Hostname).Text, "will be reset")
 		})
 		s.Await("the wipe", func() bool { return machines[4].State().Resets == 1 })
 	})

@@ -21,12 +21,12 @@ var validName = regexp.MustCompile(`^[\p{L}\p{N}_-]+$`)
 
 // editing is onCluster for a change that only the cluster's manager may make.
 func editing(p func(*visit, *cluster) (screen, error)) page {
-	return onCluster(func(v *visit, c *cluster) (screen, error) {
+	return merging(onCluster(func(v *visit, c *cluster) (screen, error) {
 		if err := requireUnowned(c.Resource); err != nil {
 			return screen{}, err
 		}
 		return p(v, c)
-	})
+	}))
 }
 
 // releases returns the factory's Talos versions, newest first. They are only suggestions, so there

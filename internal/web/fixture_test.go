@@ -61,10 +61,16 @@ func (b *tab) following() {
 func (b *tab) refused(why string) {
 	b.t.Helper()
 	b.SeeIn("[role=alert]", why)
+	b.noted("status of 422")
+}
+
+// noted waits for an error on the console, and forgets it.
+func (b *tab) noted(want string) {
+	b.t.Helper()
 	b.server.Await("the console to note the refusal", func() bool {
 		found := b.ConsoleErrors()
 		for _, text := range found {
-			assert.Contains(b.t, text, "status of 422")
+			assert.Contains(b.t, text, want)
 		}
 		return len(found) > 0
 	})

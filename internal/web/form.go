@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -16,21 +17,27 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/web/login"
 	"github.com/roostmetal/roost/internal/web/ui"
 )
 
 // submit shows a form until it is posted, and then does what it asks. After a mistake the form is
-// shown again as it was filled in. A post with "edit" only shows it.
+// shown again as it was filled in.
 func (v *visit) submit(title string, form templ.Component, do func() (screen, error)) (screen, error) {
 	shown := screen{title: title, body: form}
-	if !v.posted() || v.r.PostForm.Has("edit") || v.failed != nil {
+	if !login.Acts(v.r) || v.failed != nil {
 		return shown, v.failed
 	}
-	answer, err := do()
-	if err == nil || client.IsPermissionDenied(err) {
-		return answer, err
+	if v.problem == nil {
+		answer, err := do()
+		if err == nil || client.IsPermissionDenied(err) {
+			return answer, err
+		}
+		v.problem = err
 	}
-	v.problem, shown.status = err, http.StatusUnprocessableEntity
+	// A fault of the server's keeps its status, since the post may then have taken effect.
+	_, code := verdict(v.problem)
+	shown.status = max(code, http.StatusUnprocessableEntity)
 	return shown, nil
 }
 
@@ -44,13 +51,24 @@ type question struct {
 	// typed, if set, must be typed out.
 	typed   string
 	details templ.Component
-	// do returns what to tell the person. In its place, show answers with a page of its own.
+	// do returns what to tell the person. In its place, show chooses the answer itself.
 	do   func() (string, error)
 	show func() (screen, error)
 }
 
+// askedField has the fingerprint of the question that the person has read.
+const askedField = "asked"
+
+func (q question) fingerprint() string { return fingerprint(q.title, q.text, q.typed) }
+
+// partlyDone is the failure of an action that has changed something even so.
+type partlyDone struct{ error }
+
 func (v *visit) ask(q question) (screen, error) {
 	return v.submit(q.title, questionPage(v, q), func() (screen, error) {
+		if asked := v.r.PostForm.Get(askedField); asked != "" && asked != q.fingerprint() {
+			return screen{}, invalid("Something has changed since you were asked, so nothing was done. Read this again before you confirm.")
+		}
 		if err := v.requireTyped(q.typed); err != nil {
 			return screen{}, err
 		}
@@ -58,6 +76,9 @@ func (v *visit) ask(q question) (screen, error) {
 			return q.show()
 		}
 		outcome, err := q.do()
+		if _, partly := errors.AsType[partlyDone](err); partly {
+			outcome, err = err.Error(), nil
+		}
 		return goTo(cmp.Or(q.next, q.back.URL), "%s", outcome), err
 	})
 }
@@ -88,7 +109,7 @@ var whereToChange = map[resource.Manager]string{
 }
 
 // draft returns the resource that the path names, for a form to change, or a new one if the path
-// names none. A change that someone else made since the form was shown makes saving fail.
+// names none.
 func (v *visit) draft(kind string, blank *resource.Resource) (*resource.Resource, error) {
 	name := v.r.PathValue("id")
 	if name == "" {
@@ -98,11 +119,7 @@ func (v *visit) draft(kind string, blank *resource.Resource) (*resource.Resource
 	if stored == nil {
 		return nil, missing(kind, name)
 	}
-	stored = stored.Clone()
-	if version, err := strconv.ParseUint(v.r.PostForm.Get("version"), 10, 64); err == nil && version > 0 {
-		stored.Version = version
-	}
-	return stored, nil
+	return stored.Clone(), nil
 }
 
 // name gives a new resource an ID that no other has, since saving would replace that one.

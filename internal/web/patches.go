@@ -93,8 +93,6 @@ func patchPage(v *visit, c *cluster) (_ screen, err error) {
 	return v.submit(title, patchForm(v, c, title, stored), func() (screen, error) {
 		patch := newPatch(c.ID, v.value("target"), v.value("name"), v.text("data"))
 		switch {
-		case stored != nil && v.value("version") != versionOf(stored):
-			return screen{}, invalid("Someone has changed this patch since you opened it. Copy your text, and open the patch again.")
 		case stored != nil:
 			spec := patch.Spec
 			patch = stored.Clone()

@@ -46,11 +46,14 @@ func (v *visit) takesPasswords() bool { return !v.Login.People.NoPasswords }
 
 func (v *visit) passwordLink(email string) (screen, error) {
 	link, err := v.API.Users().Reset(v.ctx, email)
+	if err != nil {
+		return screen{}, err
+	}
 	if link.URL == "" { // the server takes no passwords
-		return goTo(usersLink.URL, "%s can sign in at the identity provider.", email), err
+		return goTo(usersLink.URL, "%s can sign in at the identity provider.", email), nil
 	}
 	text := "Send this link to " + email + ". It lets them choose a password once, and expires " + ago(v.now, link.Expires) + "."
-	return screen{title: email, body: secretPage("A link for "+email, text, link.URL, usersLink)}, err
+	return v.showOnce(secret{title: "A link for " + email, text: text, value: link.URL, back: usersLink}), nil
 }
 
 func userPage(v *visit) (screen, error) {
@@ -111,9 +114,12 @@ func (v *visit) issuing(name string, issue func(time.Duration) (client.IssuedKey
 			return screen{}, err
 		}
 		key, err := issue(lifetime)
+		if err != nil {
+			return screen{}, err
+		}
 		variables := "OMNI_ENDPOINT=" + v.URL + "\nOMNI_SERVICE_ACCOUNT_KEY=" + key.Value
 		text := "Give these variables to the command line, the SDK, Terraform or the operator. If Roost has its own CA, they also need `ROOST_CA_FILE`."
-		return screen{title: name, body: secretPage("A key for "+name, text, variables, accountsLink)}, err
+		return v.showOnce(secret{title: "A key for " + name, text: text, value: variables, back: accountsLink}), nil
 	}
 }
 

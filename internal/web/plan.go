@@ -1,8 +1,6 @@
 package web
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"net/http"
 	"slices"
@@ -45,7 +43,7 @@ type review struct {
 }
 
 // planFields are the plan page's own. It hands every other field on.
-var planFields = []string{"confirm", "typed", "edit"}
+var planFields = []string{"confirm", "typed", ui.EditField, ui.FormIDField}
 
 // review shows what a change would do. It makes the change only when that page is posted back, and
 // a new plan still writes and wipes the same.
@@ -53,7 +51,7 @@ func (v *visit) review(c change) (screen, error) {
 	if v.failed != nil {
 		return screen{}, v.failed
 	}
-	plan, err := v.API.Resources().Plan(v.ctx, c.request)
+	plan, err := v.API.Resources().Plan(v.ctx, v.pinned(c.request))
 	if err != nil {
 		return screen{}, err
 	}
@@ -108,7 +106,7 @@ func seal(plan *client.Plan) string {
 	for _, c := range plan.Apply.Changes {
 		fact := fmt.Sprint(c.Action, c.Ref())
 		if c.Old != nil {
-			fact += fmt.Sprint(" from version ", c.Old.Version)
+			fact += fmt.Sprint(" from version ", c.Old.Version, " of ", c.Old.Created.UnixNano())
 		}
 		if c.New != nil {
 			spec, _ := proto.MarshalOptions{Deterministic: true}.Marshal(c.New.Spec) // it has just been decoded
@@ -122,8 +120,7 @@ func seal(plan *client.Plan) string {
 		}
 	}
 	slices.Sort(facts)
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", facts))
-	return hex.EncodeToString(sum[:16])
+	return fingerprint(facts...)
 }
 
 func (r *review) totals() (machines, reboots, wipes int) {

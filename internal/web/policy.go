@@ -40,20 +40,18 @@ func editPolicyPage(v *visit) (screen, error) {
 		return screen{}, err
 	}
 	header := "metadata:\n  type: " + policyRef.Type + "\n  id: " + policyRef.ID + "\nspec:\n"
-	spec, version := policyExample, "0"
+	spec := policyExample
 	if stored != nil {
-		spec, version = stored.YAML, versionOf(stored)
+		spec = stored.YAML
 	}
 	text := header + "  " + strings.ReplaceAll(strings.TrimSpace(spec), "\n", "\n  ") + "\n"
-	return v.submit("Edit the policy", policyForm(v, text, cmp.Or(v.value("version"), version)), func() (screen, error) {
+	return v.submit("Edit the policy", policyForm(v, text), func() (screen, error) {
 		documents, err := resource.Parse("policy", []byte(v.text("policy")))
 		switch {
 		case err != nil:
 			return screen{}, err
 		case len(documents) != 1 || documents[0].Ref() != policyRef:
 			return screen{}, invalid("The text must be one document, of the type %s with the ID %s.", policyRef.Type, policyRef.ID)
-		case v.value("version") != version:
-			return screen{}, invalid("Someone has changed the policy since you opened it. Copy your text, and open the policy again.")
 		}
 		next := documents[0].Resource
 		if stored != nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -19,22 +18,19 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/api/view"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/internal/web/login"
 	"github.com/roostmetal/roost/internal/web/ui"
 )
 
-const (
-	// pageTimeout outlasts the slowest call, which is to a BMC.
-	pageTimeout = 2 * time.Minute
-	flashCookie = "__Host-flash"
-	// maxFlash keeps the escaped message within a cookie.
-	maxFlash = 1000
-)
+// pageTimeout outlasts the slowest call, which is to a BMC.
+const pageTimeout = 2 * time.Minute
 
 // page answers a visit.
 type page func(*visit) (screen, error)
 
-// screen is a page's answer: a body, a redirect or a file.
+// screen is a page's answer: a body, a redirect or a file. A post that has changed something must
+// redirect, which is what keeps it from being acted on again.
 type screen struct {
 	title  string
 	body   templ.Component
@@ -60,31 +56,36 @@ func goTo(address, format string, values ...any) screen {
 }
 
 func (s *site) handler(section string, p page) http.Handler {
+	answer := s.Login.Once(s.answering(section, p))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := r.ParseForm(); err != nil {
+		switch err := r.ParseForm(); {
+		case err != nil:
 			ui.Fail(w, r, http.StatusBadRequest, "The request cannot be read", "Nothing was changed: "+err.Error())
-			return
-		}
-		if r.Method == http.MethodGet && r.Header.Get("Accept") == eventStream {
+		case r.Method == http.MethodGet && r.Header.Get("Accept") == eventStream:
 			s.follow(w, r, p)
-			return
+		default:
+			answer.ServeHTTP(w, r)
 		}
+	})
+}
+
+func (s *site) answering(section string, p page) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		v, answer := s.run(r, p, nil)
-		if v.posted() && r.Context().Err() != nil {
-			// The guard ends a request whose sender has lost a role, as by demoting themselves.
+		// The guard ends a request, with a cause of its own, when its sender has lost a role, as by demoting themselves.
+		if cause := context.Cause(r.Context()); v.posted() && cause != nil && !errors.Is(cause, context.Canceled) {
 			answer = goTo("/", "Your access has changed.")
 		}
 		switch {
 		case answer.redirect != "":
-			setFlash(w, answer.flash, 60)
-			http.Redirect(w, r, answer.redirect, http.StatusSeeOther)
+			ui.Redirect(w, r, answer.redirect, answer.flash)
 		case answer.download != "":
 			w.Header().Set("Content-Type", "application/octet-stream")
 			w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": answer.download}))
 			_, _ = w.Write(answer.data) // the browser has left
 		default:
 			ui.Render(w, r, cmp.Or(answer.status, http.StatusOK), shell(ui.Page{
-				Title: answer.title, Section: section, Live: answer.live, Flash: takeFlash(w, r), Viewer: login.Viewer(r),
+				Title: answer.title, Section: section, Live: answer.live, Flash: ui.TakeFlash(w, r), Viewer: login.Viewer(r),
 			}, answer.body))
 		}
 	})
@@ -92,29 +93,39 @@ func (s *site) handler(section string, p page) http.Handler {
 
 // run asks a page for its answer, and puts a failure into words.
 func (s *site) run(r *http.Request, p page, updates *stream) (*visit, screen) {
-	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
+	ctx, cancel := context.WithTimeout(login.Lasting(r), pageTimeout)
 	defer cancel()
 	v := &visit{
 		site: s, ctx: client.As(ctx, resource.Person), r: r, who: access.CallerOf(ctx), now: time.Now(),
 		stream: updates, cursors: map[string]*view.Cursor{},
 	}
-	answer, err := p(v)
-	if err = cmp.Or(v.failed, err); err == nil {
-		return v, answer
+	var answer screen
+	var err error
+	panicked := tasks.Contain(r.Pattern, func() { answer, err = p(v) })
+	if err = cmp.Or(panicked, v.failed, err); err != nil {
+		return v, v.failure(err)
 	}
+	return v, answer
+}
+
+// failure is what a page shows in place of itself.
+func (v *visit) failure(err error) screen {
 	title, code := verdict(err)
 	// A live page that has lost its subject may get it back. Each refusal is audited, so it asks seldom.
 	clear(v.cursors)
-	return v, screen{title: title, status: code, body: failure(title, err), poll: choose(code == http.StatusForbidden, time.Hour, 3*time.Second)}
+	return screen{title: title, status: code, body: failure(title, err), poll: choose(code == http.StatusForbidden, time.Hour, 3*time.Second)}
 }
 
 func verdict(err error) (title string, code int) {
+	if errors.Is(err, tasks.ErrPanic) {
+		err = status.Error(codes.Internal, err.Error())
+	}
 	switch status.Code(err) {
 	case codes.NotFound:
 		return "Not found", http.StatusNotFound
 	case codes.PermissionDenied, codes.Unauthenticated:
 		return "Not allowed", http.StatusForbidden
-	case codes.Unavailable, codes.DeadlineExceeded:
+	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
 		return "No answer", http.StatusServiceUnavailable
 	case codes.Internal, codes.Unimplemented:
 		return "Something went wrong", http.StatusInternalServerError
@@ -133,21 +144,4 @@ func explain(err error) []string {
 
 func missing(kind, name string) error {
 	return status.Errorf(codes.NotFound, "There is no %s %q. It may have been deleted.", kind, name)
-}
-
-func setFlash(w http.ResponseWriter, text string, seconds int) {
-	http.SetCookie(w, &http.Cookie{
-		Name: flashCookie, Value: url.QueryEscape(strings.ToValidUTF8(text[:min(len(text), maxFlash)], "")),
-		Path: "/", MaxAge: seconds, Secure: true, HttpOnly: true, SameSite: http.SameSiteStrictMode,
-	})
-}
-
-func takeFlash(w http.ResponseWriter, r *http.Request) string {
-	cookie, err := r.Cookie(flashCookie)
-	if err != nil {
-		return ""
-	}
-	setFlash(w, "", -1)
-	text, _ := url.QueryUnescape(cookie.Value) // a damaged one says nothing
-	return text
 }

@@ -83,7 +83,7 @@ func TestWhatWasMadeIsChangedAndDeleted(t *testing.T) {
 
 		assert.Equal(t, http.StatusForbidden, operator.Open("/hosts/h/reimage").Status)
 		assert.Contains(t, page.Follow("Reimage…").Submit("Reimage", "typed", "wrong").Text, "Nothing was changed")
-		page.Follow("Decommission…").Submit("Decommission", "typed", "h")
+		page.Follow("Decommission…").Submit("Decommission", "typed", "h", "quick", "on")
 		assert.Contains(t, awaitText(s, admin, "/hosts/h", "Host Decommissioned").Text, "Wiped")
 		assert.Equal(t, http.StatusOK, page.Follow("Resume…").Submit("Resume").Status)
 		assert.Contains(t, page.Follow("Reimage…").Submit("Reimage", "typed", "h").Text, "Reimage asked for")

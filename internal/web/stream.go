@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/internal/web/ui"
 )
 
 const (
@@ -35,7 +36,7 @@ type stream struct {
 // follow sends a page's body at once, and again whenever it differs. Each body is whole, so a
 // browser that reconnects has missed nothing.
 func (s *site) follow(w http.ResponseWriter, r *http.Request, p page) {
-	ctx, cancel := context.WithCancel(r.Context())
+	ctx, cancel := context.WithCancel(ui.WithFormID(r.Context()))
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 	r = r.WithContext(ctx)
@@ -44,14 +45,21 @@ func (s *site) follow(w http.ResponseWriter, r *http.Request, p page) {
 	var sent []byte
 	for memory := new(stream); ; {
 		v, answer := s.run(r, p, memory)
-		var body bytes.Buffer
-		if !answer.live && answer.status == 0 || answer.body.Render(ctx, &body) != nil || ctx.Err() != nil {
+		if !answer.live && answer.status == 0 {
+			return
+		}
+		body, err := ui.HTML(ctx, answer.body)
+		if err != nil {
+			answer = v.failure(err)
+			body, err = ui.HTML(ctx, answer.body)
+		}
+		if err != nil || ctx.Err() != nil {
 			return
 		}
 		v.took = time.Since(v.now)
 		message := unchanged
-		if !bytes.Equal(body.Bytes(), sent) {
-			sent, message = body.Bytes(), quoted(body.String())
+		if !bytes.Equal(body, sent) {
+			sent, message = body, quoted(string(body))
 		}
 		if send(w, message) != nil {
 			return

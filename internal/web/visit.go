@@ -31,6 +31,14 @@ type visit struct {
 	failed error
 	// problem is what was wrong with the form that was posted.
 	problem error
+
+	// merges marks a page that is merging, and controls are the fields that its form has rendered.
+	merges   bool
+	controls []ui.Control
+	// clashes are the fields that both the person and someone else have changed, as they stand now.
+	clashes []ui.Control
+	// versions are those of the resources that the post was merged with.
+	versions map[resource.Ref]uint64
 }
 
 func (v *visit) posted() bool { return v.r.Method == http.MethodPost }
@@ -74,6 +82,7 @@ func (v *visit) list(fullType, selector string) []*resource.Resource {
 	v.watch(fullType)
 	found, err := v.API.Resources().List(v.ctx, client.Query{Type: fullType, Selector: selector})
 	v.failed = cmp.Or(v.failed, err)
+	v.noteVersions(found...)
 	return found
 }
 
@@ -84,6 +93,7 @@ func (v *visit) find(ref resource.Ref) *resource.Resource {
 	if !client.IsNotFound(err) {
 		v.failed = cmp.Or(v.failed, err)
 	}
+	v.noteVersions(found)
 	return found
 }
 
@@ -104,7 +114,7 @@ func (v *visit) apply(request client.ApplyRequest) (*client.ApplyResult, error) 
 	if v.failed != nil {
 		return nil, v.failed
 	}
-	return v.API.Resources().Apply(v.ctx, request)
+	return v.API.Resources().Apply(v.ctx, v.pinned(request))
 }
 
 // save writes resources together, and returns the server's warnings as sentences to append.

@@ -4,7 +4,8 @@
 // A page calls the API as the person who asked for it, so what they may do, what is masked and what
 // is audited are the API's. Only the list of machines is read from the view, with the API's checks.
 // A GET changes nothing. A change to a cluster is made only after its plan has been shown, and not
-// if it would by then write or wipe anything else.
+// if it would by then write or wipe anything else. A post acts once (login.Pages.Once), and a form
+// changes only what was changed in it (merging).
 package web
 
 import (
@@ -33,6 +34,7 @@ type site struct {
 	// life ends the streams when the server stops.
 	life    context.Context
 	samples samples
+	secrets secrets
 }
 
 // The least that a page asks of a person. On a cluster's page a policy may grant the role, and the
@@ -62,6 +64,7 @@ type route struct {
 
 // sections has the pages under each entry of the navigation.
 var sections = map[string][]route{
+	"":  {{shows, "/shown/{id}", admins, secretPage}},
 	"/": {{shows, "/{$}", anyone, homePage}},
 	"/clusters": {
 		{shows, "/clusters", anyone, clustersPage},
@@ -107,15 +110,15 @@ var sections = map[string][]route{
 	},
 	"/classes": {
 		{shows, "/classes", readers, classesPage},
-		{shows, "/classes/{id}", readers, classPage},
-		{acts, "/classes/{id}", operators, classPage},
+		{shows, "/classes/{id}", readers, merging(classPage)},
+		{acts, "/classes/{id}", operators, merging(classPage)},
 		{asks, "/new/class", operators, classPage},
 		{asks, "/classes/{id}/delete", operators, deleteClassPage},
 	},
 	"/media": {
 		{shows, "/media", readers, presetsPage},
 		{asks, "/new/media", operators, presetPage},
-		{asks, "/media/{id}/edit", operators, presetPage},
+		{asks, "/media/{id}/edit", operators, merging(presetPage)},
 		{asks, "/media/{id}/delete", operators, deletePresetPage},
 		{acts, "/media/{id}/images", admins, imagesPage},
 	},
@@ -129,13 +132,13 @@ var sections = map[string][]route{
 		{shows, "/hosts", readers, hostsPage},
 		{shows, "/hosts/{id}", readers, onHost(hostPage)},
 		{asks, "/new/host", admins, editHostPage},
-		{asks, "/hosts/{id}/edit", admins, editHostPage},
+		{asks, "/hosts/{id}/edit", admins, merging(editHostPage)},
 		{asks, "/hosts/{id}/{action}", operators, onHost(hostActionPage)},
 	},
 	"/users": {
 		{shows, "/users", admins, usersPage},
 		{asks, "/new/user", admins, newUserPage},
-		{asks, "/users/{id}/{action}", admins, userPage},
+		{asks, "/users/{id}/{action}", admins, merging(userPage)},
 	},
 	"/service-accounts": {
 		{shows, "/service-accounts", admins, accountsPage},
@@ -144,7 +147,7 @@ var sections = map[string][]route{
 	},
 	"/policies": {
 		{shows, "/policies", admins, policyPage},
-		{asks, "/policies/edit", admins, editPolicyPage},
+		{asks, "/policies/edit", admins, merging(editPolicyPage)},
 		{asks, "/policies/delete", admins, deletePolicyPage},
 	},
 	"/audit": {{shows, "/audit", auditors, auditPage}},
@@ -156,7 +159,7 @@ var sections = map[string][]route{
 
 // Routes returns the pages' rows of the route table. Their streams end with ctx.
 func Routes(ctx context.Context, config Config) []access.Route {
-	s := &site{Config: config, life: ctx, samples: samples{byMachine: map[string][]sample{}}}
+	s := &site{Config: config, life: ctx, samples: samples{byMachine: map[string][]sample{}}, secrets: secrets{waiting: map[secretKey]secret{}}}
 	public := access.Rule{Unsigned: true, Audit: access.Quiet}
 	routes := []access.Route{
 		{Pattern: ui.AssetPattern, Rule: public, Handler: ui.Assets()},

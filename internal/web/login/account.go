@@ -59,7 +59,9 @@ func (p *Pages) accountRoutes() []access.Route {
 
 // own is for whoever is signed in, whatever their role.
 func (p *Pages) own(pattern string, handler http.HandlerFunc) access.Route {
-	return p.Route(pattern, access.Rule{Role: access.None}, withForm(maxFormBytes, handler))
+	return p.Route(pattern, access.Rule{Role: access.None}, withForm(maxFormBytes, p.Once(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler(w, r.WithContext(Lasting(r)))
+	}))))
 }
 
 // change takes one of the account page's forms.
@@ -74,7 +76,7 @@ func (p *Pages) change(path string, apply func(*http.Request) error) access.Rout
 }
 
 func done(w http.ResponseWriter, r *http.Request) {
-	http.Redirect(w, r, ui.AccountURL+"?done="+r.URL.Path, http.StatusSeeOther)
+	ui.Redirect(w, r, ui.AccountURL, doneTexts[r.URL.Path])
 }
 
 type account struct {
@@ -87,7 +89,7 @@ type account struct {
 }
 
 func (p *Pages) renderAccount(w http.ResponseWriter, r *http.Request, err error) {
-	a := account{viewer: Viewer(r), url: p.People.URL(), done: doneTexts[r.URL.Query().Get("done")], problem: problemOf(err)}
+	a := account{viewer: Viewer(r), url: p.People.URL(), done: ui.TakeFlash(w, r), problem: problemOf(err)}
 	if a.user = p.People.User(a.viewer.Name); a.user == nil {
 		Refuse(w, r, http.StatusUnauthorized, "the session has ended")
 		return

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -39,6 +40,9 @@ type Pages struct {
 	// OIDC and SAML are nil without such a provider.
 	OIDC *idp.OIDC
 	SAML *idp.SAML
+
+	// posting has a channel for each post that is running, by its ID.
+	posting sync.Map
 }
 
 // Routes returns the pages' rows of the route table.

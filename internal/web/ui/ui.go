@@ -9,10 +9,13 @@ package ui
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"net/http"
 
 	"github.com/a-h/templ"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
@@ -56,14 +59,21 @@ type requestKey struct{}
 
 // Render answers with a page. A page that fails to render sends none of itself.
 func Render(w http.ResponseWriter, r *http.Request, status int, page templ.Component) {
-	var body bytes.Buffer
-	if err := page.Render(context.WithValue(r.Context(), requestKey{}, r), &body); err != nil {
+	body, err := HTML(context.WithValue(r.Context(), requestKey{}, r), page)
+	if err != nil {
 		http.Error(w, "the page could not be rendered: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = body.WriteTo(w) // the browser has left
+	_, _ = w.Write(body) // the browser has left
+}
+
+// HTML renders a component. A panic in it is an error.
+func HTML(ctx context.Context, component templ.Component) (_ []byte, err error) {
+	var out bytes.Buffer
+	panicked := tasks.Contain("a page's template", func() { err = component.Render(ctx, &out) })
+	return out.Bytes(), cmp.Or(panicked, err)
 }
 
 // Fail answers with a page that says only what went wrong.

@@ -2,6 +2,7 @@
 package logintest
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net/http/cookiejar"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -130,25 +132,53 @@ func (p *Page) Form(button string, pairs ...string) (action string, values url.V
 		if form.Data != "form" {
 			continue
 		}
-		values, pressed := url.Values{}, false
-		for control := range form.Descendants() {
-			chosen := control.Data == "button" && textOf(control) == button || attribute(control, "type") == "submit" && attribute(control, "value") == button
-			if name := attribute(control, "name"); name != "" && (chosen || control.Data == "input") {
-				values.Set(name, attribute(control, "value"))
-			}
-			pressed = pressed || chosen
-		}
-		if !pressed {
+		values, pressed := fieldsOf(form), buttonOf(form, button)
+		if pressed == nil {
 			continue
+		}
+		if name := attribute(pressed, "name"); name != "" {
+			values.Set(name, attribute(pressed, "value"))
 		}
 		for ; len(pairs) > 0; pairs = pairs[2:] {
 			require.Contains(tb, values, pairs[0], "the form has no such field")
 			values.Set(pairs[0], pairs[1])
 		}
-		return p.resolve(attribute(form, "action")), values
+		return p.resolve(cmp.Or(attribute(pressed, "formaction"), attribute(form, "action"))), values
 	}
 	require.FailNow(tb, "no button "+button, p.Text)
 	return "", nil
+}
+
+func buttonOf(form *html.Node, text string) *html.Node {
+	for node := range form.Descendants() {
+		if node.Data == "button" && textOf(node) == text || attribute(node, "type") == "submit" && attribute(node, "value") == text {
+			return node
+		}
+	}
+	return nil
+}
+
+// fieldsOf returns what a browser sends for a form that nobody has touched.
+func fieldsOf(form *html.Node) url.Values {
+	values := url.Values{}
+	for control := range form.Descendants() {
+		switch name := attribute(control, "name"); {
+		case name == "":
+		case attribute(control, "type") == "checkbox" && !has(control, "checked"):
+			values[name] = slices.Clip(values[name]) // it sends nothing, but can be named
+		case control.Data == "input":
+			values.Add(name, attribute(control, "value"))
+		case control.Data == "textarea":
+			values.Add(name, strings.ReplaceAll(cmp.Or(control.FirstChild, &html.Node{}).Data, "\n", "\r\n"))
+		case control.Data == "select":
+			for option := range control.Descendants() {
+				if option.Data == "option" && (!values.Has(name) || has(option, "selected")) {
+					values.Set(name, attribute(option, "value"))
+				}
+			}
+		}
+	}
+	return values
 }
 
 // Follow opens the first link with a text.
@@ -176,6 +206,10 @@ func attribute(node *html.Node, name string) string {
 		}
 	}
 	return ""
+}
+
+func has(node *html.Node, name string) bool {
+	return slices.ContainsFunc(node.Attr, func(a html.Attribute) bool { return a.Key == name })
 }
 
 func textOf(root *html.Node) string {

@@ -53,6 +53,9 @@ addEventListener("pageshow", () => {
   for (const button of document.querySelectorAll("button[aria-busy]")) button.removeAttribute("aria-busy");
 });
 
+// The Back button must not bring a secret out of the browser's memory.
+addEventListener("pagehide", () => document.querySelector("[data-once] .copyable")?.remove());
+
 // A message of one line goes by itself. More lines are warnings, which stay.
 const flash = document.querySelector("#flash .lines");
 if (flash && !flash.textContent.includes("\n")) setTimeout(() => flash.parentElement.remove(), 8000);
