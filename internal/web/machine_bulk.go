@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -17,28 +18,46 @@ import (
 // maxSelection keeps a form below the number of fields that net/http reads.
 const maxSelection = 9000
 
-// selection returns the machines that an action is for. A post acts on those that its form
-// showed, and never on a filter, which may match others by then.
-func (v *visit) selection() (chosen []*machine, err error) {
-	all, ids := v.machines(), v.r.Form["id"]
-	if v.posted() {
-		ids = v.r.PostForm["id"]
-	} else if v.r.Form.Has("all") {
-		list := listMachines(all, v.r.Form)
-		ids, chosen, err = nil, list.matches, list.wrong
+// selectAllPage lists every match, ticked, and is not live. So the boxes are the whole selection,
+// which no update, other page or later match can add to.
+func selectAllPage(v *visit) (screen, error) {
+	l := listMachines(v.machines(), v.r.URL.Query())
+	if len(l.matches) > maxSelection {
+		return screen{}, invalid("At most %d machines can be selected at once. Narrow the list first.", maxSelection)
 	}
-	known := directoryOf(all)
+	return screen{title: "Select machines", body: selectAllView(v, l)}, l.wrong
+}
+
+// selection returns the machines that an action is for. They are always named one by one, and never
+// by a filter, which may match others by now.
+func (v *visit) selection() (chosen []*machine, err error) {
+	var ids []string
+	for name, values := range choose(v.posted(), v.r.PostForm, v.r.Form) {
+		if name == "id" || strings.HasPrefix(name, "id.") {
+			ids = append(ids, values...)
+		}
+	}
+	known := directoryOf(v.machines())
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		if known[id] == nil {
 			return nil, missing("machine", id)
 		}
 		chosen = append(chosen, known[id])
 	}
-	if err == nil && (len(chosen) == 0 || len(chosen) > maxSelection) {
+	if len(chosen) == 0 || len(chosen) > maxSelection {
 		err = invalid("Select from 1 to %d machines first.", maxSelection)
 	}
 	slices.SortStableFunc(chosen, machineOrders["name"])
 	return chosen, err
+}
+
+// bulkURL leads to an action's confirmation page for exactly these machines.
+func bulkURL(action string, machines []*machine) string {
+	query := url.Values{"do": {action}}
+	for _, m := range machines {
+		query.Add("id", m.id)
+	}
+	return "/machines/bulk?" + query.Encode()
 }
 
 func bulkPage(v *visit) (screen, error) {
@@ -52,7 +71,7 @@ func bulkPage(v *visit) (screen, error) {
 	}
 	q := question{
 		back:    ui.Link{Text: "Machines", URL: with("/machines", "q", v.value("q"), "labels", v.value("labels"), "state", v.value("state"))},
-		details: bulkDetails(chosen, nil),
+		details: bulkDetails(v, chosen, nil),
 	}
 	if len(chosen) == 1 {
 		what = chosen[0].name
@@ -67,7 +86,7 @@ func bulkPage(v *visit) (screen, error) {
 		}
 		return screen{redirect: "/new/cluster?id=" + strings.Join(ids, "&id=")}, nil
 	case "label":
-		q.title, q.button, q.details = "Label "+what, "Save labels", bulkDetails(chosen, labelFields(v))
+		q.title, q.button, q.details = "Label "+what, "Save labels", bulkDetails(v, chosen, labelFields(v))
 		q.text = "Classes choose machines by their labels, so a free machine may join a cluster that wants more. A member stays where it is."
 		q.do = func() (string, error) { return "Labelled " + what + ".", v.label(chosen) }
 	case "approve":
@@ -148,7 +167,7 @@ func each(machines []*machine, do func(*machine) error) error {
 		if err := do(m); err != nil && i == 0 {
 			return err
 		} else if err != nil {
-			return fmt.Errorf("this was done for %s, and stopped at %s: %s", count(i, "machine"), m.name, strings.Join(explain(err), " "))
+			return partlyDone{fmt.Errorf("%s of %d done.\nIt stopped at %s: %s", count(i, "machine"), len(machines), m.name, strings.Join(explain(err), " "))}
 		}
 	}
 	return nil

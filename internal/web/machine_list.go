@@ -11,7 +11,11 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 )
 
-const pageSize = 50
+const (
+	pageSize = 50
+	// briefRows is how many machines a briefTable shows.
+	briefRows = 12
+)
 
 // machineList is one page of the machines that the address asks for.
 type machineList struct {
@@ -80,16 +84,22 @@ func (m *machine) mentions(terms []string) bool {
 	return !slices.ContainsFunc(terms, func(term string) bool { return !strings.Contains(text, term) })
 }
 
-func (l *machineList) sort() string     { return cmp.Or(l.query.Get("sort"), "name") }
-func (l *machineList) rows() []*machine { return first(pageSize, l.matches[(l.page-1)*pageSize:]) }
+func (l *machineList) sort() string { return cmp.Or(l.query.Get("sort"), "name") }
+
+func (l *machineList) rows() []*machine {
+	return first(pageSize, l.matches[(l.page-1)*pageSize:])
+}
 
 // url returns this list with one parameter changed, from its first page.
-func (l *machineList) url(name, value string) string {
+func (l *machineList) url(name, value string) string { return l.urlAt("/machines", name, value) }
+
+// urlAt hands this list's filter and order on to a page, with one parameter changed.
+func (l *machineList) urlAt(path, name, value string) string {
 	var params []string
 	for _, kept := range []string{"q", "labels", "state", "sort"} {
 		if kept != name {
 			params = append(params, kept, l.query.Get(kept))
 		}
 	}
-	return with("/machines", append(params, name, value)...)
+	return with(path, append(params, name, value)...)
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -92,7 +93,7 @@ func TestTheAddressSaysWhichMachinesAreListed(t *testing.T) {
 		assert.Less(t, len(body), 200_000, query)
 	}
 	assert.Contains(t, get("/machines?labels=proxy%3Dhttp://user:hunter2@proxy:3128"), "No machine matches", "a selector must not confirm a masked value")
-	assert.Contains(t, get("/machines/bulk?do=label&all=on&labels=rack%3D1"), "Label 100 machines")
+	assert.Equal(t, 100, strings.Count(get("/machines/select?labels=rack%3D1&page=2"), " checked>"), "all that match, whatever the page")
 }
 
 func BenchmarkMachineList(b *testing.B) {

@@ -97,6 +97,7 @@ var sections = map[string][]route{
 		{shows, "/machines/{id}/logs", anyone, onMachine(logsPage)},
 		{shows, "/machines/{id}/config", anyone, onMachine(machineConfigPage)},
 		{shows, "/machines/{id}/history", anyone, onMachine(machineHistoryPage)},
+		{shows, "/machines/select", operators, selectAllPage},
 		{asks, "/machines/bulk", operators, bulkPage},
 		{asks, "/machines/{id}/reboot", clusterOperator, onMachine(rebootPage)},
 		{asks, "/machines/{id}/shut-down", clusterOperator, onMachine(shutDownPage)},
