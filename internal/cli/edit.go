@@ -62,10 +62,25 @@ func (a *app) edit(ctx context.Context, c *client.Client, stored []*resource.Res
 	if err == nil {
 		err = a.applyEdit(ctx, c, path, stored, flags)
 	}
-	if edited, _ := os.ReadFile(path); err != nil && len(edited) > 0 && !slices.Equal(edited, text) {
-		return fmt.Errorf("%w\nyour edit is kept; correct it and run `roost apply -f %s`", err, path)
+	if edited, _ := os.ReadFile(path); err == nil || len(edited) == 0 || slices.Equal(edited, text) {
+		return errors.Join(err, os.Remove(path))
 	}
-	return errors.Join(err, os.Remove(path))
+	if overtaken := changedSince(ctx, c, stored); overtaken != nil {
+		return fmt.Errorf("%w\nsomeone else has changed %s since you opened it, and applying your file would undo that\n"+
+			"your edit is kept in %s; run `roost edit` again and repeat it there", err, overtaken.Ref(), path)
+	}
+	return fmt.Errorf("%w\nyour edit is kept; correct it and run `roost apply -f %s`", err, path)
+}
+
+// changedSince returns the first of these resources that has been changed or deleted since it was read, or nil.
+func changedSince(ctx context.Context, c *client.Client, read []*resource.Resource) *resource.Resource {
+	for _, old := range read {
+		now, err := c.Resources().Get(ctx, old.Ref())
+		if client.IsNotFound(err) || err == nil && now.Version != old.Version {
+			return old
+		}
+	}
+	return nil
 }
 
 // runEditor takes no context: Ctrl-C belongs to the editor, and killing it would lose the edit.
