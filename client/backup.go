@@ -39,3 +39,21 @@ func (c *Client) ResumeCluster(ctx context.Context, cluster string) error {
 	_, err := roost.NewBackupServiceClient(c.conn).ResumeCluster(ctx, &roost.ResumeClusterRequest{Cluster: cluster})
 	return err
 }
+
+// HeldUpgrade is an upgrade that waits for its snapshot of etcd.
+type HeldUpgrade = roost.SkipUpgradeSnapshotResponse
+
+// HeldUpgrade returns the upgrade of a cluster that waits for a snapshot, and fails if none does.
+func (c *Client) HeldUpgrade(ctx context.Context, cluster string) (*HeldUpgrade, error) {
+	return roost.NewBackupServiceClient(c.conn).SkipUpgradeSnapshot(ctx, &roost.SkipUpgradeSnapshotRequest{Cluster: cluster})
+}
+
+// SkipUpgradeSnapshot lets the upgrade that HeldUpgrade named begin without a snapshot. It fails if
+// another one waits by now.
+func (c *Client) SkipUpgradeSnapshot(ctx context.Context, cluster, upgrade string) error {
+	if upgrade == "" {
+		return errors.New("name the upgrade, as HeldUpgrade does")
+	}
+	_, err := roost.NewBackupServiceClient(c.conn).SkipUpgradeSnapshot(ctx, &roost.SkipUpgradeSnapshotRequest{Cluster: cluster, Upgrade: upgrade})
+	return err
+}

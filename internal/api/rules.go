@@ -82,9 +82,10 @@ var Rules = map[string]access.Rule{
 	roost.RotationService_RotateCA_FullMethodName:        {Role: access.Admin},
 	roost.RotationService_GetRotation_FullMethodName:     {Role: access.Reader, Scope: access.ClusterField, Audit: access.Quiet},
 
-	roost.BackupService_CreateBackup_FullMethodName:  {Role: access.Admin, Audit: access.Always},
-	roost.BackupService_ListBackups_FullMethodName:   {Role: access.Admin, Audit: access.Quiet},
-	roost.BackupService_ResumeCluster_FullMethodName: {Role: access.Operator, Scope: access.ClusterField},
+	roost.BackupService_CreateBackup_FullMethodName:        {Role: access.Admin, Audit: access.Always},
+	roost.BackupService_ListBackups_FullMethodName:         {Role: access.Admin, Audit: access.Quiet},
+	roost.BackupService_SkipUpgradeSnapshot_FullMethodName: {Role: access.Operator, Scope: access.ClusterField},
+	roost.BackupService_ResumeCluster_FullMethodName:       {Role: access.Operator, Scope: access.ClusterField},
 
 	management.ManagementService_Talosconfig_FullMethodName:                {Role: access.Reader, Scope: access.ClusterHeader, Audit: access.Quiet},
 	management.ManagementService_Omniconfig_FullMethodName:                 {Role: access.None, Audit: access.Quiet},

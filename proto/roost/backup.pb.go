@@ -316,6 +316,112 @@ func (*ResumeClusterResponse) Descriptor() ([]byte, []int) {
 	return file_roost_backup_proto_rawDescGZIP(), []int{5}
 }
 
+type SkipUpgradeSnapshotRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The upgrade that may go without, as a reply has named it. If empty, nothing is changed.
+	Upgrade       string `protobuf:"bytes,2,opt,name=upgrade,proto3" json:"upgrade,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SkipUpgradeSnapshotRequest) Reset() {
+	*x = SkipUpgradeSnapshotRequest{}
+	mi := &file_roost_backup_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SkipUpgradeSnapshotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SkipUpgradeSnapshotRequest) ProtoMessage() {}
+
+func (x *SkipUpgradeSnapshotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_backup_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SkipUpgradeSnapshotRequest.ProtoReflect.Descriptor instead.
+func (*SkipUpgradeSnapshotRequest) Descriptor() ([]byte, []int) {
+	return file_roost_backup_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SkipUpgradeSnapshotRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *SkipUpgradeSnapshotRequest) GetUpgrade() string {
+	if x != nil {
+		return x.Upgrade
+	}
+	return ""
+}
+
+type SkipUpgradeSnapshotResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The upgrade that waits, such as "Talos 1.13.9", and why it does.
+	Upgrade       string `protobuf:"bytes,1,opt,name=upgrade,proto3" json:"upgrade,omitempty"`
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SkipUpgradeSnapshotResponse) Reset() {
+	*x = SkipUpgradeSnapshotResponse{}
+	mi := &file_roost_backup_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SkipUpgradeSnapshotResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SkipUpgradeSnapshotResponse) ProtoMessage() {}
+
+func (x *SkipUpgradeSnapshotResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_backup_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SkipUpgradeSnapshotResponse.ProtoReflect.Descriptor instead.
+func (*SkipUpgradeSnapshotResponse) Descriptor() ([]byte, []int) {
+	return file_roost_backup_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SkipUpgradeSnapshotResponse) GetUpgrade() string {
+	if x != nil {
+		return x.Upgrade
+	}
+	return ""
+}
+
+func (x *SkipUpgradeSnapshotResponse) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type ListBackupsResponse_Backup struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -327,7 +433,7 @@ type ListBackupsResponse_Backup struct {
 
 func (x *ListBackupsResponse_Backup) Reset() {
 	*x = ListBackupsResponse_Backup{}
-	mi := &file_roost_backup_proto_msgTypes[6]
+	mi := &file_roost_backup_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +445,7 @@ func (x *ListBackupsResponse_Backup) String() string {
 func (*ListBackupsResponse_Backup) ProtoMessage() {}
 
 func (x *ListBackupsResponse_Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_backup_proto_msgTypes[6]
+	mi := &file_roost_backup_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,11 +505,18 @@ const file_roost_backup_proto_rawDesc = "" +
 	"\x05taken\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05taken\"0\n" +
 	"\x14ResumeClusterRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"\x17\n" +
-	"\x15ResumeClusterResponse2\xfe\x01\n" +
+	"\x15ResumeClusterResponse\"P\n" +
+	"\x1aSkipUpgradeSnapshotRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x18\n" +
+	"\aupgrade\x18\x02 \x01(\tR\aupgrade\"O\n" +
+	"\x1bSkipUpgradeSnapshotResponse\x12\x18\n" +
+	"\aupgrade\x18\x01 \x01(\tR\aupgrade\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason2\xe2\x02\n" +
 	"\rBackupService\x12O\n" +
 	"\fCreateBackup\x12\x1d.roost.v1.CreateBackupRequest\x1a\x1e.roost.v1.CreateBackupResponse0\x01\x12J\n" +
 	"\vListBackups\x12\x1c.roost.v1.ListBackupsRequest\x1a\x1d.roost.v1.ListBackupsResponse\x12P\n" +
-	"\rResumeCluster\x12\x1e.roost.v1.ResumeClusterRequest\x1a\x1f.roost.v1.ResumeClusterResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
+	"\rResumeCluster\x12\x1e.roost.v1.ResumeClusterRequest\x1a\x1f.roost.v1.ResumeClusterResponse\x12b\n" +
+	"\x13SkipUpgradeSnapshot\x12$.roost.v1.SkipUpgradeSnapshotRequest\x1a%.roost.v1.SkipUpgradeSnapshotResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
 
 var (
 	file_roost_backup_proto_rawDescOnce sync.Once
@@ -417,30 +530,34 @@ func file_roost_backup_proto_rawDescGZIP() []byte {
 	return file_roost_backup_proto_rawDescData
 }
 
-var file_roost_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_roost_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_roost_backup_proto_goTypes = []any{
-	(*CreateBackupRequest)(nil),        // 0: roost.v1.CreateBackupRequest
-	(*CreateBackupResponse)(nil),       // 1: roost.v1.CreateBackupResponse
-	(*ListBackupsRequest)(nil),         // 2: roost.v1.ListBackupsRequest
-	(*ListBackupsResponse)(nil),        // 3: roost.v1.ListBackupsResponse
-	(*ResumeClusterRequest)(nil),       // 4: roost.v1.ResumeClusterRequest
-	(*ResumeClusterResponse)(nil),      // 5: roost.v1.ResumeClusterResponse
-	(*ListBackupsResponse_Backup)(nil), // 6: roost.v1.ListBackupsResponse.Backup
-	(*timestamppb.Timestamp)(nil),      // 7: google.protobuf.Timestamp
+	(*CreateBackupRequest)(nil),         // 0: roost.v1.CreateBackupRequest
+	(*CreateBackupResponse)(nil),        // 1: roost.v1.CreateBackupResponse
+	(*ListBackupsRequest)(nil),          // 2: roost.v1.ListBackupsRequest
+	(*ListBackupsResponse)(nil),         // 3: roost.v1.ListBackupsResponse
+	(*ResumeClusterRequest)(nil),        // 4: roost.v1.ResumeClusterRequest
+	(*ResumeClusterResponse)(nil),       // 5: roost.v1.ResumeClusterResponse
+	(*SkipUpgradeSnapshotRequest)(nil),  // 6: roost.v1.SkipUpgradeSnapshotRequest
+	(*SkipUpgradeSnapshotResponse)(nil), // 7: roost.v1.SkipUpgradeSnapshotResponse
+	(*ListBackupsResponse_Backup)(nil),  // 8: roost.v1.ListBackupsResponse.Backup
+	(*timestamppb.Timestamp)(nil),       // 9: google.protobuf.Timestamp
 }
 var file_roost_backup_proto_depIdxs = []int32{
-	6, // 0: roost.v1.ListBackupsResponse.backups:type_name -> roost.v1.ListBackupsResponse.Backup
-	7, // 1: roost.v1.ListBackupsResponse.restored:type_name -> google.protobuf.Timestamp
-	7, // 2: roost.v1.ListBackupsResponse.restored_from:type_name -> google.protobuf.Timestamp
-	7, // 3: roost.v1.ListBackupsResponse.Backup.taken:type_name -> google.protobuf.Timestamp
+	8, // 0: roost.v1.ListBackupsResponse.backups:type_name -> roost.v1.ListBackupsResponse.Backup
+	9, // 1: roost.v1.ListBackupsResponse.restored:type_name -> google.protobuf.Timestamp
+	9, // 2: roost.v1.ListBackupsResponse.restored_from:type_name -> google.protobuf.Timestamp
+	9, // 3: roost.v1.ListBackupsResponse.Backup.taken:type_name -> google.protobuf.Timestamp
 	0, // 4: roost.v1.BackupService.CreateBackup:input_type -> roost.v1.CreateBackupRequest
 	2, // 5: roost.v1.BackupService.ListBackups:input_type -> roost.v1.ListBackupsRequest
 	4, // 6: roost.v1.BackupService.ResumeCluster:input_type -> roost.v1.ResumeClusterRequest
-	1, // 7: roost.v1.BackupService.CreateBackup:output_type -> roost.v1.CreateBackupResponse
-	3, // 8: roost.v1.BackupService.ListBackups:output_type -> roost.v1.ListBackupsResponse
-	5, // 9: roost.v1.BackupService.ResumeCluster:output_type -> roost.v1.ResumeClusterResponse
-	7, // [7:10] is the sub-list for method output_type
-	4, // [4:7] is the sub-list for method input_type
+	6, // 7: roost.v1.BackupService.SkipUpgradeSnapshot:input_type -> roost.v1.SkipUpgradeSnapshotRequest
+	1, // 8: roost.v1.BackupService.CreateBackup:output_type -> roost.v1.CreateBackupResponse
+	3, // 9: roost.v1.BackupService.ListBackups:output_type -> roost.v1.ListBackupsResponse
+	5, // 10: roost.v1.BackupService.ResumeCluster:output_type -> roost.v1.ResumeClusterResponse
+	7, // 11: roost.v1.BackupService.SkipUpgradeSnapshot:output_type -> roost.v1.SkipUpgradeSnapshotResponse
+	8, // [8:12] is the sub-list for method output_type
+	4, // [4:8] is the sub-list for method input_type
 	4, // [4:4] is the sub-list for extension type_name
 	4, // [4:4] is the sub-list for extension extendee
 	0, // [0:4] is the sub-list for field type_name
@@ -457,7 +574,7 @@ func file_roost_backup_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_backup_proto_rawDesc), len(file_roost_backup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

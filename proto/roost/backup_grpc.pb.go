@@ -19,9 +19,10 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	BackupService_CreateBackup_FullMethodName  = "/roost.v1.BackupService/CreateBackup"
-	BackupService_ListBackups_FullMethodName   = "/roost.v1.BackupService/ListBackups"
-	BackupService_ResumeCluster_FullMethodName = "/roost.v1.BackupService/ResumeCluster"
+	BackupService_CreateBackup_FullMethodName        = "/roost.v1.BackupService/CreateBackup"
+	BackupService_ListBackups_FullMethodName         = "/roost.v1.BackupService/ListBackups"
+	BackupService_ResumeCluster_FullMethodName       = "/roost.v1.BackupService/ResumeCluster"
+	BackupService_SkipUpgradeSnapshot_FullMethodName = "/roost.v1.BackupService/SkipUpgradeSnapshot"
 )
 
 // BackupServiceClient is the client API for BackupService service.
@@ -36,6 +37,8 @@ type BackupServiceClient interface {
 	ListBackups(ctx context.Context, in *ListBackupsRequest, opts ...grpc.CallOption) (*ListBackupsResponse, error)
 	// ResumeCluster ends the hold that a restore put on a cluster.
 	ResumeCluster(ctx context.Context, in *ResumeClusterRequest, opts ...grpc.CallOption) (*ResumeClusterResponse, error)
+	// SkipUpgradeSnapshot is the consent to begin one upgrade without its snapshot of etcd.
+	SkipUpgradeSnapshot(ctx context.Context, in *SkipUpgradeSnapshotRequest, opts ...grpc.CallOption) (*SkipUpgradeSnapshotResponse, error)
 }
 
 type backupServiceClient struct {
@@ -85,6 +88,16 @@ func (c *backupServiceClient) ResumeCluster(ctx context.Context, in *ResumeClust
 	return out, nil
 }
 
+func (c *backupServiceClient) SkipUpgradeSnapshot(ctx context.Context, in *SkipUpgradeSnapshotRequest, opts ...grpc.CallOption) (*SkipUpgradeSnapshotResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SkipUpgradeSnapshotResponse)
+	err := c.cc.Invoke(ctx, BackupService_SkipUpgradeSnapshot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // BackupServiceServer is the server API for BackupService service.
 // All implementations must embed UnimplementedBackupServiceServer
 // for forward compatibility.
@@ -97,6 +110,8 @@ type BackupServiceServer interface {
 	ListBackups(context.Context, *ListBackupsRequest) (*ListBackupsResponse, error)
 	// ResumeCluster ends the hold that a restore put on a cluster.
 	ResumeCluster(context.Context, *ResumeClusterRequest) (*ResumeClusterResponse, error)
+	// SkipUpgradeSnapshot is the consent to begin one upgrade without its snapshot of etcd.
+	SkipUpgradeSnapshot(context.Context, *SkipUpgradeSnapshotRequest) (*SkipUpgradeSnapshotResponse, error)
 	mustEmbedUnimplementedBackupServiceServer()
 }
 
@@ -115,6 +130,9 @@ func (UnimplementedBackupServiceServer) ListBackups(context.Context, *ListBackup
 }
 func (UnimplementedBackupServiceServer) ResumeCluster(context.Context, *ResumeClusterRequest) (*ResumeClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResumeCluster not implemented")
+}
+func (UnimplementedBackupServiceServer) SkipUpgradeSnapshot(context.Context, *SkipUpgradeSnapshotRequest) (*SkipUpgradeSnapshotResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SkipUpgradeSnapshot not implemented")
 }
 func (UnimplementedBackupServiceServer) mustEmbedUnimplementedBackupServiceServer() {}
 func (UnimplementedBackupServiceServer) testEmbeddedByValue()                       {}
@@ -184,6 +202,24 @@ func _BackupService_ResumeCluster_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _BackupService_SkipUpgradeSnapshot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SkipUpgradeSnapshotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(BackupServiceServer).SkipUpgradeSnapshot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: BackupService_SkipUpgradeSnapshot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(BackupServiceServer).SkipUpgradeSnapshot(ctx, req.(*SkipUpgradeSnapshotRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // BackupService_ServiceDesc is the grpc.ServiceDesc for BackupService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -198,6 +234,10 @@ var BackupService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResumeCluster",
 			Handler:    _BackupService_ResumeCluster_Handler,
+		},
+		{
+			MethodName: "SkipUpgradeSnapshot",
+			Handler:    _BackupService_SkipUpgradeSnapshot_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
