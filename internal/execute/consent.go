@@ -16,11 +16,11 @@ import (
 var ErrNotApplicable = errors.New("nothing to do")
 
 // Reinstall records consent to wipe a machine that Roost holds back: a member that came back
-// blank, or a quarantined machine. It returns what will happen.
+// blank or with an etcd that a recovery has replaced, or a quarantined machine. It returns what will happen.
 func (e *Engine) Reinstall(ctx context.Context, id string) (outcome string, err error) {
 	err = e.Store.Update(ctx, func(tx *store.Tx) error {
 		switch m := e.machine(tx, id); {
-		case m.Member != nil && m.Member.Joined && m.Seen.InMaintenance():
+		case m.Member != nil && (m.Member.Joined && m.Seen.InMaintenance() || m.Member.OldEtcd != "" && m.Seen.Reachable):
 			next := *m.Member
 			next.Reinstall = true
 			store.Members.Put(tx, id, &next)

@@ -22,6 +22,9 @@ var (
 	newerVolumes = []string{"CRI", "KUBELET", "ETCD", "LOG"}
 )
 
+// etcdVolume is a directory on EPHEMERAL, unless the config gave it a partition.
+const etcdVolume = "ETCD"
+
 // resetPlan is a checked ResetRequest.
 type resetPlan struct {
 	graceful, reboot bool
@@ -89,6 +92,12 @@ func (b *boot) planReset(request *pb.ResetRequest) (resetPlan, error) {
 			plan.labels = append(plan.labels, label)
 		}
 	}
+	for _, label := range plan.labels {
+		_, ownPartition := b.record.System.Volumes[label]
+		if slices.Contains(newerVolumes, label) && !ownPartition && !slices.Contains(plan.labels, resources.IDVolumeEphemeral) {
+			return plan, fmt.Errorf("failed to reset: volume %q resides on volume \"EPHEMERAL\", and therefore %[1]q cannot be wiped without wiping \"EPHEMERAL\"", label)
+		}
+	}
 	for _, path := range request.GetUserDisksToWipe() {
 		disk, found := b.record.findDisk(func(d Disk) bool { return d.Path() == path })
 		switch {
@@ -118,7 +127,11 @@ func (b *boot) wipe(plan resetPlan) {
 		switch sys := b.record.System; label {
 		case resources.IDVolumeState:
 			sys.Config, sys.NodeID = nil, ""
-		case resources.IDVolumeEphemeral, "ETCD":
+		case resources.IDVolumeEphemeral:
+			if _, elsewhere := sys.Volumes[etcdVolume]; !elsewhere {
+				b.wipeEtcdData()
+			}
+		case etcdVolume:
 			b.wipeEtcdData()
 		case resources.IDVolumeMeta:
 			sys.Meta = meta{}

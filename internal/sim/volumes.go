@@ -64,7 +64,13 @@ func (b *boot) startLink() {
 
 // mountVolumes returns once STATE and EPHEMERAL are open. A later config does not open them again.
 func (b *boot) mountVolumes(ctx context.Context) error {
-	for _, label := range []string{res.IDVolumeState, res.IDVolumeEphemeral} {
+	labels := []string{res.IDVolumeState, res.IDVolumeEphemeral}
+	b.locked(func() {
+		if b.minor() >= 14 && b.active.EtcdHasPartition() {
+			labels = append(labels, etcdVolume)
+		}
+	})
+	for _, label := range labels {
 		if err := b.awaitVolume(ctx, label, func() *nodeconfig.Encryption { return b.active.EncryptionOf(label) }, func() {}); err != nil {
 			return err
 		}
@@ -204,7 +210,7 @@ func volumeSpecs(b *boot) specs {
 	for device, label := range b.partitions() {
 		v := b.record.System.Volumes[label]
 		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: "/dev/" + device, ParentLocation: disk.Path(), Size: volumeSize(disk, label)}
-		configured := b.active.Complete() && (spec.Size > 0 || slices.Contains(b.active.UserVolumes(), label))
+		configured := b.active.Complete() && (spec.Size > 0 || label == etcdVolume || slices.Contains(b.active.UserVolumes(), label))
 		switch open := v.openOn == b.id; {
 		case label == res.IDVolumeMeta:
 		case !configured:
