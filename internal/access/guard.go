@@ -33,6 +33,7 @@ type Guard struct {
 	current func() error
 	keys    *lru.Cache[string, *siderov1.PublicKey]
 	open    openCalls
+	guesses guesses
 	// tickets has the *call behind each in-process RPC that is being started.
 	tickets sync.Map
 }

@@ -53,6 +53,9 @@ func (b *Backend) mayApply(ctx context.Context, verb access.Verb, request *roost
 // authorized has an edit refused unless the caller may touch all that it changes, both as it was
 // and as it will be. That is decided in the transaction, so no label can change in between.
 func authorized(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
+	if verb == access.Read {
+		run = rationed(ctx, run)
+	}
 	return func(edit *intent.Edit) error {
 		err := run(edit)
 		for _, change := range edit.Changes {

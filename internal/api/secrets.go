@@ -16,6 +16,7 @@ import (
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/redact"
+	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
@@ -30,13 +31,15 @@ func replyAs(ctx context.Context, r *resource.Resource, encode func(*resource.Re
 	if r == nil {
 		return nil, nil
 	}
-	level, masked := access.Redaction(ctx), r.Clone()
+	shown := *r
+	shown.Spec = shownSpec(ctx, r)
+	level, masked := access.Redaction(ctx), shown.Clone()
 	masked.Labels, masked.Annotations = maskLabels(level, r.Labels), maskLabels(level, r.Annotations)
-	specLevel := level // what people wrote keeps its hashes, or they could not write it back
+	hide := hider{level: level} // what people wrote keeps its hashes, or they could not write it back
 	if !intent.Writable(r.Type) {
-		specLevel = reportLevel(ctx)
+		hide = reportHider(ctx)
 	}
-	changed := mask(specLevel, masked.Spec)
+	changed := hide.message(masked.Spec)
 	switch spec := masked.Spec.(type) {
 	case *omni.ConnectionParamsSpec:
 		if level == redact.Credentials {
@@ -69,6 +72,38 @@ func reportLevel(ctx context.Context) redact.Level {
 		return level
 	}
 	return redact.Everything
+}
+
+// hider masks the strings of a reply.
+type hider struct {
+	level redact.Level
+	// quotes also hides what looks like a secret quoted from a patch or a manifest.
+	quotes bool
+}
+
+// reportHider is for whatever machines and Roost itself say.
+func reportHider(ctx context.Context) hider {
+	return hider{level: reportLevel(ctx), quotes: access.CallerOf(ctx).Role < access.Operator}
+}
+
+func (h hider) text(text string) string {
+	if text = maskString(h.level, text); h.quotes {
+		return config.WithholdText(text)
+	}
+	return text
+}
+
+// planDiff has had its secrets numbered, which a second pass would undo.
+var planDiff = new(roost.PlanStep).ProtoReflect().Descriptor().Fields().ByName("diff")
+
+// message hides in a message what the caller may not see, and reports whether there was any.
+func (h hider) message(message proto.Message) bool {
+	return rewriteStrings(message.ProtoReflect(), func(field protoreflect.FieldDescriptor, text string) string {
+		if field == planDiff {
+			return maskString(h.level, text)
+		}
+		return h.text(text)
+	})
 }
 
 func maskLabels(level redact.Level, labels resource.Labels) resource.Labels {
@@ -106,7 +141,7 @@ func maskText(ctx context.Context, request any, info *grpc.UnaryServerInfo, next
 		return response, nil
 	}
 	message = proto.Clone(message) // it may share lists with the engine's report
-	mask(reportLevel(ctx), message)
+	reportHider(ctx).message(message)
 	return message, nil
 }
 
@@ -115,9 +150,9 @@ const maxErrorText = 4096
 
 func maskError(ctx context.Context, err error) error {
 	wire := status.Convert(err).Proto()
-	wire.Message = fmt.Sprintf("%.*s", maxErrorText, maskString(reportLevel(ctx), wire.Message))
+	wire.Message = fmt.Sprintf("%.*s", maxErrorText, reportHider(ctx).text(wire.Message))
 	for _, detail := range wire.Details {
-		if problem := new(roost.Problem); detail.UnmarshalTo(problem) == nil && mask(reportLevel(ctx), problem) {
+		if problem := new(roost.Problem); detail.UnmarshalTo(problem) == nil && reportHider(ctx).message(problem) {
 			if err := detail.MarshalFrom(problem); err != nil {
 				return status.Error(codes.Code(wire.Code), wire.Message)
 			}
@@ -126,14 +161,9 @@ func maskError(ctx context.Context, err error) error {
 	return status.ErrorProto(wire)
 }
 
-// mask hides in a message what the caller may not see, and reports whether there was any.
-func mask(level redact.Level, message proto.Message) bool {
-	return rewriteStrings(message.ProtoReflect(), func(text string) string { return maskString(level, text) })
-}
-
 // rewriteStrings passes every string of a message through rewrite, and reports whether any changed.
 // It leaves out encoded resources, which reply has masked.
-func rewriteStrings(message protoreflect.Message, rewrite func(string) string) (changed bool) {
+func rewriteStrings(message protoreflect.Message, rewrite func(protoreflect.FieldDescriptor, string) string) (changed bool) {
 	if _, encoded := message.Interface().(*cosi.Resource); encoded {
 		return false
 	}
@@ -142,7 +172,7 @@ func rewriteStrings(message protoreflect.Message, rewrite func(string) string) (
 		case protoreflect.MessageKind:
 			changed = rewriteStrings(value.Message(), rewrite) || changed
 		case protoreflect.StringKind:
-			if text := rewrite(value.String()); text != value.String() {
+			if text := rewrite(field, value.String()); text != value.String() {
 				set(protoreflect.ValueOfString(text))
 				changed = true
 			}

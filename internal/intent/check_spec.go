@@ -8,6 +8,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/redact"
+	"github.com/roostmetal/roost/internal/talos/config"
 )
 
 // maskedValue matches what package redact leaves in place of a password or a token.
@@ -60,6 +61,10 @@ func (e *Edit) checkMessage(r *resource.Resource, message protoreflect.Message) 
 }
 
 func (e *Edit) checkUnmasked(r *resource.Resource, text string) {
+	if config.HoldsMask(text) {
+		e.refuse(r, "holds <redacted…> for a masked secret, as shown to those who may only read it", "write the real value in its place, or read it again as an Operator")
+		return
+	}
 	for line := range strings.Lines(text) {
 		if strings.Contains(line, "*") && maskedValue.MatchString(line) {
 			e.refuse(r, "holds a masked password or token, as shown to roles below Admin", "write the real value in its place")

@@ -146,6 +146,9 @@ func (e *Edit) Destroy(ref resource.Ref, owner string) error {
 	return nil
 }
 
+// Stored returns the state without the edit's changes.
+func (e *Edit) Stored() store.Reader { return e.editor.Store.Snapshot() }
+
 // Piecemeal says that the client may be about to write related resources.
 func (e *Edit) Piecemeal() { e.piecemeal = true }
 

@@ -16,18 +16,35 @@ func Diff(before, after []byte) string {
 	if bytes.Equal(before, after) {
 		return ""
 	}
-	numbers := map[string]int{}
-	r := redactor{mask: func(secret string) string {
-		if numbers[secret] == 0 {
-			numbers[secret] = len(numbers) + 1
-		}
-		return fmt.Sprintf("<redacted-%d>", numbers[secret])
-	}}
-	old := r
+	numbers := numbering{}
+	old, current := numbers.redactor(), numbers.redactor()
 	if bytes.Contains(after, []byte(secretTag)) {
 		old.successor = after
 	}
-	return unified(string(old.config(before)), string(r.config(after)))
+	return unified(string(old.config(before)), string(current.config(after)))
+}
+
+// numbering gives two secrets one number only if they are equal and in the same place. Otherwise a
+// previewed patch with thousands of guesses would show which of them is a hidden password.
+type numbering map[occurrence]int
+
+// occurrence is the nth secret at a place.
+type occurrence struct {
+	place, secret string
+	nth           int
+}
+
+// redactor returns the redactor for one side of a diff.
+func (n numbering) redactor() redactor {
+	seen := map[string]int{}
+	return redactor{mask: func(place, secret string) string {
+		seen[place]++
+		found := occurrence{place, secret, seen[place]}
+		if n[found] == 0 {
+			n[found] = len(n) + 1
+		}
+		return fmt.Sprintf("<redacted-%d>", n[found])
+	}}
 }
 
 // unified compares the stretches between landmarks one by one. Given the whole texts, the

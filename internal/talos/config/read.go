@@ -76,6 +76,9 @@ func (r *patchReader) mismatch(node *yaml.Node, at place, want, fix string) {
 	if node.Kind != yaml.ScalarNode || want == "a list" || want == "a mapping" {
 		message += ", not " + yamlfile.Describe(node)
 	}
+	if HoldsMask(node.Value) {
+		message, fix = subject+" is a masked secret, as shown to those who may only read it", "write the real value in its place"
+	}
 	r.refuse(at.line, message, fix)
 }
 

@@ -13,32 +13,79 @@ const redacted = "<redacted>"
 // It goes by the names of keys and the look of values, so it also covers document kinds that
 // Roost does not know. The contents of files are hidden whole. Text that is not YAML is withheld.
 func Redact(data []byte) []byte {
-	return redactor{mask: func(string) string { return redacted }}.config(data)
+	return redactor{mask: func(_, _ string) string { return redacted }}.config(data)
 }
 
 // redactor replaces each secret with what mask returns for it.
 type redactor struct {
-	mask func(secret string) string
+	mask func(place, secret string) string
 	// successor, if set, is the config that replaces the one being redacted.
 	successor []byte
+	// within names the documents and list items around what is being redacted, and path has its keys.
+	within string
+	path   []string
+}
+
+func (r redactor) hide(secret string) string {
+	return r.mask(r.within+"/"+strings.Join(r.path, "."), secret)
+}
+
+// inside returns the redactor for a document or a list item.
+func (r redactor) inside(item *value) redactor {
+	for _, name := range []*value{item.at("kind"), item.at("name"), item.at("metadata", "name"), item.at("path"), item.at("mountPath")} {
+		if name != nil {
+			r.within += "/" + name.text
+		}
+	}
+	return r
+}
+
+// ifSecret is config for YAML that holds a secret, if only in a comment. Other YAML stays as it is.
+func (r redactor) ifSecret(data string) string {
+	found, mask := false, r.mask
+	r.successor, r.mask = nil, func(place, secret string) string {
+		shown := mask(place, secret)
+		found = found || shown != secret
+		return shown
+	}
+	rewritten := r.config([]byte(data))
+	if !found {
+		r.text(commentsOf(data))
+	}
+	if found {
+		return string(rewritten)
+	}
+	return data
+}
+
+// commentsOf returns what follows each #, which is more than the comments.
+func commentsOf(data string) string {
+	var comments strings.Builder
+	for line := range strings.Lines(data) {
+		if _, comment, found := strings.Cut(line, "#"); found {
+			comments.WriteString(comment)
+		}
+	}
+	return comments.String()
 }
 
 func (r redactor) config(data []byte) []byte {
 	ds, err := parseDocuments(data)
 	if err != nil {
-		return []byte("# not valid YAML: " + r.mask(string(data)) + "\n")
+		return []byte("# not valid YAML: " + r.hide(string(data)) + "\n")
 	}
 	if current, err := parseDocuments(r.successor); err == nil {
 		ds.markLike(current)
 	}
 	for i, body := range ds {
-		ds[i] = r.value(body, nil)
+		ds[i] = r.inside(body).value(body, nil)
 	}
 	return ds.encode()
 }
 
 // value redacts what stands at a path of keys.
 func (r redactor) value(v *value, path []string) *value {
+	r.path = path
 	if v.secret != "" {
 		return r.all(v)
 	}
@@ -46,17 +93,17 @@ func (r redactor) value(v *value, path []string) *value {
 	case formMapping:
 		out := &value{form: formMapping, entries: slices.Clone(v.entries)}
 		for i, pair := range v.entries {
-			if holdsSecret(v, path, pair) {
+			if r.path = append(slices.Clip(path), pair.key); holdsSecret(v, path, pair) {
 				out.entries[i].value = r.all(pair.value)
 			} else {
-				out.entries[i].value = r.value(pair.value, append(slices.Clip(path), pair.key))
+				out.entries[i].value = r.value(pair.value, r.path)
 			}
 		}
 		return out
 	case formList:
 		out := list()
 		for _, item := range v.items {
-			out.items = append(out.items, r.value(item, path))
+			out.items = append(out.items, r.inside(item).value(item, path))
 		}
 		return out
 	case formText:
@@ -74,14 +121,16 @@ func (r redactor) all(v *value) *value {
 		return v
 	}
 	if v.secret != "" {
-		return text(r.mask(secretTag + v.secret)) // so that a guess in a previewed patch gets another number
+		return text(r.hide(secretTag + v.secret)) // so that a guess in a previewed patch gets another number
 	}
 	if v.text != "" {
-		return text(r.mask(v.text))
+		return text(r.hide(v.text))
 	}
 	out := &value{form: v.form}
 	for _, pair := range v.entries {
-		out.entries = append(out.entries, entry{pair.key, r.all(pair.value)})
+		under := r
+		under.path = append(slices.Clip(r.path), pair.key)
+		out.entries = append(out.entries, entry{pair.key, under.all(pair.value)})
 	}
 	for _, item := range v.items {
 		out.items = append(out.items, r.all(item))
@@ -126,19 +175,18 @@ func isSecretName(name string) bool {
 	return slices.ContainsFunc(secretEndings, func(ending string) bool { return strings.HasSuffix(name, ending) })
 }
 
-// manifests redacts a stream of Kubernetes objects. Only the few that may be Secrets are parsed,
-// so megabytes of definitions cost one pass and keep their layout.
+// manifests redacts a stream of Kubernetes objects. Those without secrets keep their layout.
 func (r redactor) manifests(stream string) string {
 	var out strings.Builder
 	start, end := 0, 0
 	flush := func() {
 		switch object := stream[start:end]; {
-		case !mentionsSecretKind(object):
-			out.WriteString(r.text(object))
-		case anchor.MatchString(object): // its data may be written anywhere in it
-			out.WriteString(r.mask(object) + "\n")
+		case isDefinition(object):
+			out.WriteString(object)
+		case mentionsSecretKind(object) && anchor.MatchString(object): // its data may be written anywhere in it
+			out.WriteString(r.hide(object) + "\n")
 		default:
-			out.Write(r.config([]byte(object)))
+			out.WriteString(r.ifSecret(object))
 		}
 	}
 	for line := range strings.Lines(stream) {
@@ -158,19 +206,30 @@ var (
 	anchor     = regexp.MustCompile(`(^|[\s\[{,:])&[\w-]`)
 )
 
-func mentionsSecretKind(object string) bool { return secretKind.MatchString(object) }
+func mentionsSecretKind(object string) bool {
+	return strings.Contains(object, "Secret") && secretKind.MatchString(object)
+}
+
+// isDefinition finds a lone CustomResourceDefinition. Those run to megabytes, and only describe secrets.
+func isDefinition(object string) bool {
+	return strings.Contains("\n"+object, "\nkind: CustomResourceDefinition\n") && !strings.Contains(object, "\n---")
+}
 
 var (
 	urlUser    = regexp.MustCompile(`://([^/\s:@]*:)?([^/\s]+)@`)
 	jsonMember = regexp.MustCompile(`("([\w.-]+)":\s*")((?:[^"\\]|\\.)+)"`)
-	// The PEM header "-----BEGIN " in base64, and then the rest of the value.
-	base64PEM = regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`)
+	base64PEM  = regexp.MustCompile(encodedPEMStart + `[A-Za-z0-9+/=]+`)
+	// A key inside braces, or in a comment at the end of a line.
+	innerKey = regexp.MustCompile(`[{,#]\s*([\w.-]+): +`)
 )
+
+// encodedPEMStart is "-----BEGIN " in base64.
+const encodedPEMStart = "LS0tLS1CRUdJTi"
 
 // text redacts the secrets that can be recognised in free text, line by line.
 func (r redactor) text(s string) string {
 	if strings.Contains(s, "kind") && strings.Contains(s, "\n") && mentionsSecretKind(s) {
-		return r.mask(s) // a Secret inside another object
+		return r.hide(s) // a Secret inside another object
 	}
 	var out strings.Builder
 	inKey, secretVariable, blockIndent := false, false, -1
@@ -188,13 +247,13 @@ func (r redactor) text(s string) string {
 		switch {
 		case content == "":
 		case inKey || blockIndent >= 0:
-			line = strings.Replace(line, content, r.mask(content), 1)
+			line = strings.Replace(line, content, r.hide(content), 1)
 			inKey = inKey && !strings.Contains(content, "-----END")
 		case secret && (rest[0] == '|' || rest[0] == '>'):
 			blockIndent = indent
 		case secret:
 			at := strings.LastIndex(line, rest)
-			line = line[:at] + r.mask(rest) + line[at+len(rest):]
+			line = line[:at] + r.hide(rest) + line[at+len(rest):]
 		default:
 			line = r.line(line)
 		}
@@ -210,18 +269,18 @@ func (r redactor) line(line string) string {
 	if strings.Contains(line, "@") {
 		line = urlUser.ReplaceAllStringFunc(line, func(match string) string {
 			parts := urlUser.FindStringSubmatch(match)
-			return "://" + parts[1] + r.mask(parts[2]) + "@"
+			return "://" + parts[1] + r.hide(parts[2]) + "@"
 		})
 	}
 	if strings.Contains(line, `":`) {
 		line = jsonMember.ReplaceAllStringFunc(line, func(match string) string {
 			if parts := jsonMember.FindStringSubmatch(match); isSecretName(parts[2]) {
-				return parts[1] + r.mask(parts[3]) + `"`
+				return parts[1] + r.hide(parts[3]) + `"`
 			}
 			return match
 		})
 	}
-	line = r.encodedKeys(line)
+	line = r.innerKeys(r.encodedKeys(line))
 	var out strings.Builder
 	for {
 		name, rest, found := strings.Cut(line, "=")
@@ -240,10 +299,24 @@ func (r redactor) line(line string) string {
 			end = start + i
 		}
 		if end > start {
-			out.WriteString(rest[:start] + r.mask(rest[start:end]))
+			out.WriteString(rest[:start] + r.hide(rest[start:end]))
 			line = rest[end:]
 		}
 	}
+}
+
+// innerKeys hides the rest of a line after a secret's name that does not start it.
+func (r redactor) innerKeys(line string) string {
+	if !strings.ContainsAny(line, "{#") {
+		return line
+	}
+	content := strings.TrimRight(line, "\r\n")
+	for _, at := range innerKey.FindAllStringSubmatchIndex(content, -1) {
+		if name, rest := content[at[2]:at[3]], content[at[1]:]; rest != "" && isSecretName(name) {
+			return content[:at[1]] + r.hide(rest) + line[len(content):]
+		}
+	}
+	return line
 }
 
 // secretEnd gives the characters that end the value of name=value. Outside the query of a URL
@@ -257,13 +330,13 @@ func secretEnd(before string) string {
 
 func (r redactor) encodedKeys(line string) string {
 	const certificate = "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS" // "-----BEGIN CERTIFICATE"
-	if !strings.Contains(line, "LS0tLS1CRUdJTi") {
+	if !strings.Contains(line, encodedPEMStart) {
 		return line
 	}
 	return base64PEM.ReplaceAllStringFunc(line, func(match string) string {
 		if strings.HasPrefix(match, certificate) {
 			return match
 		}
-		return r.mask(match)
+		return r.hide(match)
 	})
 }

@@ -33,7 +33,8 @@ cluster:
   inlineManifests:
     - name: objects
       contents: |
-        kind: ConfigMap # visible-9
+        kind: ConfigMap
+        metadata: {name: visible-9}
         data:
           password: s3cret
           token: |

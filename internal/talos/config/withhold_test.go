@@ -1,0 +1,79 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestWithholdHidesSecretsHoweverTheyAreWritten(t *testing.T) {
+	for _, data := range []string{
+		secretivePatch,
+		"kind: ConfigMap\ndata: {password: s3cret}",
+		"password:\n  s3cret",
+		"password: the first line\n  s3cret",
+		"env:\n- value: s3cret\n  name: DB_PASSWORD",
+		`{"env": [{"name": "DB_PASSWORD", "value": "s3cret"}]}`,
+		"kind: >-\n  Secret\ndata:\n  a: s3cret",
+		"values: '{db: {user: a, password: s3cret}}'",
+		"a: b # password: s3cret",
+		"a: b\n# kind: Secret\n# data:\n#   a: s3cret\n",
+		"script: |\n  run # token: s3cret\n",
+		"kind: CustomResourceDefinition\n--- {kind: Secret, data: {a: s3cret}}",
+		"innocent: [s3cret",
+		"a: 1\r\npassword: s3cret\r\n",
+	} {
+		for _, shown := range []string{Withhold(data), WithholdManifests(data)} {
+			assert.NotContains(t, shown, "s3cret", data)
+		}
+	}
+	assert.True(t, HoldsMask(Withhold(secretivePatch)))
+	assert.True(t, HoldsMask(Withhold("innocent: [s3cret")))
+}
+
+func TestWithholdLeavesTextWithoutSecretsAsItIs(t *testing.T) {
+	for _, data := range []string{
+		"",
+		"# Why.\nb:   1\na: [x, y] # and why\n",
+		"auth:\n  password: ${secret.registry}\n",
+		"kind: Gateway\ncertificateRefs:\n- kind: Secret\n  name: tls\n",
+	} {
+		assert.Equal(t, data, Withhold(data))
+		assert.Equal(t, data, WithholdManifests(data))
+	}
+	const plain = "kind:  Namespace # as it was\n---\n"
+	assert.True(t, strings.HasPrefix(WithholdManifests(plain+"{kind: Secret, data: {a: b}}"), plain))
+}
+
+func TestHoldsMask(t *testing.T) {
+	assert.True(t, HoldsMask(string(Redact([]byte("password: s3cret")))))
+	assert.True(t, HoldsMask(`anything: "<redacted-3>"`))
+	assert.False(t, HoldsMask(`scrub: {replacement: "<redacted>"}`))
+	_, err := ParsePatch("p.yaml", []byte(Withhold("machine: {registries: {config: {r: {tls: {clientIdentity: {key: s3cretAA}}}}}}")))
+	assert.ErrorContains(t, err, "is a masked secret")
+}
+
+func TestADiffDoesNotPickTheRightOneOfManyGuesses(t *testing.T) {
+	const stored = "env: {TOKEN: hunter2}\nfiles: [{path: /a, content: hunter2}]"
+	guesses := func(second string) string {
+		return Diff([]byte(stored), []byte("env: {TOKEN: no, A_TOKEN: "+second+"}\nfiles: [{path: /a, content: no}, {path: /a, content: "+second+"}]"))
+	}
+	require.Equal(t, guesses("wrong"), guesses("hunter2"))
+
+	added := Diff([]byte(stored), []byte(strings.Replace(stored, "[", "[{path: /new, content: other}, ", 1)))
+	require.NotRegexp(t, regexp.MustCompile(`(?m)^- `), added, "a secret that only moves down a list has not changed")
+}
+
+func FuzzWithhold(f *testing.F) {
+	f.Add(secretivePatch)
+	f.Fuzz(func(t *testing.T, data string) {
+		if strings.Contains(data, "canary") {
+			t.Skip()
+		}
+		data += "\n---\npassword: canary\n"
+		require.NotContains(t, Withhold(data)+WithholdManifests(data)+WithholdText(data), "canary")
+	})
+}
