@@ -50,6 +50,7 @@ func DeleteProvider(tx *store.Tx, id string, force bool) (leaks []Leak, err erro
 		}
 	}
 	store.ServiceAccounts.Delete(tx, ProviderAccountPrefix+id)
+	dropSiteToken(tx, id)
 	return leaks, nil
 }
 

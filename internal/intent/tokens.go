@@ -36,7 +36,7 @@ func CreateToken(tx *store.Tx, name string, expiry *timestamppb.Timestamp, now t
 	if expiry != nil && !expiry.AsTime().After(now) {
 		e.refuse(named, "would have expired already", "give a time in the future, or none")
 	}
-	if len(joinTokens.All(tx)) >= maxTokens {
+	if len(joinTokens.All(tx))-len(store.SiteTokens.All(tx)) >= maxTokens {
 		e.refuse(named, fmt.Sprintf("there are %d join tokens already", maxTokens), "delete some with `roost jointoken delete`")
 	}
 	if len(e.problems) > 0 {
@@ -121,6 +121,8 @@ func (e *Edit) checkDefaultToken(before, r *resource.Resource) {
 	switch state := TokenState(e.tx, token, e.now); {
 	case r.ID != resource.DefaultJoinTokenID || state == omni.JoinTokenStatusSpec_UNKNOWN:
 		e.refuse(r, fmt.Sprintf("must have the ID %q and name an existing join token", resource.DefaultJoinTokenID), "")
+	case isSiteToken(e.tx, token):
+		e.refuse(r, fmt.Sprintf("join token %q is a site's own, and can be read on its network", TokenName(e.tx, token)), "choose another")
 	case state != omni.JoinTokenStatusSpec_ACTIVE && token != resource.DefaultJoinTokens.Spec(before).GetTokenId():
 		e.refuse(r, fmt.Sprintf("join token %q is revoked or has expired", TokenName(e.tx, token)), "unrevoke or renew it first")
 	}
