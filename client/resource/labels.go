@@ -60,6 +60,9 @@ const (
 	// one that cannot be used until then.
 	LabelApproved         = RoostPrefix + "approved"
 	LabelAwaitingApproval = RoostPrefix + "awaiting-approval"
+	// LabelExposedToken marks a machine that joined with a token which some cluster could read. No
+	// class makes it a control plane until it is approved. The token's status has the label too.
+	LabelExposedToken = RoostPrefix + "exposed-token"
 	// LabelQuarantined marks a machine that left a cluster without being reset.
 	LabelQuarantined = RoostPrefix + "quarantined"
 )

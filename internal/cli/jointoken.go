@@ -199,12 +199,20 @@ func (a *app) listJoinTokens(ctx context.Context, c *client.Client, _ []string) 
 		return err
 	}
 	table := output.NewTable(a.stdout, "ID", "NAME", "STATE", "EXPIRATION", "USE COUNT", "DEFAULT")
+	var exposed []string
 	for _, token := range tokens {
 		status, mark := resource.JoinTokenStatuses.Spec(token), ""
 		if status.IsDefault {
 			mark = "*"
 		}
+		if token.Labels.Has(resource.LabelExposedToken) && status.State == omni.JoinTokenStatusSpec_ACTIVE {
+			exposed = append(exposed, status.Name)
+		}
 		table.Add(token.ID, status.Name, status.State.String(), timeOr(status.ExpirationTime, "never"), strconv.FormatUint(status.UseCount, 10), mark)
+	}
+	for _, name := range exposed {
+		a.warnf("a cluster's pods can read join token %q, so no class makes its new machines control planes until they are approved; "+
+			"replace it with `roost jointoken create`, `make-default` and `revoke`", name)
 	}
 	return table.Flush()
 }

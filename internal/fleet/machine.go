@@ -19,13 +19,15 @@ type Peer struct {
 	Tunnel netip.AddrPort `json:"tunnel,omitzero"`
 }
 
-// Arrival is a caller that showed a join token and is not yet known to be a new machine or one
-// that lost its unique token. It gets a link and nothing else.
+// Arrival is a caller that showed a join token, or the home token, and is not yet known to be a new
+// machine or one that lost its unique token. It gets a link and nothing else.
 type Arrival struct {
-	Peer      Peer      `json:"peer"`
-	UUID      string    `json:"uuid"`
-	JoinToken string    `json:"joinToken"`
-	Since     time.Time `json:"since"`
+	Peer      Peer   `json:"peer"`
+	UUID      string `json:"uuid"`
+	JoinToken string `json:"joinToken"`
+	// Sealed means that the join token came out of a unique token, and is good only for this UUID.
+	Sealed bool      `json:"sealed,omitempty"`
+	Since  time.Time `json:"since"`
 }
 
 // Machine is the identity of one physical or virtual machine.
@@ -41,6 +43,8 @@ type Machine struct {
 	Redial Redial `json:"redial,omitzero"`
 	// JoinTokenName outlives the token.
 	JoinTokenName string `json:"joinTokenName,omitempty"`
+	// ByExposedToken means that some cluster could read the join token when the machine used it.
+	ByExposedToken bool `json:"byExposedToken,omitempty"`
 	// AwaitingApproval keeps the machine out of every cluster until it is Approved.
 	AwaitingApproval bool `json:"awaitingApproval,omitempty"`
 	Approved         bool `json:"approved,omitempty"`
@@ -60,6 +64,8 @@ type Machine struct {
 type Origin struct {
 	// KernelArgs bring the machine home: the link's, the trust root, proxy and network settings.
 	KernelArgs []string `json:"kernelArgs"`
+	// HomeToken is the installation's. It replaces the join token in what is made from this origin.
+	HomeToken string `json:"homeToken,omitempty"`
 	// TrustRoot is the PEM that the machine must trust to reach Roost, if not a public CA.
 	TrustRoot string `json:"trustRoot,omitempty"`
 	// Documents are the config documents in its kernel arguments or image, other than the link's own.

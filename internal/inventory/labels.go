@@ -51,6 +51,7 @@ func Labels(r store.Reader, identity *fleet.Machine, seen *fleet.Observation) re
 		{resource.LabelReadyToUse, seen.Reachable && identity.Proven && !quarantined && !identity.AwaitingApproval},
 		{resource.LabelApproved, identity.Approved},
 		{resource.LabelAwaitingApproval, identity.AwaitingApproval},
+		{resource.LabelExposedToken, intent.Unvouched(r, identity)},
 		{resource.LabelReportingEvents, seen.Hardware != nil && seen.Hardware.ReportsEvents},
 		{resource.LabelInstalled, seen.Hardware.Installed()},
 		{resource.LabelInvalidState, seen.Foreign},

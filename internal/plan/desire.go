@@ -19,7 +19,7 @@ func (p *planner) desire(m *member) {
 	request := render.Request{
 		Cluster: p.clusterFor(m), Contract: p.Cluster.Contract, Kubernetes: p.Cluster.Kubernetes, Talos: m.running(),
 		ControlPlane: m.next.ControlPlane, Image: m.installer.Image, Disk: m.next.Disk,
-		Origin: m.Identity.Origin, KernelArgs: m.node.KernelArgs, Patches: m.node.Patches, ImportedImage: imported,
+		Origin: m.origin(), KernelArgs: m.node.KernelArgs, Patches: m.node.Patches, ImportedImage: imported,
 	}
 	if m.obstacle = p.fitToRunningTalos(m, &request); m.obstacle != nil {
 		return

@@ -61,13 +61,12 @@ func (p *planner) departure(m *member) (*render.Config, *fleet.Wait) {
 	}
 	request := m.request
 	if request.Detached = true; !request.ImportedImage {
-		identity, unlinked := *m.Identity, *m
-		identity.Origin, unlinked.Identity = joinargs.WithoutLink(identity.Origin), &identity
-		installer, obstacle := p.installerFor(&unlinked, m.talos)
+		request.Origin = joinargs.WithoutLink(request.Origin)
+		installer, obstacle := p.installerOf(m, m.recipe(request.Origin, m.talos))
 		if obstacle != nil {
 			return nil, obstacle
 		}
-		request.Image, request.Origin = installer.Image, identity.Origin
+		request.Image = installer.Image
 	}
 	config, err := p.Configs.Config(request)
 	if err != nil {

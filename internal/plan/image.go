@@ -8,15 +8,21 @@ import (
 	"github.com/roostmetal/roost/internal/talos/version"
 )
 
-func (p *planner) installerFor(m *member, talos version.Version) (fleet.Installer, *fleet.Wait) {
-	origin, hardware := m.Identity.Origin, m.Seen.Hardware
-	recipe := fleet.Recipe{
+func (m *member) recipe(origin fleet.Origin, talos version.Version) fleet.Recipe {
+	hardware := m.Seen.Hardware
+	return fleet.Recipe{
 		Base: origin.Schematic, KernelArgs: slices.Concat(origin.KernelArgs, m.node.KernelArgs), Extensions: m.node.Extensions,
 		Platform: cmp.Or(hardware.Platform.Name, "metal"), SecureBoot: hardware.Security.SecureBoot, Talos: talos,
 	}
+}
+
+// installerOf has a recipe registered, unless it is already.
+func (p *planner) installerOf(m *member, recipe fleet.Recipe) (fleet.Installer, *fleet.Wait) {
 	installer := p.Installer(recipe)
 	if installer.Image != "" {
-		return m.orFormer(installer, talos), nil
+		installer = m.orFormer(installer, recipe.Talos)
+		installer.Recipe = recipe
+		return installer, nil
 	}
 	p.out.Recipes = append(p.out.Recipes, recipe)
 	if installer.Error == "" {
@@ -42,6 +48,7 @@ func (m *member) orFormer(installer fleet.Installer, talos version.Version) flee
 func (m *member) learnImage() {
 	m.learnStaged()
 	m.learnLostArgs()
+	m.learnJoinTokenGone()
 	m.learnEtcdVersion()
 }
 

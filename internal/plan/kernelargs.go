@@ -20,9 +20,12 @@ func (m *member) upgradesByWriting() bool {
 	return m.Seen.Hardware.Security.UKI || m.Seen.InMaintenance() || config.ReadBootSettings(m.Seen.Config).GRUBUsesImageArgs
 }
 
-// keepsWayHomeWithoutConfig reports whether an upgrade in maintenance keeps the kernel arguments.
+// keepsWayHomeWithoutConfig reports whether an upgrade in maintenance can be had, and keeps the kernel arguments.
 // Before 1.12 GRUB takes them from the config, and before 1.10 an installer holds none.
 func (p *planner) keepsWayHomeWithoutConfig(m *member) bool {
+	if m.Seen.InMaintenance() && !m.pullsWithoutConfig() {
+		return false
+	}
 	next := m.nextTalos()
 	if m.Seen.Hardware.Security.UKI {
 		return next.AtLeast(1, 10) || m.Seen.Hardware.Security.SecureBoot

@@ -65,7 +65,7 @@ func (m *member) triedConfig(trial *fleet.Trial) ([]byte, error) {
 	if err == nil && len(trial.Variables) > 0 {
 		data, err = config.WithVariables(data, trial.Variables, m.bootingWith(m.config.Data))
 	}
-	home := joinargs.APIURL(m.Identity.Origin.KernelArgs)
+	home := joinargs.APIURL(m.request.Origin.KernelArgs)
 	return config.SwapAPIURL(data, home, joinargs.WithProof(home, trial.Proof)), err
 }
 

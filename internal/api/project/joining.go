@@ -26,10 +26,14 @@ func (p *Projector) tokenResources(r store.Reader, now time.Time) []*resource.Re
 	p.tokenExpiry = time.Time{}
 	for _, token := range store.Resources(resource.JoinTokens.Type).All(r) {
 		spec, machines := resource.JoinTokens.Spec(token), store.Machines.By(r, store.JoinToken(token.ID))
-		all = append(all, resource.JoinTokenStatuses.New(token.ID, &omni.JoinTokenStatusSpec{
+		status := resource.JoinTokenStatuses.New(token.ID, &omni.JoinTokenStatusSpec{
 			State: intent.TokenState(r, token.ID, now), IsDefault: token.ID == standard, Name: spec.Name,
 			ExpirationTime: spec.ExpirationTime, UseCount: uint64(len(machines)), Warnings: tokenWarnings(intent.TokenDependants(r, token.ID)),
-		}))
+		})
+		if store.ExposedTokens.Get(r, token.ID) != nil {
+			status.Labels = resource.Labels{resource.LabelExposedToken: ""}
+		}
+		all = append(all, status)
 		if expiry := spec.ExpirationTime.AsTime(); expiry.After(now) && (p.tokenExpiry.IsZero() || expiry.Before(p.tokenExpiry)) {
 			p.tokenExpiry = expiry
 		}

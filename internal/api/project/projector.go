@@ -131,6 +131,9 @@ func (p *Projector) stored(commit store.Commit) {
 			d.tokens = d.tokens || change.Before == nil || change.After == nil ||
 				change.Before.JoinToken != change.After.JoinToken || change.Before.Proven != change.After.Proven
 		}
+		for range store.ExposedTokens.Changes(commit) {
+			d.tokens = true
+		}
 		markHostMachines(commit, d.machines)
 		p.showRequests(commit, d)
 		for change := range store.Hardware.Changes(commit) {

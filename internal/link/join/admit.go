@@ -7,7 +7,6 @@ import (
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/proto/omni"
 )
 
 // caller is one Provision request.
@@ -40,20 +39,8 @@ func (c caller) mayTry(r store.Reader) error {
 	if c.machine(r) != nil {
 		return nil
 	}
-	return checkToken(r, c.joinToken)
-}
-
-func checkToken(r store.Reader, token string) error {
-	switch intent.TokenState(r, token, time.Now()) {
-	case omni.JoinTokenStatusSpec_ACTIVE:
-		return nil
-	case omni.JoinTokenStatusSpec_REVOKED:
-		return errTokenRevoked
-	case omni.JoinTokenStatusSpec_EXPIRED:
-		return errTokenExpired
-	default:
-		return errTokenUnknown
-	}
+	_, err := c.credential(r)
+	return err
 }
 
 func (c caller) admit(tx *store.Tx, arrivals int) (fleet.Peer, error) {
@@ -87,12 +74,18 @@ func (c caller) admit(tx *store.Tx, arrivals int) (fleet.Peer, error) {
 			store.Arrivals.Put(tx, next.Peer.Address.String(), &next)
 		}
 		return next.Peer, nil
-	case arrivals >= maxArrivals:
+	}
+	shown, err := c.credential(tx)
+	if err != nil {
+		return fleet.Peer{}, err
+	}
+	// Callers with no more than the home token leave room for those with a join token.
+	if arrivals >= maxArrivals || arrivals >= maxArrivals/2 && isHomeToken(tx, shown.token) {
 		return fleet.Peer{}, errCrowded
 	}
 	arrived = &fleet.Arrival{
 		Peer: c.peer(tx, c.uuid, fleet.Peer{Address: link.NewAddress()}, c.asksTunnel), UUID: c.uuid,
-		JoinToken: c.joinToken, Since: time.Now(),
+		JoinToken: shown.token, Sealed: shown.sealed, Since: time.Now(),
 	}
 	store.Arrivals.Put(tx, arrived.Peer.Address.String(), arrived)
 	return arrived.Peer, nil

@@ -26,10 +26,10 @@ func (s *Service) ShowedDisk(ctx context.Context, source netip.Addr, machine str
 		}
 		next := *now
 		if next.Knocking = !consent; consent {
-			next.Peer, next.UniqueToken, next.Proven, next.Rematch = a.Peer, newUniqueToken(), false, false
+			next.Peer, next.UniqueToken, next.Proven, next.Rematch = a.Peer, newUniqueToken(tx, now), false, false
 			store.Arrivals.Delete(tx, source.String())
 		}
 		store.Machines.Put(tx, machine, &next)
-		return checkToken(tx, a.JoinToken)
+		return checkArrival(tx, a)
 	})
 }

@@ -34,13 +34,15 @@ var (
 	errTokenRevoked = failure{"token-revoked", "the join token is revoked" + newArguments}
 	errTokenExpired = failure{"token-expired", "the join token has expired" + newArguments}
 	errEjected      = failure{"ejected", "it left with an ejected cluster; to take it back, import that cluster or run `roost machine readmit ID`"}
-	errKeyInUse     = failure{"key-in-use", "the public key belongs to another machine"}
-	errCrowded      = failure{"too-many-arrivals", "too many machines are joining at once"}
-	errNoLink       = failure{"no-link", "its WireGuard link is not up; if UDP cannot reach Roost, join with --use-grpc-tunnel"}
+	errNotOnRecord  = failure{"not-on-record", "it boots an image that Roost installed, which admits no new machine; " +
+		"if it is yours, run `roost machine readmit UUID`"}
+	errKeyInUse = failure{"key-in-use", "the public key belongs to another machine"}
+	errCrowded  = failure{"too-many-arrivals", "too many machines are joining at once"}
+	errNoLink   = failure{"no-link", "its WireGuard link is not up; if UDP cannot reach Roost, join with --use-grpc-tunnel"}
 )
 
 func errMemberHeld(id string) failure {
-	return failure{"member-held", "it has the hardware of cluster member " + id + " but not its unique token; " +
+	return failure{"member-held", "it has the hardware of machine " + id + " but not its unique token; " +
 		"if it is that machine, run `roost configure machine " + id + " --reset-node-unique-token`"}
 }
 
@@ -86,6 +88,18 @@ func (f *Failures) Get(id string) *roost.JoinFailureSpec {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.latest[id]
+}
+
+// has reports whether a UUID is shown as failing for a reason.
+func (f *Failures) has(uuid string, why failure) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, last := range f.latest {
+		if last.Uuid == uuid && last.Reason == why.reason {
+			return true
+		}
+	}
+	return false
 }
 
 // allow charges a failure to its source, and reports whether that is within its limit.

@@ -3,21 +3,13 @@ package join
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/link/joinargs"
-	"github.com/roostmetal/roost/internal/media"
 	"github.com/roostmetal/roost/internal/redact"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos"
@@ -84,7 +76,7 @@ func (s *Service) track(stored *fleet.Arrival, present bool) {
 	a := &arrival{bell: tasks.NewBell(), cancel: cancel, gone: make(chan struct{})}
 	s.arrivals[address] = a
 	s.running.Go(func() {
-		s.identify(ctx, stored, a)
+		tasks.Persist(ctx, "the arrival at "+address.String(), func() { s.identify(ctx, stored, a) })
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.arrivals, address)
@@ -99,7 +91,7 @@ func (s *Service) identify(ctx context.Context, a *fleet.Arrival, work *arrival)
 	lastContact := time.Now()
 	for retry := 100 * time.Millisecond; ; retry = min(retry*2, 5*time.Second) {
 		var err error
-		switch check, refused := work.check.Load(), checkToken(s.Store.Snapshot(), a.JoinToken); {
+		switch check, refused := work.check.Load(), checkArrival(s.Store.Snapshot(), a); {
 		case check && time.Since(a.Since) < checkLife:
 		case check || time.Since(lastContact) > arrivalLife:
 			if drop() {
@@ -175,19 +167,24 @@ func (s *Service) place(ctx context.Context, a *fleet.Arrival) error {
 		return errStillOnline(former.ID)
 	}
 	var placed *fleet.Machine
+	var hold error
 	err = s.Store.Update(ctx, func(tx *store.Tx) error {
 		current, now := store.Arrivals.Get(tx, a.Peer.Address.String()), formerSelf(tx, a, hardware)
 		if current == nil || (now == nil) != (former == nil) || now != nil && now.Peer.Boot != former.Peer.Boot {
 			return errChanged
 		}
-		placed = s.record(tx, current, now, hardware, configured)
-		return checkToken(tx, current.JoinToken) // it may have been revoked meanwhile
+		if err := checkArrival(tx, current); err != nil {
+			return err // its token was revoked meanwhile
+		}
+		if hold = held(tx, current, now); hold != nil {
+			knock(tx, now)
+		} else {
+			placed = s.record(tx, current, now, hardware, configured)
+		}
+		return nil
 	})
-	switch {
-	case err != nil:
+	if err = cmp.Or(err, hold); err != nil {
 		return err
-	case placed == nil:
-		return errMemberHeld(former.ID)
 	}
 	s.Logger.Info("machine joined", "machine", placed.ID, "tunnel", placed.Peer.Tunnel.IsValid(), "returning", former != nil)
 	if placed.AwaitingApproval {
@@ -257,7 +254,15 @@ func namesakes(r store.Reader, a *fleet.Arrival) []*fleet.Machine {
 // formerSelf finds the record of a machine that lost its unique token. A record without hardware
 // is of a machine that has only ever run a foreign config, and its UUID must do.
 func formerSelf(r store.Reader, a *fleet.Arrival, hardware *fleet.Hardware) *fleet.Machine {
-	for _, m := range namesakes(r, a) {
+	candidates := namesakes(r, a)
+	if a.Sealed {
+		// Whatever hardware it shows, a seal is good for no second record.
+		if at := slices.IndexFunc(candidates, func(m *fleet.Machine) bool { return isIDOf(m.ID, a.UUID) }); at >= 0 {
+			return candidates[at]
+		}
+		return nil
+	}
+	for _, m := range candidates {
 		known := store.Hardware.Get(r, m.ID)
 		if known != nil && hardware != nil && sameHardware(known, hardware) || known == nil && (hardware == nil || m.ID == a.UUID) {
 			return m
@@ -281,64 +286,4 @@ func sameHardware(a, b *fleet.Hardware) bool {
 	})
 	ours, theirs := serials(a), serials(b)
 	return sharesCard && (len(ours) == 0 || len(theirs) == 0 || slices.ContainsFunc(ours, func(serial string) bool { return slices.Contains(theirs, serial) }))
-}
-
-// record turns an arrival into a machine. It returns nil if the arrival must wait: a cluster
-// member's record is handed over only when an administrator says so.
-func (s *Service) record(tx *store.Tx, a *fleet.Arrival, former *fleet.Machine, hardware *fleet.Hardware, configured bool) *fleet.Machine {
-	m := &fleet.Machine{ID: a.UUID, FirmwareUUID: a.UUID, Since: time.Now(), AwaitingApproval: s.RequireApproval}
-	switch {
-	case former == nil:
-		if id, err := uuid.Parse(m.ID); err != nil || id == uuid.Nil || id == uuid.Max || id.String() != m.ID || store.Machines.Get(tx, m.ID) != nil {
-			m.ID = uuid.NewString()
-		}
-	case store.Members.Get(tx, former.ID) != nil && !former.Rematch && !s.backFromFailedInstall(tx, a, former):
-		if !former.Knocking {
-			knocked := *former
-			knocked.Knocking = true
-			store.Machines.Put(tx, former.ID, &knocked)
-		}
-		return nil
-	default:
-		m.ID, m.FirmwareUUID, m.Since, m.Quarantine = former.ID, former.FirmwareUUID, former.Since, former.Quarantine
-		// Hardware can be imitated, so an approval passes on only with an administrator's consent.
-		if former.Rematch {
-			m.Approved, m.AwaitingApproval = former.Approved, former.AwaitingApproval
-		} else if former.AwaitingApproval {
-			m.AwaitingApproval = true
-		}
-	}
-	m.Peer, m.UniqueToken = a.Peer, newUniqueToken()
-	m.JoinToken, m.JoinTokenName = a.JoinToken, intent.TokenName(tx, a.JoinToken)
-	if hardware != nil {
-		hardware.MarkDataDisks(store.Hardware.Get(tx, m.ID))
-		store.Hardware.Put(tx, m.ID, hardware)
-	}
-	m.Origin = OriginOf(s.Home, hardware, a.JoinToken, a.Peer.Tunnel.IsValid())
-	if configured && hardware != nil && former != nil {
-		m.Origin = former.Origin // it booted what Roost installed, and another origin would change its config
-	}
-	store.Arrivals.Delete(tx, a.Peer.Address.String())
-	store.Machines.Put(tx, m.ID, m)
-	return m
-}
-
-// OriginOf returns what a machine needs to come home. Its hardware is nil if it could not be read.
-func OriginOf(home joinargs.Home, hardware *fleet.Hardware, token string, tunnel bool) fleet.Origin {
-	if hardware == nil {
-		return home.Origin(nil, "", token, tunnel)
-	}
-	booted := strings.Fields(hardware.Cmdline)
-	if len(booted) == 0 {
-		booted, _ = media.Contents(hardware.Schematic)
-	}
-	origin := home.Origin(booted, media.EmbeddedConfig(hardware.Schematic), token, tunnel)
-	origin.Schematic, origin.Talos = hardware.Schematic, hardware.Talos.Tag()
-	return origin
-}
-
-func newUniqueToken() string {
-	var random [16]byte
-	rand.Read(random[:])
-	return redact.UniqueTokenPrefix + hex.EncodeToString(random[:])
 }

@@ -81,7 +81,7 @@ func (l lab) awaitCluster() {
 
 func (l lab) put(resources ...*resource.Resource) {
 	l.t.Helper()
-	_, err := l.Admin.Resources().Apply(l.t.Context(), client.ApplyRequest{Resources: resources})
+	_, err := l.Admin.Resources().Apply(client.CutOffMachines(l.t.Context()), client.ApplyRequest{Resources: resources})
 	require.NoError(l.t, err)
 }
 
@@ -167,7 +167,7 @@ func TestADeletedTokenLeavesItsMachinesThroughInstallAndReset(t *testing.T) {
 	m := l.Boot(sim.Options{KernelArgs: strings.Replace(l.KernelArgs(false), l.token(), token, 1)})[0]
 	l.AwaitMachines(ready+","+resource.LabelJoinToken+"=site", 1)
 	l.put(resource.JoinTokens.New(token, &omni.JoinTokenSpec{Name: "renamed"}))
-	require.NoError(t, l.Admin.Resources().Destroy(t.Context(), resource.JoinTokens.Ref(token)))
+	require.NoError(t, l.Admin.Resources().Destroy(client.CutOffMachines(t.Context()), resource.JoinTokens.Ref(token)))
 	_, err = l.provision(uuid.NewString(), newKey(), token, "")
 	require.ErrorContains(t, err, "missing or unknown")
 

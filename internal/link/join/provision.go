@@ -3,8 +3,9 @@
 // A caller that presents a unique token is the machine that the token was issued to. Any other
 // needs a join token, and is only an arrival until its hardware has been read over the new link:
 // then it becomes a new machine, or takes back a record that is offline and in no cluster. A UUID
-// proves nothing, so a join token alone never displaces a machine or receives its config. Peers
-// are stored before they are answered, and so survive a restart.
+// proves nothing, so a join token alone never displaces a machine or receives its config. What
+// Roost installs has the home token in place of a join token, and that gets no record unless an
+// administrator consents. Peers are stored before they are answered, and so survive a restart.
 package join
 
 import (
@@ -114,7 +115,7 @@ func (s *Service) Provision(ctx context.Context, request *siderolink.ProvisionRe
 		return nil, s.refuse(call, err, true)
 	}
 	leave := func() {}
-	if call.uniqueToken == "" && !call.check {
+	if call.uniqueToken == "" && !call.check && !isHomeToken(s.Store.Snapshot(), call.joinToken) {
 		if leave, err = s.arriving.Enter(ctx); err != nil {
 			return nil, status.Error(codes.Unavailable, "many machines are joining just now")
 		}
@@ -153,13 +154,13 @@ func (s *Service) whenIdentified(address netip.Addr, then func()) {
 	if a := s.arrivalAt(address); a == nil {
 		then()
 	} else {
-		go func() {
+		s.running.Go(func() {
 			select {
 			case <-a.gone:
 			case <-time.After(arrivalHold):
 			}
 			then()
-		}()
+		})
 	}
 }
 

@@ -196,7 +196,7 @@ func ForLink(arg string) bool {
 // to come home without a config. One with another value, as a line that was cut off has, is missing
 // too. No name holds a value: that of talos.environment ends with the variable's name.
 func Missing(cmdline string, origin fleet.Origin) []string {
-	booted := strings.Fields(cmdline)
+	booted, spare := strings.Fields(cmdline), SpareSecrets(origin)
 	var missing []string
 	for _, arg := range origin.KernelArgs {
 		name := key(arg)
@@ -206,7 +206,10 @@ func Missing(cmdline string, origin fleet.Origin) []string {
 			continue
 		case argAPI: // any token will do, as a machine proves itself with its own
 			present = APIURL(booted) != "" && parseURL(APIURL(booted)).Host == parseURL(APIURL(origin.KernelArgs)).Host
+		case argInline, argEarly:
+			present = present || slices.Contains(booted, name+"="+withPackedToken(strings.TrimPrefix(arg, name+"="), origin.HomeToken))
 		case argEnvironment:
+			present = present || slices.Contains(spare, arg)
 			name += "=" + key(strings.TrimPrefix(arg, argEnvironment+"="))
 		}
 		if !present && !slices.Contains(missing, name) {

@@ -1,0 +1,83 @@
+package join
+
+import (
+	"crypto/hmac"
+	"time"
+
+	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/intent"
+	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+// credential is what a caller that holds no record's unique token has to show.
+type credential struct {
+	// token is a join token, or the home token.
+	token string
+	// sealed means that the join token came out of a unique token.
+	sealed bool
+}
+
+// credential returns the best that a caller has, or why none of it is of use.
+func (c caller) credential(r store.Reader) (credential, error) {
+	if checkToken(r, c.joinToken) != nil {
+		if token := sealedJoinToken(r, c.uniqueToken, c.uuid); token != "" && checkToken(r, token) == nil {
+			return credential{token: token, sealed: true}, nil
+		}
+	}
+	return credential{token: c.joinToken}, checkArrival(r, &fleet.Arrival{UUID: c.uuid, JoinToken: c.joinToken})
+}
+
+// checkArrival says why an arrival may not have a link, or no longer.
+//
+// The home token is known to whoever reads a Node. It gets a link only where an administrator may
+// want to let the caller in: as a machine on record that lost its unique token, or as one readmitted.
+func checkArrival(r store.Reader, a *fleet.Arrival) error {
+	switch {
+	case !isHomeToken(r, a.JoinToken):
+		return checkToken(r, a.JoinToken)
+	case len(namesakes(r, a)) > 0 || readmitted(r, a.UUID):
+		return nil
+	default:
+		return errNotOnRecord
+	}
+}
+
+func checkToken(r store.Reader, token string) error {
+	switch intent.TokenState(r, token, time.Now()) {
+	case omni.JoinTokenStatusSpec_ACTIVE:
+		return nil
+	case omni.JoinTokenStatusSpec_REVOKED:
+		return errTokenRevoked
+	case omni.JoinTokenStatusSpec_EXPIRED:
+		return errTokenExpired
+	default:
+		return errTokenUnknown
+	}
+}
+
+func installationOf(r store.Reader) *fleet.Installation {
+	return store.Installations.Get(r, store.InstallationID)
+}
+
+func isHomeToken(r store.Reader, token string) bool {
+	return hmac.Equal([]byte(token), []byte(installationOf(r).HomeToken()))
+}
+
+// readmissionLife is long enough for Talos's slowest retries.
+const readmissionLife = time.Hour
+
+// Readmit lets a machine join that was refused as not on record, once. For any other it is
+// intent.Readmit.
+func (f *Failures) Readmit(tx *store.Tx, uuid string) error {
+	if store.Ejected.Get(tx, uuid) != nil || !f.has(uuid, errNotOnRecord) {
+		return intent.Readmit(tx, uuid)
+	}
+	store.Readmissions.Put(tx, uuid, new(time.Now().Add(readmissionLife)))
+	return nil
+}
+
+func readmitted(r store.Reader, uuid string) bool {
+	until := store.Readmissions.Get(r, uuid)
+	return until != nil && time.Now().Before(*until)
+}
