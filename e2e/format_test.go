@@ -42,10 +42,11 @@ func contents(t *testing.T, dataDir string) (all map[string]any) {
 	defer opened.Close()
 
 	r := opened.Snapshot()
+	schematics := each(store.Schematics.All(r), func(ids *[]string) string { return strings.Join(*ids, " ") })
 	all = map[string]any{
 		"installation": store.Installations.All(r), "machines": store.Machines.All(r), "hardware": store.Hardware.All(r),
 		"members": store.Members.All(r), "clusters": store.Clusters.All(r), "history": store.History.All(r),
-		"schematics": store.Schematics.All(r), "accounts": store.ServiceAccounts.All(r), "users": store.Users.All(r),
+		"schematics": schematics, "accounts": store.ServiceAccounts.All(r), "users": store.Users.All(r),
 		"hosts": store.Hosts.All(r), "host passwords": store.HostPasswords.All(r), "tokens": store.KubeTokens.All(r),
 		"secrets": store.SecretValues.All(r), "requests": store.MachineRequests.All(r),
 	}

@@ -20,6 +20,7 @@ var migrations = map[int][]func(*Tx){
 		listSchematicIDs,
 		recordGrantedNames,
 		separateAccountTwins,
+		giveHomeTokens,
 	},
 }
 
