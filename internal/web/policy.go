@@ -5,6 +5,8 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/a-h/templ"
+
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
@@ -30,7 +32,8 @@ rules:
 `
 
 func policyPage(v *visit) (screen, error) {
-	return live(policiesLink.Text, policyView(v.find(policyRef))), nil
+	lapsed, err := v.API.LapsedGrants(v.ctx, "")
+	return live(policiesLink.Text, templ.Join(policyView(v.find(policyRef)), lapsedGrantsView(lapsed))), err
 }
 
 // editPolicyPage edits the same document as `roost edit`, so that errors name its lines.

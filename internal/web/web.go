@@ -150,6 +150,7 @@ var sections = map[string][]route{
 		{shows, "/policies", admins, policyPage},
 		{asks, "/policies/edit", admins, merging(editPolicyPage)},
 		{asks, "/policies/delete", admins, deletePolicyPage},
+		{asks, "/policies/renew", admins, renewGrantsPage},
 	},
 	"/audit": {{shows, "/audit", auditors, auditPage}},
 	"/backups": {
