@@ -130,6 +130,7 @@ func (b *boot) run() {
 func (b *boot) initialize() error {
 	b.kernelLog("Linux version 6.18.0-talos (simulated)")
 	b.kernelLog("Kernel command line: " + b.image.Cmdline.String())
+	b.logTPM()
 	b.logf("Talos %s is starting", b.image.Version)
 	config, err := b.acquireConfig()
 	if err != nil {

@@ -45,14 +45,15 @@ func (b *boot) openEncrypted(ctx context.Context, label string, old map[int]keyS
 			continue
 		}
 		slot, err := b.enrol(ctx, label, key, old[key.Slot])
-		switch {
-		case err == nil:
+		if err == nil {
 			slots[key.Slot] = slot
-		case len(old) == 0:
-			return nil, nil, fmt.Errorf("error formatting and encrypting volume: %w", err)
-		default:
+		} else {
 			failedSyncs = append(failedSyncs, fmt.Sprintf("error adding key slot %d: %v", key.Slot, err))
 		}
+	}
+	// Any one key is enough to format a partition. Talos's next try then opens it without the others.
+	if len(slots) == 0 {
+		return nil, nil, fmt.Errorf("error formatting and encrypting volume: %s", strings.Join(failedSyncs, "; "))
 	}
 	return slots, failedSyncs, nil
 }
@@ -94,7 +95,7 @@ func (b *boot) keyFor(ctx context.Context, label string, key nodeconfig.Key, sea
 		uuid := b.UUID()
 		secret, err = []byte(uuid+label), checkEntropy(uuid)
 	case key.KMS == nil:
-		secret = []byte("sealed by the TPM")
+		secret, err = b.askTPM()
 	case sealed == nil:
 		err = errors.New("invalid token")
 	default:

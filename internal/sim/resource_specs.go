@@ -77,6 +77,9 @@ func platformSpecs(*boot) specs {
 
 func securitySpecs(b *boot) specs {
 	spec := &res.SecurityStateSpec{SecureBoot: b.record.Hardware.SecureBoot, ModuleSignatureEnforced: b.minor() >= 12}
+	if b.image.Signed {
+		spec.PcrSigningKeyFingerprint = pcrSigningKey
+	}
 	if b.minor() >= 10 {
 		spec.BootedWithUki, spec.SeLinuxState = b.image.UKI, res.SELinuxState_SE_LINUX_STATE_PERMISSIVE
 	}

@@ -10,7 +10,7 @@ import (
 
 // FirmwareFlag gives a command --firmware, which chooses how its simulated machines boot.
 func FirmwareFlag(cmd *cobra.Command, hardware *sim.Hardware) {
-	cmd.Flags().Var(firmware{hardware}, "firmware", "how the machines boot: uefi, or bios for GRUB")
+	cmd.Flags().Var(firmware{hardware}, "firmware", "how the machines boot: uefi, bios for GRUB, or secureboot, which comes with a TPM")
 }
 
 type firmware struct{ *sim.Hardware }
@@ -18,16 +18,20 @@ type firmware struct{ *sim.Hardware }
 func (firmware) Type() string { return "string" }
 
 func (f firmware) String() string {
-	if f.BIOS {
+	switch {
+	case f.BIOS:
 		return "bios"
+	case f.SecureBoot:
+		return "secureboot"
+	default:
+		return "uefi"
 	}
-	return "uefi"
 }
 
 func (f firmware) Set(name string) error {
-	if name != "uefi" && name != "bios" {
-		return errors.New("choose uefi or bios")
+	if name != "uefi" && name != "bios" && name != "secureboot" {
+		return errors.New("choose uefi or bios, or secureboot")
 	}
-	f.BIOS = name == "bios"
+	f.BIOS, f.SecureBoot, f.TPM = name == "bios", name == "secureboot", name == "secureboot"
 	return nil
 }
