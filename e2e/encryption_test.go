@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
@@ -18,6 +19,19 @@ import (
 )
 
 const encrypted = "features: {diskEncryption: true}"
+
+var stateByUUID = patch("own-key", "machine: {systemDiskEncryption: {state: {keys: [{slot: 0, nodeID: {}}]}}}")
+
+// withTPM is hardware whose TPM can seal STATE's key.
+var withTPM = sim.Hardware{SecureBoot: true, TPM: true}
+
+func (l *lab) bootWithTPM(options sim.Options) machines {
+	ms := l.bootWith(options)
+	for _, m := range ms {
+		l.until("its TPM is known", func() bool { return l.labels(m)[resource.LabelStateKey] == "tpm" })
+	}
+	return ms
+}
 
 // bootTrusting starts a machine that needs no trust root, as if Roost had a public certificate.
 func (l *lab) bootTrusting() *sim.Machine {
@@ -51,11 +65,12 @@ func TestEncryptedDisksOpenOnlyForTheirMembers(t *testing.T) {
 	var log servertest.Log
 	l := newLab(t, noticeDeaths, log.Capture(t))
 	worker := l.bootTrusting()
-	c := cluster{controlPlanes: l.boot(1), workers: machines{worker}, onCluster: encrypted}
+	c := cluster{controlPlanes: l.bootWithTPM(sim.Options{Hardware: withTPM}), workers: machines{worker}, onCluster: encrypted}
 	l.converge(c)
 	require.Equal(t, 2, strings.Count(string(worker.State().ActiveConfig), "kms:"))
 	require.Equal(t, 1, strings.Count(string(c.controlPlanes[0].State().ActiveConfig), "kms:"))
-	require.Contains(t, strings.Join(l.report(name).Warnings, "\n"), "only the key of EPHEMERAL")
+	require.Contains(t, string(c.controlPlanes[0].State().ActiveConfig), "tpm:")
+	require.Empty(t, l.report(name).Warnings)
 	plain := c
 	plain.onCluster = ""
 	require.Contains(t, l.refused(l.templateCommand("sync", plain)...), "cannot change")
@@ -104,4 +119,35 @@ func TestEncryptedDisksOpenOnlyForTheirMembers(t *testing.T) {
 	ready()
 	cycle(worker)
 	ready()
+}
+
+func TestStateIsSealedByTheTPMOrTheMachineWaits(t *testing.T) {
+	t.Parallel()
+	l := newLab(t)
+	plain := l.boot(1)[0]
+	l.class("any", resource.LabelAvailable)
+	c := cluster{onCluster: encrypted, onControlPlane: "machineClass: {name: any, size: 1}"}
+	for _, refused := range []cluster{c, {onCluster: encrypted, controlPlanes: machines{plain}}} {
+		for _, verb := range []string{"plan", "sync"} {
+			require.Regexp(t, "no key for STATE.*does not boot with Secure Boot.*public certificate", l.refused(l.templateCommand(verb, refused)...))
+		}
+	}
+
+	sealed := l.bootWithTPM(sim.Options{Hardware: withTPM})[0]
+	l.sync(c)
+	l.settle(name)
+	l.requireCluster(name, machines{sealed}, nil)
+	c.talos = "v1.12.7"
+	l.sync(c)
+	l.settle(name)
+	require.Equal(t, 1, sealed.State().Upgrades)
+
+	c.workers = machines{plain}
+	require.Contains(t, l.sync(c), "has no key for STATE")
+	require.Contains(t, l.awaitWait(name, fleet.WaitBadConfig, plain).Remedy, "nodeID")
+	require.Nil(t, plain.State().InstalledDisk)
+	c.onWorkers = stateByUUID
+	l.sync(c)
+	l.settle(name)
+	l.requireCluster(name, machines{sealed}, c.workers)
 }

@@ -130,11 +130,15 @@ func TestTalosctlManagesAnEjectedCluster(t *testing.T) {
 func TestAnEncryptedClusterLeavesOnlyWithKeysOfItsOwn(t *testing.T) {
 	t.Parallel()
 	l := onsiteLab(t)
-	c := cluster{controlPlanes: l.bootWith(sim.Options{Hardware: onHostNetwork}), onCluster: encrypted}
+	hardware := withTPM
+	hardware.Subnet = onHostNetwork.Subnet
+	c := cluster{controlPlanes: l.bootWithTPM(sim.Options{Hardware: hardware}), onCluster: encrypted}
 	l.converge(c)
 	m := c.controlPlanes[0]
 	eject := []string{"cluster", "eject", name, "--endpoint", "https://" + address(m) + ":6443", "--output", filepath.Join(l.dir, "ejected"), "-y"}
-	require.Contains(t, l.refused(eject...), "only key is Roost's")
+	require.Contains(t, l.refused(eject...), "EPHEMERAL could not be opened again: its only key is from Roost")
+	exported := l.succeeded(l.start("cluster", "export", name, "--output", filepath.Join(l.dir, "exported"))())
+	require.Contains(t, exported.stderr, "do not open the disks of 1 machines")
 
 	c.onControlPlane = patch("own-key", "machine: {systemDiskEncryption: {ephemeral: {keys: [{slot: 1, nodeID: {}}]}}}")
 	l.converge(c)
@@ -143,4 +147,9 @@ func TestAnEncryptedClusterLeavesOnlyWithKeysOfItsOwn(t *testing.T) {
 	m.PowerOff()
 	m.PowerOn()
 	l.until("it boots without Roost", func() bool { return m.State().Stage == sim.StageRunning && m.State().Ready })
+
+	// It can come back, as Talos says that the other key is enrolled.
+	l.server.Restart()
+	l.awaitServer()
+	l.roost("cluster", "import", "--talosconfig", filepath.Join(l.dir, "ejected", "talosconfig"), "-n", address(m), "--dry-run")
 }

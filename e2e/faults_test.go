@@ -126,7 +126,7 @@ func TestAUniformUUIDIsOverriddenForANodeIDKey(t *testing.T) {
 	m := l.bootWith(sim.Options{UUID: id})[0]
 	require.Equal(t, id, m.UUID(), "a machine in the pool is left as it is")
 
-	c := cluster{onControlPlane: "machines: [" + id + "]", onCluster: encrypted}
+	c := cluster{onControlPlane: "machines: [" + id + "]\n" + stateByUUID, onCluster: encrypted}
 	l.sync(c)
 	l.settle(name)
 	require.Equal(t, fleet.StandInUUID(id), m.UUID())

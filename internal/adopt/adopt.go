@@ -57,7 +57,7 @@ func Installer(existing *config.Existing, talos version.Version) string {
 // Plan returns the adoption of the nodes, whose link is to be that of origin.
 func Plan(request *roost.ImportClusterRequest, origin fleet.Origin) (*Adoption, error) {
 	a := &Adoption{request: request, origin: origin}
-	for _, step := range []func() error{a.readNodes, a.checkEtcd, a.readCluster, a.readKubernetes} {
+	for _, step := range []func() error{a.readNodes, a.checkDiskKeys, a.checkEtcd, a.readCluster, a.readKubernetes} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -112,7 +112,6 @@ func (a *Adoption) checkNode(n *node) error {
 	const ownUUID = "give it one of its own with `talosctl meta write 0x0f UUID`"
 	id, err := uuid.Parse(n.Uuid)
 	twin := slices.IndexFunc(a.nodes, func(other *node) bool { return other.Uuid == n.Uuid })
-	_, lockedOut := n.KeysFrom(joinargs.ServerAddress)
 	server := func(url string) string { before, _, _ := strings.Cut(url, "?"); return before }
 	elsewhere := n.Link.APIURL != "" && server(n.Link.APIURL) != server(joinargs.APIURL(a.origin.KernelArgs)) ||
 		n.Link.EventSink != "" && n.Link.EventSink != joinargs.EventSink
@@ -123,8 +122,6 @@ func (a *Adoption) checkNode(n *node) error {
 		return n.fault("it has the UUID of %s; name each machine once, or %s", a.nodes[twin].Address, ownUUID)
 	case n.SystemDisk == "":
 		return n.fault("Talos is not installed on any of its disks, and Roost manages only machines where it is")
-	case lockedOut:
-		return n.fault("a disk's only key comes over its present SideroLink, so it could not boot again; add another key first")
 	case elsewhere && !a.request.Force:
 		return n.fault("it has a SideroLink or an event sink that leads elsewhere, and can have only one; --force replaces it")
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/breakglass"
+	"github.com/roostmetal/roost/internal/diskkey"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/proto/roost"
@@ -55,18 +56,26 @@ func (s handoverService) ExportCluster(request *roost.ExportClusterRequest, stre
 	if in.Cluster.Exit != nil {
 		configOf = plan.Departure
 	}
+	needRoost := 0
 	for _, m := range in.Machines {
 		alone, path := in, "machines/"+m.ID+".yaml"
 		alone.Machines = []plan.Machine{m}
 		switch rendered, err := configOf(alone, m.ID); {
 		case err == nil:
 			file(path, rendered.Data, nil)
+			if m.Seen.Hardware != nil && len(rendered.Facts.Lockouts(m.Seen.Hardware.Volumes, diskkey.OverLink)) > 0 {
+				needRoost++
+			}
 		case m.Member != nil && len(m.Seen.Config) > 0:
 			warn("%s is the config that the machine was last seen with: %v", path, err)
 			file(path, m.Seen.Config, nil)
 		default:
 			warn("%v", err)
 		}
+	}
+	if needRoost > 0 {
+		warn("these files do not open the disks of %d machines, which boot only with this Roost or a backup of it; "+
+			"`roost cluster eject %s --dry-run` says how to end that", needRoost, in.Cluster.Name)
 	}
 	return statusOf(failure)
 }

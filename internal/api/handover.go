@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -43,6 +44,14 @@ func checkOutsideURL(flag, text, example string, schemes ...string) error {
 	return nil
 }
 
+// vouching words, for the audit log, which KMSes the caller says will survive.
+func vouching(endpoints []string) (detail string) {
+	for _, endpoint := range endpoints {
+		detail += " counting on the KMS at " + config.KMSAddress(endpoint)
+	}
+	return detail
+}
+
 func (s handoverService) EjectCluster(ctx context.Context, request *roost.EjectClusterRequest) (*roost.EjectClusterResponse, error) {
 	cluster, err := s.clusterNamed(request.Cluster)
 	if err = cmp.Or(err, checkOutsideURL("--endpoint", request.Endpoint, "https://10.0.0.10:6443", "https"),
@@ -50,12 +59,12 @@ func (s handoverService) EjectCluster(ctx context.Context, request *roost.EjectC
 		return nil, err
 	}
 	if !request.DryRun {
-		if err := access.Audit(ctx, access.Target{Cluster: cluster.Name, Detail: "to " + cmp.Or(request.Endpoint, "its own endpoint")}); err != nil {
+		if err := access.Audit(ctx, access.Target{Cluster: cluster.Name, Detail: "to " + cmp.Or(request.Endpoint, "its own endpoint") + vouching(request.SurvivingKms)}); err != nil {
 			return nil, err
 		}
 	}
 	ejection, err := s.Engine.Eject(ctx, cluster.Name,
-		fleet.Exit{Endpoint: request.Endpoint, Discovery: request.DiscoveryEndpoint, KeepIssuer: request.KeepIssuer}, request.DryRun)
+		fleet.Exit{Endpoint: request.Endpoint, Discovery: request.DiscoveryEndpoint, KeepIssuer: request.KeepIssuer}, request.SurvivingKms, request.DryRun)
 	s.Projector.Flush()
 	return &roost.EjectClusterResponse{
 		Changes: ejection.Changes, Endpoint: ejection.Endpoint, Resumed: ejection.Resumed, KubernetesCa: cluster.Secrets.Certs.Kubernetes.Certificate,
@@ -144,7 +153,7 @@ func (s handoverService) ImportCluster(ctx context.Context, request *roost.Impor
 	}
 	// Even a dry run reveals the join token.
 	var result intent.Result
-	if err = access.Audit(ctx, access.Target{Cluster: cluster.Name}); err == nil && request.DryRun {
+	if err = access.Audit(ctx, access.Target{Cluster: cluster.Name, Detail: strings.TrimSpace(vouching(request.SurvivingKms))}); err == nil && request.DryRun {
 		result, _, err = s.Editor.Preview(run)
 	} else if err == nil {
 		result, err = s.commit(ctx, run)

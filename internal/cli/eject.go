@@ -93,6 +93,7 @@ type ejectFlags struct {
 	dir, endpoint, discovery                          string
 	keepIssuer, dryRun, sure, abort, force, unchecked bool
 	timeout                                           time.Duration
+	survivingKMS                                      []string
 }
 
 func (a *app) ejectCommand() *cobra.Command {
@@ -129,12 +130,13 @@ go. No machine is rebooted or reset. If it is interrupted, run it again.`,
 	flags.StringVar(&f.discovery, "discovery-endpoint", "", "`URL` of the discovery service to use from now on")
 	flags.BoolVar(&f.keepIssuer, "keep-issuer", false, "keep the issuer of service account tokens, so that those of running pods stay valid")
 	flags.BoolVar(&f.unchecked, "skip-endpoint-check", false, "go on though this computer cannot reach the endpoint")
+	survivingKMSFlag(cmd, &f.survivingKMS)
 	flags.BoolVarP(&f.dryRun, "dry-run", "d", false, "only say what would change")
 	flags.BoolVarP(&f.sure, "yes-i-am-really-sure", "y", false, "do not ask")
 	flags.BoolVar(&f.force, "force", false, "after the move, give up on machines that have gone offline")
 	flags.BoolVar(&f.abort, "abort", false, "move back to Roost's endpoint, unless the cluster has been exported and released")
 	flags.DurationVar(&f.timeout, "wait-timeout", 30*time.Minute, "how long to wait for each stage")
-	for _, other := range []string{"endpoint", "output", "discovery-endpoint", "keep-issuer", "dry-run", "force"} {
+	for _, other := range []string{"endpoint", "output", "discovery-endpoint", "keep-issuer", "surviving-kms", "dry-run", "force"} {
 		cmd.MarkFlagsMutuallyExclusive("abort", other)
 	}
 	return cmd
@@ -142,7 +144,9 @@ go. No machine is rebooted or reset. If it is interrupted, run it again.`,
 
 // startEject finds whatever would fail before anything changes.
 func (a *app) startEject(ctx context.Context, c *client.Client, name string, f ejectFlags) error {
-	request := &roost.EjectClusterRequest{Cluster: name, Endpoint: f.endpoint, DiscoveryEndpoint: f.discovery, KeepIssuer: f.keepIssuer, DryRun: true}
+	request := &roost.EjectClusterRequest{
+		Cluster: name, Endpoint: f.endpoint, DiscoveryEndpoint: f.discovery, KeepIssuer: f.keepIssuer, SurvivingKms: f.survivingKMS, DryRun: true,
+	}
 	preview, err := c.Handovers().Eject(ctx, request)
 	if err != nil {
 		return err

@@ -67,6 +67,7 @@ patches, and adds the link. The cluster stays locked until you unlock it, and un
 	flags.String("initial-kubernetes-version", "", "not supported")
 	flags.BoolVar(&request.UseGrpcTunnel, "use-grpc-tunnel", false, "carry the link over gRPC, for sites that block UDP")
 	flags.BoolVar(&request.Force, "force", false, "replace a SideroLink or an event sink that leads elsewhere")
+	survivingKMSFlag(cmd, &request.SurvivingKms)
 	flags.BoolVarP(&f.dryRun, "dry-run", "d", false, "show the patches and ask each machine whether it would take its config; change nothing")
 	flags.BoolVar(&f.skipHealth, "skip-health-check", false, "import machines that are not ready too")
 	flags.StringVarP(&f.backup, "backup-output", "O", "", "zip file for the configs as they were (default NAME-backup.zip)")
@@ -80,6 +81,7 @@ func (a *app) describeNodes(request *roost.ImportClusterRequest, nodes directNod
 	for _, n := range nodes {
 		system, _ := n.Hardware.SystemDisk()
 		node := &roost.ImportClusterRequest_Node{Address: n.address, Uuid: n.UUID, TalosVersion: n.Hardware.Talos.String(), Config: n.Config, SystemDisk: system.Path}
+		node.Volumes = encryptedVolumes(n.Hardware)
 		request.Nodes = append(request.Nodes, node)
 		if n.Etcd != nil {
 			node.EtcdId = n.Etcd.MemberID
@@ -98,6 +100,24 @@ func (a *app) describeNodes(request *roost.ImportClusterRequest, nodes directNod
 		}
 	}
 	return errors.Join(problems...)
+}
+
+func survivingKMSFlag(cmd *cobra.Command, endpoints *[]string) {
+	cmd.Flags().StringSliceVar(endpoints, "surviving-kms", nil, "`endpoints` of the KMSes that will go on opening the cluster's disks; any other is presumed lost")
+}
+
+func encryptedVolumes(hardware *fleet.Hardware) (volumes []*roost.ImportClusterRequest_Volume) {
+	for _, read := range hardware.Volumes {
+		if !read.Encrypted {
+			continue
+		}
+		volume := &roost.ImportClusterRequest_Volume{Id: read.ID, SyncFailed: read.SyncFailed}
+		for _, kind := range read.Kinds {
+			volume.KeyKinds = append(volume.KeyKinds, string(kind))
+		}
+		volumes = append(volumes, volume)
+	}
+	return volumes
 }
 
 func (a *app) importCluster(ctx context.Context, c *client.Client, request *roost.ImportClusterRequest, nodes directNodes, f importFlags) error {

@@ -39,7 +39,7 @@ func (l *loop) adopt(ctx context.Context, in plan.Input, id string) error {
 		cluster, machine := *stored, *identity
 		member := &fleet.Member{
 			Machine: id, Cluster: l.name, Set: set.ID, ControlPlane: set.ControlPlane, Since: now, Touched: true, Joined: true,
-			Disk: plan.PinDisk(hardware), Installer: hardware.Schematic.ID,
+			Disk: plan.PinDisk(hardware), Installer: hardware.Schematic.ID, StateKey: runningStateKey(in.Intent, existing),
 		}
 		if machine.Origin.Talos == "" { // it could not be read when it joined
 			machine.Origin = join.OriginOf(l.Home, hardware, machine.JoinToken, machine.Peer.Tunnel.IsValid())

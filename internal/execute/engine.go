@@ -138,6 +138,7 @@ func (e *Engine) notify(cluster string) {
 
 func (e *Engine) stored(commit store.Commit) {
 	defer e.hostsChanged(commit)
+	defer e.discardThrowaways(commit)
 	for change := range store.Clusters.Changes(commit) {
 		e.keepLoop(change.ID, change.After != nil)
 		e.wake(change.ID)
@@ -155,6 +156,12 @@ func (e *Engine) stored(commit store.Commit) {
 		e.machineChanged(commit.Snapshot, change.ID)
 		if change.Before != nil && change.Before.Quarantine != nil {
 			e.wake(change.Before.Quarantine.Cluster)
+		}
+	}
+	// STATE's key is chosen by the stored hardware, which is saved after its reading is published.
+	for change := range store.Hardware.Changes(commit) {
+		if change.Before != nil && change.After != nil && change.Before.Security != change.After.Security {
+			e.machineChanged(commit.Snapshot, change.ID)
 		}
 	}
 	for change := range store.ResourceChanges(commit) {

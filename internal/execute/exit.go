@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/roostmetal/roost/internal/diskkey"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/link/joinargs"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/render"
 	"github.com/roostmetal/roost/internal/store"
@@ -74,7 +75,7 @@ type Ejection struct {
 }
 
 // Eject starts to move a cluster to its own endpoint, unless that is under way or dryRun is set.
-func (e *Engine) Eject(ctx context.Context, name string, exit fleet.Exit, dryRun bool) (ejection Ejection, err error) {
+func (e *Engine) Eject(ctx context.Context, name string, exit fleet.Exit, survivingKMS []string, dryRun bool) (ejection Ejection, err error) {
 	e.readNodes(name)
 	err = e.decide(ctx, name, func(report *Report, cluster *fleet.Cluster) (string, error) {
 		if stored := cluster.Exit; stored != nil && !stored.Abort {
@@ -84,7 +85,7 @@ func (e *Engine) Eject(ctx context.Context, name string, exit fleet.Exit, dryRun
 			ejection = Ejection{Exit: *stored, Resumed: true}
 			return "", nil
 		}
-		if err := cmp.Or(checkFree(report.Input), checkAtRest(report)); err != nil {
+		if err := cmp.Or(checkFree(report.Input), checkAtRest(report), checkDiskKeys(report.Input, survivingKMS)); err != nil {
 			return "", err
 		}
 		if exit.Stage, exit.Endpoint = fleet.ExitMoving, cmp.Or(exit.Endpoint, cluster.Endpoint); exit.Endpoint == "" {
@@ -127,6 +128,26 @@ func checkAtRest(report *Report) error {
 	return nil
 }
 
+// checkDiskKeys refuses while a volume that Roost holds a key of has no other that will last.
+func checkDiskKeys(in plan.Input, survivingKMS []string) error {
+	var refusal diskkey.Refusal
+	for _, m := range in.Machines {
+		facts := in.Configs.Running(m.Seen.Reading)
+		if m.Member == nil || facts == nil { // foreseeExit refuses a config that cannot be read
+			continue
+		}
+		for _, lockout := range facts.Lockouts(m.Seen.Hardware.Volumes, diskkey.LostInHandover(survivingKMS)) {
+			if len(lockout.Lost) == 0 || slices.ContainsFunc(lockout.Lost, diskkey.OverLink) {
+				refusal = append(refusal, fmt.Sprintf("machine %s: %s", m.ID, diskkey.Explain(lockout, m.Seen.Hardware.Talos, "Roost")))
+			}
+		}
+	}
+	if err := refusal.Err(); err != nil {
+		return notNow(in.Cluster.Name, "%v", err)
+	}
+	return nil
+}
+
 // foreseeExit says what an exit changes, or why a machine would not survive it.
 func (e *Engine) foreseeExit(in plan.Input, exit fleet.Exit) ([]string, error) {
 	issuer, served, r := render.Endpoint(in.Cluster), 0, e.Store.Snapshot()
@@ -139,16 +160,11 @@ func (e *Engine) foreseeExit(in plan.Input, exit fleet.Exit) ([]string, error) {
 		if err != nil {
 			return nil, notNow(in.Cluster.Name, "%v", err)
 		}
-		some, only := existing.KeysFrom(joinargs.ServerAddress)
-		if only {
-			return nil, notNow(in.Cluster.Name, "machine %s has a disk whose only key is Roost's, and could not boot again; "+
-				"first add a TPM, static or node-ID key in slot 1 of each volume with a patch, and let the machines reboot", m.ID)
-		}
 		if existing.ControlPlane {
 			issuer = existing.Issuer()
 		}
 		declared, _ := intent.HostOf(r, m.ID)
-		served, hosts, provisioned = served+one(some), hosts+one(declared != nil), provisioned+one(intent.RequestOf(r, m.Identity) != nil)
+		served, hosts, provisioned = served+one(existing.Facts().HasKey(diskkey.OverLink)), hosts+one(declared != nil), provisioned+one(intent.RequestOf(r, m.Identity) != nil)
 	}
 	old := render.Endpoint(in.Cluster)
 	changes := []string{
@@ -161,8 +177,7 @@ func (e *Engine) foreseeExit(in plan.Input, exit fleet.Exit) ([]string, error) {
 			"Discovery: is turned off, as Roost's service goes and the public one is ruled out. KubeSpan needs one: give --discovery-endpoint.",
 			"Discovery: moves to "+exit.Discovery+", which the machines must reach.")),
 		pick(served == 0, "Disk keys: none comes from Roost.",
-			fmt.Sprintf("Disk keys: Roost's stops working on %d machines, which open their disks with their other key. "+
-				"Talos enrols a key only at boot, so each must have rebooted since that key was added.", served)),
+			fmt.Sprintf("Disk keys: Roost's stops working on %d machines, which open their disks with their other key.", served)),
 		"Access: kubeconfigs and talosconfigs from Roost stop working; use the exported ones. Manifests stay, and snapshots stop.",
 		"Roost: forgets the cluster and its keys, and gives its machines no link. A template, Terraform or the operator would make a new cluster: remove it there.",
 		"Kernel arguments: an image that Roost installed keeps calling it. The next upgrade to the installer in each exported config ends that.",

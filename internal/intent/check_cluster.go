@@ -26,6 +26,9 @@ func (e *Edit) checkClusterSpec(before, r *resource.Resource) {
 	if before != nil && leaving(before) && !leaving(r) {
 		e.refuse(r, "is being deleted", fmt.Sprintf("wait until it is gone; `roost cluster status %s` shows what is left", r.ID))
 	}
+	if before != nil && r.Annotations.Has(resource.AnnotationThrowaway) && !before.Annotations.Has(resource.AnnotationThrowaway) {
+		e.refuse(r, "only a new cluster can be a throwaway, whose snapshots are deleted with it", "remove the annotation "+resource.AnnotationThrowaway)
+	}
 	e.checkEncryption(before, r)
 	e.checkSnapshotInterval(r)
 	for _, note := range unsupportedFeatures(spec) {
@@ -74,6 +77,7 @@ func (e *Edit) checkCluster(name string) {
 		e.checkControlPlaneCount(in)
 	}
 	e.checkConfigs(in)
+	e.checkStateKeysToCome(in)
 	if e.changesPatches() {
 		e.checkFirewalls(in)
 	}

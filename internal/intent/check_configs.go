@@ -57,7 +57,9 @@ func (e *Edit) checkConfigs(in *fleet.Intent) {
 	plannerHolds := e.dismantles() || importing(e.tx, in.Name)
 	var refused, tolerated []finding
 	for _, found := range after.findings {
-		if onMachine := found.id.holder != ""; old[found.id] || onMachine && plannerHolds {
+		// A running cluster may be given a machine that is yet to be made fit, which waits meanwhile.
+		waitsForKey := found.id.cause.Rule == config.RuleStateKey && started(e.tx, in.Name)
+		if onMachine := found.id.holder != ""; old[found.id] || onMachine && plannerHolds || waitsForKey {
 			tolerated = append(tolerated, found)
 		} else {
 			refused = append(refused, before.nameFormerPatch(found))

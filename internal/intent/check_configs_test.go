@@ -16,7 +16,7 @@ import (
 
 const (
 	sharedName = "machine: {network: {hostname: shared}}"
-	encryption = "machine: {systemDiskEncryption: {ephemeral: {provider: luks2, keys: [{slot: 0, tpm: {}}]}}}"
+	encryption = "machine: {systemDiskEncryption: {ephemeral: {provider: luks2, keys: [{slot: 0, static: {passphrase: p}}]}}}"
 )
 
 // install makes both machines joined members that have been read.

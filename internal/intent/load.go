@@ -199,10 +199,16 @@ func Demands(r store.Reader, name string) []Demand {
 			kept[set] = append(kept[set], fleet.NodeIntent{Machine: node.ID, Set: set, Locked: node.Annotations.Has(resource.AnnotationLocked)})
 		}
 	}
+	var encrypted *fleet.Intent // only its patches say whether a set needs a key for STATE
+	if encryptsDisks(clusters.Get(r, name)) {
+		encrypted = Load(r, name)
+	}
 	var demands []Demand
 	for _, set := range sets.By(r, store.InCluster(name)) {
 		if !leaving(set) {
-			demands = append(demands, Demand{setOf(r, set), kept[set.ID]})
+			demand := Demand{setOf(r, set), kept[set.ID]}
+			demand.Set.NeedsStateKey = encrypted != nil && encrypted.Set(set.ID).NeedsStateKey
+			demands = append(demands, demand)
 		}
 	}
 	return demands

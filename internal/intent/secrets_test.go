@@ -50,8 +50,8 @@ func TestAnEncryptedMachineGetsItsSecretsAndItsOwnKeys(t *testing.T) {
 	w.must(put(patch("p", "machine: {env: {https_proxy: 'http://u:${secret.proxy}@proxy.example'}}", inCluster, "prod")))
 	w.must(put(patch("own", "machine: {nodeLabels: {a: b}}", resource.LabelMachine, workerID)))
 	nodes := intent.Load(w.Store.Snapshot(), "prod").Nodes
-	require.Contains(t, nodes[workerID].Patches[0].Data, "nodeID", "it cannot reach Roost until STATE is open")
-	require.NotContains(t, nodes[planeID].Patches[0].Data, "nodeID")
+	require.NotContains(t, nodes[workerID].Patches[0].Data, "state:", "it cannot reach Roost until STATE is open")
+	require.Contains(t, nodes[planeID].Patches[0].Data, "state:")
 	for _, node := range nodes {
 		require.Equal(t, map[string]string{"proxy": "one"}, node.Patches[1].Secrets)
 	}

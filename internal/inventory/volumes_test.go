@@ -1,12 +1,14 @@
 package inventory
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/talos/config"
+	"github.com/roostmetal/roost/internal/talos/version"
 )
 
 func TestAKeyCountsOnceAVolumeIsOpenedWithIt(t *testing.T) {
@@ -24,9 +26,23 @@ func TestAKeyCountsOnceAVolumeIsOpenedWithIt(t *testing.T) {
 		{"one that could not enrol the key", "2", both, config.Volume{ID: "STATE", Encrypted: true, Open: true, SyncFailed: true}, 1},
 		{"one that could", "3", both, open, 2},
 	} {
-		hardware := &fleet.Hardware{Volumes: []config.Volume{reading.volume}}
+		hardware := &fleet.Hardware{Talos: version.MustParse("1.12.6"), Volumes: []config.Volume{reading.volume}}
 		noteKeys(hardware.Volumes, last, reading.boot, []byte("machine: {systemDiskEncryption: {state: {keys: ["+reading.keys+"]}}}"))
 		require.Len(t, hardware.Volumes[0].Keys, reading.enrolled, reading.what)
+		last = hardware
+	}
+}
+
+func TestStateEnrolsAKeyAtTheSecondBootBeforeTalos111(t *testing.T) {
+	const old, both = "{slot: 0, nodeID: {}}", "{slot: 0, nodeID: {}}, {slot: 1, tpm: {}}"
+	var last *fleet.Hardware
+	for boot, reading := range []struct {
+		keys     string
+		enrolled int
+	}{{old, 1}, {both, 1}, {both, 2}} {
+		hardware := &fleet.Hardware{Talos: version.MustParse("1.9.6"), Volumes: []config.Volume{{ID: "STATE", Encrypted: true, Open: true}}}
+		noteKeys(hardware.Volumes, last, fmt.Sprint(boot), []byte("machine: {systemDiskEncryption: {state: {keys: ["+reading.keys+"]}}}"))
+		require.Len(t, hardware.Volumes[0].Keys, reading.enrolled, boot)
 		last = hardware
 	}
 }

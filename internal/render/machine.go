@@ -37,8 +37,16 @@ func (c *Cache) Machine(seen *fleet.Observation, node *fleet.NodeIntent, install
 	if !hardware.Installed() {
 		volumes = nil // the installer may wipe the disk that they are on
 	}
+	var keys config.KeySupport
+	whyNoTPM, certain := hardware.WhyNoTPMKey(node.TPM)
+	if certain {
+		keys.NoTPM = whyNoTPM
+	}
+	if node.StateKey == fleet.StateKeyNone && !installed {
+		keys.NoStateKey = cmp.Or(whyNoTPM, "it had none when its install began; take it out of its set and put it back")
+	}
 	return config.Machine{
-		Talos: hardware.Talos, UUID: hardware.UUID, CanChangeUUID: !installed && !anyEncrypted, Volumes: volumes,
+		Talos: hardware.Talos, UUID: hardware.UUID, CanChangeUUID: !installed && !anyEncrypted, Volumes: volumes, Keys: keys,
 		Addresses: hardware.Addresses, MayGainAddresses: slices.ContainsFunc(node.KernelArgs, config.ConfiguresNetwork),
 		InCloud: cmp.Or(hardware.Platform.Name, "metal") != "metal",
 		Running: func() *config.Facts { return c.Running(seen.Reading) },

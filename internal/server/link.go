@@ -25,6 +25,8 @@ func (s *Server) serveLink(ctx context.Context) (*sink.Logs, error) {
 		return nil, err
 	}
 	s.onStop(func() { logs.Close() })
+	s.findTPMs(ctx, logs)
+	logs.OnLines = s.inventory.KernelLog
 	affiliates := s.newDiscovery()
 	for port, serve := range map[uint16]func(net.Listener) error{
 		sink.LogsPort: func(l net.Listener) error { return logs.Serve(ctx, l, s.joins.MachineAt) },
@@ -58,6 +60,18 @@ func (s *Server) serveLink(ctx context.Context) (*sink.Logs, error) {
 		}
 	})
 	return logs, nil
+}
+
+// findTPMs reads the kept logs of machines that could use a TPM, if it is not known whether they
+// have one. A machine sends its log only once for each boot.
+func (s *Server) findTPMs(ctx context.Context, logs *sink.Logs) {
+	r := s.store.Snapshot()
+	for _, m := range store.Machines.All(r) {
+		if hardware := store.Hardware.Get(r, m.ID); m.TPM == "" && hardware != nil && hardware.Security.SecureBoot {
+			// With an unreadable log it stays unknown until the next boot.
+			_ = logs.Read(ctx, m.ID, -1, false, func(line []byte) error { s.inventory.KernelLog(m.ID, line); return nil })
+		}
+	}
 }
 
 // newDiscovery returns a service that expects the machines which used it before a restart, and

@@ -261,6 +261,7 @@ func (s *Server) startCore(ctx context.Context, wireGuardKey string, home joinar
 		Factory: s.factory, Configs: s.editor.Configs, Snapshots: s.editor.Snapshots, Timing: s.config.Timing, Logger: logger,
 		RequireApproval: s.config.RequireApproval, Home: home,
 	})
+	s.editor.Allocate, s.editor.PrivateCA = s.engine.WouldTake, home.TrustRoot != ""
 	for _, wait := range []func(){s.joins.Wait, s.inventory.Wait, s.engine.Wait} {
 		s.group.Go(func() error { wait(); return nil })
 	}

@@ -37,7 +37,11 @@ func (n *node) readVolumes(ctx context.Context, h *fleet.Hardware) error {
 			isDirectory := status.Location == ""
 			if status.Phase == resources.VolumePhase_VOLUME_PHASE_READY && !isDirectory && !n.maintenance {
 				encrypted := status.EncryptionProvider != resources.EncryptionProvider_ENCRYPTION_PROVIDER_NONE
-				add(config.Volume{ID: Text(id), Encrypted: encrypted, Open: encrypted, SyncFailed: len(status.EncryptionFailedSyncs) > 0})
+				volume := config.Volume{ID: Text(id), Encrypted: encrypted, Open: encrypted, SyncFailed: len(status.EncryptionFailedSyncs) > 0}
+				for _, kind := range status.ConfiguredEncryptionKeys {
+					volume.Kinds = appendBounded(volume.Kinds, config.KeyKind(Text(kind)))
+				}
+				add(volume)
 			}
 		}))
 	h.Volumes = slices.SortedFunc(maps.Values(found), func(a, b config.Volume) int { return cmp.Compare(a.ID, b.ID) })

@@ -298,8 +298,10 @@ type EjectClusterRequest struct {
 	// Replaces the discovery service.
 	DiscoveryEndpoint string `protobuf:"bytes,3,opt,name=discovery_endpoint,json=discoveryEndpoint,proto3" json:"discovery_endpoint,omitempty"`
 	// Keeps the issuer of service account tokens, which would otherwise follow the endpoint.
-	KeepIssuer    bool `protobuf:"varint,4,opt,name=keep_issuer,json=keepIssuer,proto3" json:"keep_issuer,omitempty"`
-	DryRun        bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	KeepIssuer bool `protobuf:"varint,4,opt,name=keep_issuer,json=keepIssuer,proto3" json:"keep_issuer,omitempty"`
+	DryRun     bool `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The endpoints of the KMSes that will go on unsealing keys. Any other is presumed lost.
+	SurvivingKms  []string `protobuf:"bytes,6,rep,name=surviving_kms,json=survivingKms,proto3" json:"surviving_kms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +369,13 @@ func (x *EjectClusterRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *EjectClusterRequest) GetSurvivingKms() []string {
+	if x != nil {
+		return x.SurvivingKms
+	}
+	return nil
 }
 
 type EjectClusterResponse struct {
@@ -516,8 +525,10 @@ type ImportClusterRequest struct {
 	KubernetesVersion string `protobuf:"bytes,6,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
 	UseGrpcTunnel     bool   `protobuf:"varint,7,opt,name=use_grpc_tunnel,json=useGrpcTunnel,proto3" json:"use_grpc_tunnel,omitempty"`
 	// Replaces a SideroLink or an event sink that leads elsewhere.
-	Force         bool `protobuf:"varint,8,opt,name=force,proto3" json:"force,omitempty"`
-	DryRun        bool `protobuf:"varint,9,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Force  bool `protobuf:"varint,8,opt,name=force,proto3" json:"force,omitempty"`
+	DryRun bool `protobuf:"varint,9,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The endpoints of the KMSes that will go on unsealing keys. Any other is presumed lost.
+	SurvivingKms  []string `protobuf:"bytes,10,rep,name=surviving_kms,json=survivingKms,proto3" json:"surviving_kms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -613,6 +624,13 @@ func (x *ImportClusterRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *ImportClusterRequest) GetSurvivingKms() []string {
+	if x != nil {
+		return x.SurvivingKms
+	}
+	return nil
 }
 
 type ImportClusterResponse struct {
@@ -853,12 +871,14 @@ func (*ReadmitMachinesResponse) Descriptor() ([]byte, []int) {
 type ImportClusterRequest_Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How messages name the machine.
-	Address       string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Uuid          string `protobuf:"bytes,2,opt,name=uuid,proto3" json:"uuid,omitempty"`
-	TalosVersion  string `protobuf:"bytes,3,opt,name=talos_version,json=talosVersion,proto3" json:"talos_version,omitempty"`
-	Config        []byte `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
-	SystemDisk    string `protobuf:"bytes,5,opt,name=system_disk,json=systemDisk,proto3" json:"system_disk,omitempty"`
-	EtcdId        uint64 `protobuf:"varint,6,opt,name=etcd_id,json=etcdId,proto3" json:"etcd_id,omitempty"`
+	Address      string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Uuid         string `protobuf:"bytes,2,opt,name=uuid,proto3" json:"uuid,omitempty"`
+	TalosVersion string `protobuf:"bytes,3,opt,name=talos_version,json=talosVersion,proto3" json:"talos_version,omitempty"`
+	Config       []byte `protobuf:"bytes,4,opt,name=config,proto3" json:"config,omitempty"`
+	SystemDisk   string `protobuf:"bytes,5,opt,name=system_disk,json=systemDisk,proto3" json:"system_disk,omitempty"`
+	EtcdId       uint64 `protobuf:"varint,6,opt,name=etcd_id,json=etcdId,proto3" json:"etcd_id,omitempty"`
+	// Those that are encrypted. One that is left out is taken to have the keys of the config.
+	Volumes       []*ImportClusterRequest_Volume `protobuf:"bytes,7,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -935,6 +955,76 @@ func (x *ImportClusterRequest_Node) GetEtcdId() uint64 {
 	return 0
 }
 
+func (x *ImportClusterRequest_Node) GetVolumes() []*ImportClusterRequest_Volume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// A volume as Talos's VolumeStatus describes it.
+type ImportClusterRequest_Volume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Its configuredEncryptionKeys.
+	KeyKinds []string `protobuf:"bytes,2,rep,name=key_kinds,json=keyKinds,proto3" json:"key_kinds,omitempty"`
+	// It has encryptionFailedSyncs.
+	SyncFailed    bool `protobuf:"varint,3,opt,name=sync_failed,json=syncFailed,proto3" json:"sync_failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportClusterRequest_Volume) Reset() {
+	*x = ImportClusterRequest_Volume{}
+	mi := &file_roost_handover_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportClusterRequest_Volume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportClusterRequest_Volume) ProtoMessage() {}
+
+func (x *ImportClusterRequest_Volume) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_handover_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportClusterRequest_Volume.ProtoReflect.Descriptor instead.
+func (*ImportClusterRequest_Volume) Descriptor() ([]byte, []int) {
+	return file_roost_handover_proto_rawDescGZIP(), []int{7, 1}
+}
+
+func (x *ImportClusterRequest_Volume) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ImportClusterRequest_Volume) GetKeyKinds() []string {
+	if x != nil {
+		return x.KeyKinds
+	}
+	return nil
+}
+
+func (x *ImportClusterRequest_Volume) GetSyncFailed() bool {
+	if x != nil {
+		return x.SyncFailed
+	}
+	return false
+}
+
 type ImportClusterResponse_Patch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -946,7 +1036,7 @@ type ImportClusterResponse_Patch struct {
 
 func (x *ImportClusterResponse_Patch) Reset() {
 	*x = ImportClusterResponse_Patch{}
-	mi := &file_roost_handover_proto_msgTypes[13]
+	mi := &file_roost_handover_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1048,7 @@ func (x *ImportClusterResponse_Patch) String() string {
 func (*ImportClusterResponse_Patch) ProtoMessage() {}
 
 func (x *ImportClusterResponse_Patch) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_handover_proto_msgTypes[13]
+	mi := &file_roost_handover_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,14 +1102,15 @@ const file_roost_handover_proto_rawDesc = "" +
 	"\x15ExportClusterResponse\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x18\n" +
-	"\awarning\x18\x03 \x01(\tR\awarning\"\xb4\x01\n" +
+	"\awarning\x18\x03 \x01(\tR\awarning\"\xd9\x01\n" +
 	"\x13EjectClusterRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12-\n" +
 	"\x12discovery_endpoint\x18\x03 \x01(\tR\x11discoveryEndpoint\x12\x1f\n" +
 	"\vkeep_issuer\x18\x04 \x01(\bR\n" +
 	"keepIssuer\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\x8b\x01\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12#\n" +
+	"\rsurviving_kms\x18\x06 \x03(\tR\fsurvivingKms\"\x8b\x01\n" +
 	"\x14EjectClusterResponse\x12\x18\n" +
 	"\achanges\x18\x01 \x03(\tR\achanges\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12#\n" +
@@ -1028,7 +1119,7 @@ const file_roost_handover_proto_rawDesc = "" +
 	"\x15ReleaseClusterRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x0esecrets_sha256\x18\x02 \x01(\fR\rsecretsSha256\x12\x14\n" +
-	"\x05force\x18\x03 \x01(\bR\x05force\"\x95\x04\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\"\xd3\x05\n" +
 	"\x14ImportClusterRequest\x129\n" +
 	"\x05nodes\x18\x01 \x03(\v2#.roost.v1.ImportClusterRequest.NodeR\x05nodes\x12!\n" +
 	"\fetcd_members\x18\x02 \x03(\x04R\vetcdMembers\x12\x12\n" +
@@ -1038,7 +1129,9 @@ const file_roost_handover_proto_rawDesc = "" +
 	"\x12kubernetes_version\x18\x06 \x01(\tR\x11kubernetesVersion\x12&\n" +
 	"\x0fuse_grpc_tunnel\x18\a \x01(\bR\ruseGrpcTunnel\x12\x14\n" +
 	"\x05force\x18\b \x01(\bR\x05force\x12\x17\n" +
-	"\adry_run\x18\t \x01(\bR\x06dryRun\x1a\xab\x01\n" +
+	"\adry_run\x18\t \x01(\bR\x06dryRun\x12#\n" +
+	"\rsurviving_kms\x18\n" +
+	" \x03(\tR\fsurvivingKms\x1a\xec\x01\n" +
 	"\x04Node\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12#\n" +
@@ -1046,7 +1139,13 @@ const file_roost_handover_proto_rawDesc = "" +
 	"\x06config\x18\x04 \x01(\fR\x06config\x12\x1f\n" +
 	"\vsystem_disk\x18\x05 \x01(\tR\n" +
 	"systemDisk\x12\x17\n" +
-	"\aetcd_id\x18\x06 \x01(\x04R\x06etcdId\"\xdf\x02\n" +
+	"\aetcd_id\x18\x06 \x01(\x04R\x06etcdId\x12?\n" +
+	"\avolumes\x18\a \x03(\v2%.roost.v1.ImportClusterRequest.VolumeR\avolumes\x1aV\n" +
+	"\x06Volume\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
+	"\tkey_kinds\x18\x02 \x03(\tR\bkeyKinds\x12\x1f\n" +
+	"\vsync_failed\x18\x03 \x01(\bR\n" +
+	"syncFailed\"\xdf\x02\n" +
 	"\x15ImportClusterResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12#\n" +
@@ -1090,7 +1189,7 @@ func file_roost_handover_proto_rawDescGZIP() []byte {
 }
 
 var file_roost_handover_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_roost_handover_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_roost_handover_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_roost_handover_proto_goTypes = []any{
 	(Handover_Phase)(0),                 // 0: roost.v1.Handover.Phase
 	(*HandoverRequest)(nil),             // 1: roost.v1.HandoverRequest
@@ -1106,33 +1205,35 @@ var file_roost_handover_proto_goTypes = []any{
 	(*ReadmitMachinesRequest)(nil),      // 11: roost.v1.ReadmitMachinesRequest
 	(*ReadmitMachinesResponse)(nil),     // 12: roost.v1.ReadmitMachinesResponse
 	(*ImportClusterRequest_Node)(nil),   // 13: roost.v1.ImportClusterRequest.Node
-	(*ImportClusterResponse_Patch)(nil), // 14: roost.v1.ImportClusterResponse.Patch
+	(*ImportClusterRequest_Volume)(nil), // 14: roost.v1.ImportClusterRequest.Volume
+	(*ImportClusterResponse_Patch)(nil), // 15: roost.v1.ImportClusterResponse.Patch
 }
 var file_roost_handover_proto_depIdxs = []int32{
 	0,  // 0: roost.v1.Handover.phase:type_name -> roost.v1.Handover.Phase
 	13, // 1: roost.v1.ImportClusterRequest.nodes:type_name -> roost.v1.ImportClusterRequest.Node
-	14, // 2: roost.v1.ImportClusterResponse.patches:type_name -> roost.v1.ImportClusterResponse.Patch
-	3,  // 3: roost.v1.HandoverService.ExportCluster:input_type -> roost.v1.ExportClusterRequest
-	5,  // 4: roost.v1.HandoverService.EjectCluster:input_type -> roost.v1.EjectClusterRequest
-	7,  // 5: roost.v1.HandoverService.ReleaseCluster:input_type -> roost.v1.ReleaseClusterRequest
-	1,  // 6: roost.v1.HandoverService.AbortEject:input_type -> roost.v1.HandoverRequest
-	8,  // 7: roost.v1.HandoverService.ImportCluster:input_type -> roost.v1.ImportClusterRequest
-	10, // 8: roost.v1.HandoverService.AbortImport:input_type -> roost.v1.AbortImportRequest
-	1,  // 9: roost.v1.HandoverService.GetHandover:input_type -> roost.v1.HandoverRequest
-	11, // 10: roost.v1.HandoverService.ReadmitMachines:input_type -> roost.v1.ReadmitMachinesRequest
-	4,  // 11: roost.v1.HandoverService.ExportCluster:output_type -> roost.v1.ExportClusterResponse
-	6,  // 12: roost.v1.HandoverService.EjectCluster:output_type -> roost.v1.EjectClusterResponse
-	2,  // 13: roost.v1.HandoverService.ReleaseCluster:output_type -> roost.v1.Handover
-	2,  // 14: roost.v1.HandoverService.AbortEject:output_type -> roost.v1.Handover
-	9,  // 15: roost.v1.HandoverService.ImportCluster:output_type -> roost.v1.ImportClusterResponse
-	2,  // 16: roost.v1.HandoverService.AbortImport:output_type -> roost.v1.Handover
-	2,  // 17: roost.v1.HandoverService.GetHandover:output_type -> roost.v1.Handover
-	12, // 18: roost.v1.HandoverService.ReadmitMachines:output_type -> roost.v1.ReadmitMachinesResponse
-	11, // [11:19] is the sub-list for method output_type
-	3,  // [3:11] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	15, // 2: roost.v1.ImportClusterResponse.patches:type_name -> roost.v1.ImportClusterResponse.Patch
+	14, // 3: roost.v1.ImportClusterRequest.Node.volumes:type_name -> roost.v1.ImportClusterRequest.Volume
+	3,  // 4: roost.v1.HandoverService.ExportCluster:input_type -> roost.v1.ExportClusterRequest
+	5,  // 5: roost.v1.HandoverService.EjectCluster:input_type -> roost.v1.EjectClusterRequest
+	7,  // 6: roost.v1.HandoverService.ReleaseCluster:input_type -> roost.v1.ReleaseClusterRequest
+	1,  // 7: roost.v1.HandoverService.AbortEject:input_type -> roost.v1.HandoverRequest
+	8,  // 8: roost.v1.HandoverService.ImportCluster:input_type -> roost.v1.ImportClusterRequest
+	10, // 9: roost.v1.HandoverService.AbortImport:input_type -> roost.v1.AbortImportRequest
+	1,  // 10: roost.v1.HandoverService.GetHandover:input_type -> roost.v1.HandoverRequest
+	11, // 11: roost.v1.HandoverService.ReadmitMachines:input_type -> roost.v1.ReadmitMachinesRequest
+	4,  // 12: roost.v1.HandoverService.ExportCluster:output_type -> roost.v1.ExportClusterResponse
+	6,  // 13: roost.v1.HandoverService.EjectCluster:output_type -> roost.v1.EjectClusterResponse
+	2,  // 14: roost.v1.HandoverService.ReleaseCluster:output_type -> roost.v1.Handover
+	2,  // 15: roost.v1.HandoverService.AbortEject:output_type -> roost.v1.Handover
+	9,  // 16: roost.v1.HandoverService.ImportCluster:output_type -> roost.v1.ImportClusterResponse
+	2,  // 17: roost.v1.HandoverService.AbortImport:output_type -> roost.v1.Handover
+	2,  // 18: roost.v1.HandoverService.GetHandover:output_type -> roost.v1.Handover
+	12, // 19: roost.v1.HandoverService.ReadmitMachines:output_type -> roost.v1.ReadmitMachinesResponse
+	12, // [12:20] is the sub-list for method output_type
+	4,  // [4:12] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_roost_handover_proto_init() }
@@ -1146,7 +1247,7 @@ func file_roost_handover_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_handover_proto_rawDesc), len(file_roost_handover_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -47,7 +47,7 @@ YAML file that --config names (data-dir: /var/lib/roost).`,
 				return fmt.Errorf("--soak %s is negative; write it like 90s, or 0 for none", config.Soak)
 			}
 			config.Soak = max(config.Soak, time.Nanosecond) // to the server, zero means the default
-			slog.SetDefault(config.Logger) // for what belongs to the whole process, such as a contained panic
+			slog.SetDefault(config.Logger)                  // for what belongs to the whole process, such as a contained panic
 			go heap.Trim(cmd.Context())
 			return server.Run(cmd.Context(), config, func(s *server.Server) {
 				config.Logger.Info("Roost is ready", "version", buildinfo.Version(), "url", s.URL, "wireguard", s.Hub.UDPAddr(),
@@ -80,6 +80,7 @@ func addFlags(flags *pflag.FlagSet, c *server.Config) {
 	flags.StringVar(&c.TLSCert, "tls-cert", "", "PEM `file` with a certificate and its chain, in place of Roost's own CA")
 	flags.StringVar(&c.TLSKey, "tls-key", "", "PEM `file` with that certificate's key")
 	flags.StringVar(&c.TLSCA, "tls-ca", "", "PEM `file` with the CA of --tls-cert or of the ACME certificate, if it is not a public one")
+	flags.StringVar(&c.ConfirmMove, "confirm-move", "", "`code` from a refused start, to go on with an address or a root that encrypted machines do not know")
 	flags.BoolVar(&c.ACME, "acme", false, "get a certificate for the advertised name by ACME, accepting the CA's terms; port 443 must reach --listen")
 	flags.StringVar(&c.ACMEEmail, "acme-email", "", "`address` at which the ACME CA may write to you")
 	flags.StringVar(&c.ACMEDirectory, "acme-directory", "", "directory `URL` of the ACME CA (default: Let's Encrypt)")

@@ -61,13 +61,3 @@ func TestDerivedPatchesReproduceAConfig(t *testing.T) {
 	_, err = existing.Edits(in)
 	require.ErrorContains(t, err, "another cluster")
 }
-
-func TestKeysFromAKMS(t *testing.T) {
-	const kms = "{slot: 0, kms: {endpoint: 'grpc://[fd00::1]:4050'}}"
-	for keys, want := range map[string][2]bool{kms: {true, true}, kms + ", {slot: 1, tpm: {}}": {true, false}, "{slot: 0, tpm: {}}": {}} {
-		existing, err := ReadExisting("config", []byte("machine: {systemDiskEncryption: {ephemeral: {keys: ["+keys+"]}}}"))
-		require.NoError(t, err)
-		some, only := existing.KeysFrom("fd00::1")
-		require.Equal(t, want, [2]bool{some, only}, keys)
-	}
-}

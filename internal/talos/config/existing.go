@@ -90,23 +90,5 @@ func (e *Existing) Issuer() string {
 	return e.Endpoint
 }
 
-// KeysFrom reports whether some volume has a key from the KMS at a host, and whether one has no other.
-func (e *Existing) KeysFrom(host string) (some, only bool) {
-	var walk func(v *value)
-	walk = func(v *value) {
-		keys, served := v.at("keys").elements(), 0
-		for _, key := range keys {
-			if strings.Contains(key.at("kms", "endpoint").str(), host) {
-				served++
-			}
-		}
-		some, only = some || served > 0, only || served > 0 && served == len(keys)
-		for _, pair := range v.entries {
-			walk(pair.value)
-		}
-	}
-	for _, body := range e.documents {
-		walk(body)
-	}
-	return some, only
-}
+// Facts returns the facts of the config without its link.
+func (e *Existing) Facts() *Facts { return e.documents.facts(0) }

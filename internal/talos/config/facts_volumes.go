@@ -1,10 +1,6 @@
 package config
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -39,6 +35,11 @@ type Volume struct {
 	// Keys has a digest of each key that it was last opened with. Talos brings the key slots in line
 	// with the config only then. It is empty if Roost has never seen the volume open.
 	Keys []string `json:"keys,omitempty"`
+	// NextKeys are those of the config that STATE's machine last booted with. Before Talos 1.11 the
+	// next boot opens it with these, since only a boot copies them to META.
+	NextKeys []string `json:"nextKeys,omitempty"`
+	// Kinds are those of the keys that it is open with. Talos 1.9 does not tell.
+	Kinds []KeyKind `json:"kinds,omitempty"`
 	// Open means that it is encrypted and in use, and SyncFailed that Talos could not enrol every key.
 	Open       bool `json:"open,omitempty"`
 	SyncFailed bool `json:"syncFailed,omitempty"`
@@ -53,14 +54,8 @@ func (v Volume) WipedByReset() bool { return v.ID == volumeState || v.ID == volu
 type declaredVolume struct {
 	id        string
 	encrypted bool
-	keys      []volumeKey
+	keys      []Key
 	origin    origin
-}
-
-type volumeKey struct {
-	digest string
-	nodeID bool
-	origin origin
 }
 
 // volumes reads both spellings. Talos refuses a config that has both for one volume.
@@ -92,21 +87,7 @@ func (ds documents) volumes(main *value) []declaredVolume {
 func (v *declaredVolume) encryptWith(section *value) {
 	v.encrypted, v.origin = true, section.origin
 	for _, key := range section.at("keys").elements() {
-		// Of several sources in one key, Talos takes the first of these.
-		var source string
-		switch {
-		case key.at("static").present():
-			source = "static " + key.at("static", "passphrase").plain()
-		case key.at("nodeID").present():
-			source = "nodeID"
-		case key.at("kms").present():
-			source = "kms " + key.at("kms", "endpoint").plain()
-		default:
-			source = "tpm"
-		}
-		slot := cmp.Or(key.at("slot").str(), "0")
-		sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %t %s", v.id, slot, key.at("lockToState").isTrue(), source))
-		v.keys = append(v.keys, volumeKey{digest: hex.EncodeToString(sum[:8]), nodeID: source == "nodeID", origin: key.origin})
+		v.keys = append(v.keys, readKey(v.id, key))
 	}
 }
 
@@ -118,12 +99,15 @@ func (f *Facts) volume(id string) (declaredVolume, bool) {
 	return f.volumes[i], true
 }
 
-// KeysOf returns what Volume.Keys is once a volume has been opened with this config.
-func (f *Facts) KeysOf(id string) []string {
+// KeysOf returns what Volume.Keys is once a volume has been opened with this config. If the kinds
+// of key that opened it are known, a key of another kind has come since.
+func (f *Facts) KeysOf(id string, kinds ...KeyKind) []string {
 	volume, _ := f.volume(id)
 	var digests []string
 	for _, key := range volume.keys {
-		digests = append(digests, key.digest)
+		if len(kinds) == 0 || slices.Contains(kinds, key.Kind) {
+			digests = append(digests, key.digest)
+		}
 	}
 	return digests
 }
@@ -136,7 +120,7 @@ func (f *Facts) EncryptedBy(id string) string {
 	return ""
 }
 
-// encryptionFaults finds the volumes that Talos would not open at its next boot.
+// encryptionFaults finds the volumes that Talos would not open at its next boot, or not protect.
 func (f *Facts) encryptionFaults(m Machine) (faults []Fault) {
 	for _, actual := range m.Volumes {
 		wanted, declared := f.volume(actual.ID)
@@ -150,7 +134,7 @@ func (f *Facts) encryptionFaults(m Machine) (faults []Fault) {
 		refuse := func(message, fix string) {
 			faults = append(faults, wanted.origin.fault(Cause{RuleEncryption, actual.ID}, message, fix))
 		}
-		opens := slices.ContainsFunc(wanted.keys, func(key volumeKey) bool { return slices.Contains(actual.Keys, key.digest) })
+		opens := slices.ContainsFunc(wanted.keys, func(key Key) bool { return slices.Contains(actual.Keys, key.digest) })
 		switch {
 		case wanted.encrypted && !actual.Encrypted:
 			refuse(actual.ID+" is not encrypted, and that cannot change: Talos encrypts only an empty partition, and would fail to mount this one at its next boot",
@@ -160,10 +144,10 @@ func (f *Facts) encryptionFaults(m Machine) (faults []Fault) {
 				"keep its encryption, or "+afresh)
 		case wanted.encrypted && len(actual.Keys) > 0 && !opens:
 			refuse("none of these keys is one that "+actual.ID+" was last opened with, so nothing would open it at the next boot",
-				"keep an old key in its slot and add the new one in another, reboot the machines so that Talos enrols it, and only then remove the old one")
+				"keep an old key in its slot and add the new one in another, reboot the machines so that Talos enrols it (twice for STATE before Talos 1.11), and only then remove the old one")
 		}
 	}
-	return faults
+	return append(faults, f.keyFaults(m.Keys)...)
 }
 
 // TooUniformForNodeID reports whether Talos refuses to derive a disk key from a UUID, as it does
@@ -178,13 +162,13 @@ func (f *Facts) NeedsOtherUUID(uuid string) bool {
 	return found && TooUniformForNodeID(uuid)
 }
 
-func (f *Facts) nodeIDKey() (volumeKey, bool) {
+func (f *Facts) nodeIDKey() (Key, bool) {
 	for _, volume := range f.volumes {
-		if i := slices.IndexFunc(volume.keys, func(key volumeKey) bool { return key.nodeID }); i >= 0 {
+		if i := slices.IndexFunc(volume.keys, func(key Key) bool { return key.Kind == KeyNodeID }); i >= 0 {
 			return volume.keys[i], true
 		}
 	}
-	return volumeKey{}, false
+	return Key{}, false
 }
 
 func (f *Facts) nodeIDFaults(m Machine) []Fault {
