@@ -27,6 +27,7 @@ func (s *Server) certificate(ctx context.Context, installed *fleet.Installation)
 		if settings, err = frontdoor.FileTLSConfig(c.TLSCert, c.TLSKey, c.Logger); err != nil {
 			return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
+		s.guardReloads(settings)
 		trustRoot, err = s.rootOfFiles()
 		return settings, trustRoot, err
 	}
@@ -99,6 +100,9 @@ func (s *Server) checkHome(ctx context.Context, settings *tls.Config, home joina
 	if excess := joinargs.Excess(home.KernelArgs(intent.DefaultToken(s.store.Snapshot()), true)); excess > 0 {
 		return fmt.Errorf("with the certificate's CA, the join arguments are %d bytes too long for the kernel's command line, so a reset machine "+
 			"could not come home; use a CA with a smaller key (ECDSA), a public CA or Roost's own", excess)
+	}
+	if err := s.checkMove(ctx, settings, home); err != nil {
+		return err
 	}
 	if s.config.ACME {
 		s.group.Go(func() error { s.checkIssued(ctx, settings, home); return nil })
