@@ -65,6 +65,7 @@ type patch struct {
 
 func (d declaration) documents() []document {
 	cluster := document{Kind: "Cluster", Name: d.name, Talos: versioned{d.talos}, Kubernetes: versioned{d.kubernetes}}
+	cluster.Annotations = map[string]string{resource.AnnotationThrowaway: ""}
 	for _, file := range d.patchFiles {
 		cluster.Patches = append(cluster.Patches, patch{Name: "site", File: file})
 	}

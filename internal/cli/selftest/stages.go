@@ -153,5 +153,16 @@ func (t *Test) delete(ctx context.Context) (string, error) {
 	if err := t.Discard(ctx); err != nil {
 		return "", err
 	}
-	return "every machine is reset, and back in the pool", t.AwaitRelease(ctx)
+	if err := t.AwaitRelease(ctx); err != nil {
+		return "", err
+	}
+	return "every machine is reset, and back in the pool", t.await(ctx, t.snapshotsDeleted)
+}
+
+func (t *Test) snapshotsDeleted(ctx context.Context) error {
+	stored, err := t.client.ListSnapshots(ctx, t.cluster.name)
+	if err == nil && len(stored.Snapshots) > 0 {
+		return fmt.Errorf("%s still has %d of its snapshots; the server's log says why", stored.Location, len(stored.Snapshots))
+	}
+	return err
 }
