@@ -21,6 +21,7 @@ var migrations = map[int][]func(*Tx){
 		recordGrantedNames,
 		separateAccountTwins,
 		giveHomeTokens,
+		pinStateKeys,
 	},
 }
 
