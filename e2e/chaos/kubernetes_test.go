@@ -79,7 +79,17 @@ func (k kubernetes) DeleteNode(ctx context.Context, _ string) error { return k.r
 func (k kubernetes) Apply(ctx context.Context, _ []*unstructured.Unstructured) error {
 	return k.reach(ctx)
 }
-func (k kubernetes) Delete(ctx context.Context, _, _ []fleet.ObjectRef) error { return k.reach(ctx) }
+
+func (k kubernetes) Existing(ctx context.Context, _ []fleet.ObjectRef) (fleet.ObjectSet, error) {
+	return fleet.ObjectSet{}, k.reach(ctx)
+}
+
+func (k kubernetes) Delete(ctx context.Context, objects []fleet.ObjectRef, _ fleet.ObjectSet) (fleet.ObjectSet, error) {
+	if err := k.reach(ctx); err != nil {
+		return fleet.NewObjectSet(objects), err
+	}
+	return nil, nil
+}
 
 func (k kubernetes) RunJob(ctx context.Context, _ string, _ *unstructured.Unstructured) error {
 	return k.reach(ctx)

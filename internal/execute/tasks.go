@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -16,7 +15,6 @@ import (
 	"github.com/roostmetal/roost/internal/kube"
 	"github.com/roostmetal/roost/internal/kube/manifest"
 	"github.com/roostmetal/roost/internal/plan"
-	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos/version"
 )
 
@@ -45,9 +43,11 @@ func (l *loop) startTask(in plan.Input, task plan.Task) {
 	l.running.Go(func() {
 		ctx, cancel := context.WithTimeout(l.ctx, taskTimeout)
 		defer cancel()
-		err := in.Intent.HideSecrets(l.withKubernetes(in, func(c kube.Cluster) error { return l.runTask(ctx, in, task, c) }))
+		err := in.Intent.HideSecrets(l.try(func() error {
+			return l.withKubernetes(in, func(c kube.Cluster) error { return l.runTask(ctx, in, task, c) })
+		}))
 		if run.Ended = time.Now(); err == nil {
-			run.Error, run.Failing = "", time.Time{}
+			run.Error, run.Failing, run.Passed = "", time.Time{}, true
 		} else {
 			run.Error, run.Failing = fmt.Sprintf("%.600s", err), cmp.Or(run.Failing, run.Ended)
 		}
@@ -71,6 +71,8 @@ func (l *loop) runTask(ctx context.Context, in plan.Input, task plan.Task, clust
 		return cluster.DeleteNode(ctx, task.ID)
 	case plan.TaskManifests:
 		return l.syncManifests(ctx, in, task.ID, cluster)
+	case plan.TaskDeleteObjects:
+		return l.deleteObjects(ctx, in, cluster)
 	case plan.TaskTalosManifests:
 		return l.syncTalosManifests(ctx, in, cluster)
 	case plan.TaskPrecheck:
@@ -106,71 +108,6 @@ func (e *Engine) readNodes(name string) {
 	}
 }
 
-// syncManifests records a group's objects before it applies them, so that none is forgotten by a
-// crash, and removes those that have left it and are in no other group.
-func (l *loop) syncManifests(ctx context.Context, in plan.Input, id string, cluster kube.Cluster) error {
-	var group fleet.Manifest
-	if at := slices.IndexFunc(in.Intent.Manifests, func(m fleet.Manifest) bool { return m.ID == id }); at >= 0 {
-		group = in.Intent.Manifests[at]
-	}
-	objects, err := manifest.Parse(id, group.Data)
-	if err != nil {
-		return err
-	}
-	last, done := in.Cluster.Manifests[id], &fleet.AppliedManifest{Revision: group.Revision}
-	if !group.Once {
-		done.Objects = manifest.Refs(objects)
-	}
-	if last.Revision == group.Revision && group.Revision != "" {
-		return cluster.Apply(ctx, objects) // only to undo drift
-	}
-	gone := slices.DeleteFunc(slices.Clone(last.Objects), func(ref fleet.ObjectRef) bool { return slices.Contains(done.Objects, ref) })
-	if err := l.recordManifest(ctx, id, &fleet.AppliedManifest{Objects: slices.Concat(done.Objects, gone)}); err != nil {
-		return err
-	}
-	if err := cluster.Apply(ctx, objects); err != nil {
-		return err
-	}
-	var kept []fleet.ObjectRef
-	for _, other := range in.Intent.Manifests {
-		if len(gone) > 0 {
-			declared, _ := manifest.Parse(other.ID, other.Data) // it was checked when it was written
-			kept = append(kept, manifest.Refs(declared)...)
-		}
-	}
-	if err := cluster.Delete(ctx, gone, kept); err != nil {
-		return err
-	}
-	if group.ID == "" {
-		done = nil
-	}
-	return l.recordManifest(ctx, id, done)
-}
-
-// recordManifest forgets the group if applied is nil.
-func (l *loop) recordManifest(ctx context.Context, id string, applied *fleet.AppliedManifest) error {
-	return l.Store.Update(ctx, func(tx *store.Tx) error {
-		stored := store.Clusters.Get(tx, l.name)
-		if stored == nil {
-			return errStale
-		}
-		next := *stored
-		next.Manifests = map[string]fleet.AppliedManifest{}
-		maps.Copy(next.Manifests, stored.Manifests)
-		if delete(next.Manifests, id); applied != nil {
-			next.Manifests[id] = *applied
-		}
-		if last, ok := stored.Manifests[id]; ok && applied != nil && last.Revision == applied.Revision && slices.Equal(last.Objects, applied.Objects) {
-			return nil // a retry
-		}
-		if applied == nil || applied.Revision != "" {
-			store.Record(tx, fleet.Event{Cluster: l.name, Text: fmt.Sprintf("synced manifest group %q", id), At: time.Now()})
-		}
-		store.Clusters.Put(tx, l.name, &next)
-		return nil
-	})
-}
-
 func (l *loop) syncTalosManifests(ctx context.Context, in plan.Input, cluster kube.Cluster) error {
 	online := controlPlanes(in.Machines)
 	if len(online) == 0 {
@@ -193,12 +130,7 @@ func (l *loop) pullKubernetes(ctx context.Context, in plan.Input) error {
 	for _, m := range controlPlanes(in.Machines) {
 		if m.Member.Joined && m.Seen.Reachable {
 			pulls.Go(func() error {
-				node, err := l.reach(ctx, in, m)
-				if err == nil {
-					defer node.Close()
-					err = node.PullKubernetes(ctx, in.Intent.Kubernetes)
-				}
-				if err != nil {
+				if err := l.try(func() error { return l.pullKubernetesOn(ctx, in, m) }); err != nil {
 					return fmt.Errorf("on %s: %w", m.ID, err)
 				}
 				return nil
@@ -206,6 +138,15 @@ func (l *loop) pullKubernetes(ctx context.Context, in plan.Input) error {
 		}
 	}
 	return pulls.Wait()
+}
+
+func (l *loop) pullKubernetesOn(ctx context.Context, in plan.Input, m plan.Machine) error {
+	node, err := l.reach(ctx, in, m)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	return node.PullKubernetes(ctx, in.Intent.Kubernetes)
 }
 
 func checkAPIs(ctx context.Context, cluster kube.Cluster, release version.Version) error {

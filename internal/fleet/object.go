@@ -21,6 +21,36 @@ func (r ObjectRef) String() string {
 	return r.Kind + "/" + r.Namespace + "/" + r.Name
 }
 
+// NameObjects lists objects in a line of bounded length.
+func NameObjects(refs []ObjectRef) string {
+	var names []string
+	for _, ref := range refs[:min(len(refs), mostNamed)] {
+		names = append(names, ref.String())
+	}
+	if more := len(refs) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(names, ", ")
+}
+
+// mostNamed is how many objects a wait or an event names.
+const mostNamed = 10
+
+// ObjectSet is a set of Kubernetes objects.
+type ObjectSet map[ObjectRef]bool
+
+// NewObjectSet returns the set of these objects.
+func NewObjectSet(refs []ObjectRef) ObjectSet {
+	set := ObjectSet{}
+	for _, ref := range refs {
+		set[ref] = true
+	}
+	return set
+}
+
+// Has reports whether an object is in the set.
+func (s ObjectSet) Has(ref ObjectRef) bool { return s[ref] }
+
 // Object is a Kubernetes object that a manifest group declares.
 type Object struct {
 	ObjectRef
@@ -60,7 +90,6 @@ func (d Deletion) Held() bool { return d.Loses() != "" && !d.Consented }
 
 // DeletionWait is the wait of a cluster for consent to these deletions.
 func DeletionWait(cluster string, held []Deletion) Wait {
-	const mostNamed = 10
 	var names, losses []string
 	for _, deletion := range held[:min(len(held), mostNamed)] {
 		names = append(names, deletion.String())

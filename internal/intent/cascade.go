@@ -1,6 +1,7 @@
 package intent
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -27,7 +28,8 @@ func Sweep(tx *store.Tx, name string, now time.Time) {
 	}
 	for _, node := range nodes.By(tx, inCluster) {
 		setID := node.Labels[resource.LabelMachineSet]
-		if set := sets.Get(tx, setID); set == nil || leaving(set) {
+		// A set that is missing may merely have lost its row.
+		if set := sets.Get(tx, setID); leaving(cluster) || set != nil && leaving(set) {
 			tearDown(tx, node, true, now)
 		}
 		if store.Members.Get(tx, node.ID) == nil {
@@ -68,6 +70,51 @@ func release(tx *store.Tx, stored *resource.Resource, now time.Time) {
 	save(tx, stored, next, now)
 }
 
+// Subject returns the resource as the change leaves it, or else as it was.
+func (c Change) Subject() *resource.Resource { return cmp.Or(c.After, c.Before) }
+
+// dependants are the types that go with a cluster, a set or a node whose label they carry.
+var dependants = []store.Table[resource.Resource]{patches, extensions, manifests, healthChecks}
+
+// holders has the labels by which a resource belongs to another, the narrowest first.
+var holders = []struct{ label, fullType string }{
+	{resource.LabelClusterMachine, resource.MachineSetNodes.Type},
+	{resource.LabelMachineSet, resource.MachineSets.Type},
+	{resource.LabelCluster, resource.Clusters.Type},
+}
+
+// Cascade returns the further removals that follow from these changes, at once or when machines
+// have been released. It must be asked before a Sweep.
+func Cascade(r store.Reader, changes []Change) []Change {
+	// going has, for each resource that goes, its cluster.
+	going := map[resource.Ref]string{}
+	var affected []string
+	for _, change := range changes {
+		if change.After == nil || change.Before != nil && leaving(change.After) {
+			cluster := ClusterAffectedBy(r, change.Before)
+			if going[change.Before.Ref()] = cluster; holdsMachines(change.Before.Type) {
+				affected = append(affected, cluster)
+			}
+		}
+	}
+	slices.Sort(affected)
+	var cascade []Change
+	for _, cluster := range slices.Compact(affected) {
+		for _, table := range prunable { // sets and nodes come before what goes with them
+			for _, item := range table.By(r, store.InCluster(cluster)) {
+				for _, holder := range holders {
+					ref := resource.Ref{Type: holder.fullType, ID: item.Labels[holder.label]}
+					if _, listed := going[item.Ref()]; !listed && going[ref] == cluster {
+						going[item.Ref()] = cluster
+						cascade = append(cascade, Change{Before: item, GoesWith: ref})
+					}
+				}
+			}
+		}
+	}
+	return cascade
+}
+
 // destroy deletes a resource and what only makes sense with it.
 func destroy(tx *store.Tx, r *resource.Resource) {
 	store.Resources(r.Type).Delete(tx, r.ID)
@@ -86,7 +133,7 @@ func destroy(tx *store.Tx, r *resource.Resource) {
 }
 
 func destroyLabelled(tx *store.Tx, cluster, label, value string) {
-	for _, table := range []store.Table[resource.Resource]{patches, extensions, manifests, healthChecks} {
+	for _, table := range dependants {
 		for _, r := range table.By(tx, store.InCluster(cluster)) {
 			if r.Labels[label] == value {
 				table.Delete(tx, r.ID)

@@ -81,7 +81,7 @@ func (e *Edit) checkKernelArgs(_, r *resource.Resource) {
 	}
 }
 
-func (e *Edit) checkManifests(_, r *resource.Resource) {
+func (e *Edit) checkManifests(before, r *resource.Resource) {
 	e.requireClusterLabel(r)
 	spec := resource.KubernetesManifestGroups.Spec(r)
 	if spec.Mode != omni.KubernetesManifestGroupSpec_FULL && spec.Mode != omni.KubernetesManifestGroupSpec_ONE_TIME {
@@ -90,6 +90,11 @@ func (e *Edit) checkManifests(_, r *resource.Resource) {
 	if e.thorough {
 		_, err := manifest.Parse(r.ID, spec.Data)
 		e.reportConfig(r, nil, err)
+		cluster, group := store.Clusters.Get(e.tx, clusterOf(r)), manifest.Group(r)
+		edited := before != nil && manifest.Group(before).Revision != group.Revision
+		if edited && group.Once && cluster != nil && !cluster.Manifests[r.ID].Due(group) {
+			e.warn(r, "is one-time and has been applied, so this change reaches no object", "put new objects in a new group, or use the mode full")
+		}
 	}
 }
 

@@ -33,12 +33,16 @@ type Editor struct {
 // removal, whether or not the resource is gone yet.
 type Change struct {
 	Before, After *resource.Resource
+	// GoesWith is the cluster, set or node that takes a resource with it, unasked.
+	GoesWith resource.Ref
 }
 
 // Result is what an edit did, or would do.
 type Result struct {
 	Changes  []Change
 	Warnings Problems
+	// State is what the preview left.
+	State store.Reader
 }
 
 // Edit is one set of changes in the making.
@@ -66,6 +70,7 @@ type Edit struct {
 func (e *Editor) Preview(run func(*Edit) error) (Result, *store.Tx, error) {
 	tx := e.Store.Sandbox()
 	result, err := e.edit(tx, true, run)
+	result.State = tx
 	return result, tx, err
 }
 
@@ -80,7 +85,7 @@ func (e *Editor) Commit(ctx context.Context, run func(*Edit) error) (Result, err
 		result, err = e.edit(tx, false, run)
 		return err
 	})
-	result.Warnings = preview.Warnings
+	result.Warnings, result.State = preview.Warnings, preview.State
 	return result, err
 }
 
@@ -97,10 +102,12 @@ func (e *Editor) edit(tx *store.Tx, thorough bool, run func(*Edit) error) (Resul
 		edit.checkCluster(name)
 		edit.checkEtcd(name)
 		edit.checkHandover(name)
+		edit.takeConsents(name)
 	}
 	if len(edit.problems) > 0 {
 		return Result{}, edit.problems
 	}
+	edit.Changes = append(edit.Changes, Cascade(tx, edit.Changes)...)
 	for _, name := range touched {
 		if err := edit.decide(name); err != nil {
 			return Result{}, err

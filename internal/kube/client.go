@@ -42,10 +42,14 @@ type Cluster interface {
 	// Uncordon ends a drain. It undoes only a cordon that Drain made.
 	Uncordon(ctx context.Context, node string) error
 	DeleteNode(ctx context.Context, node string) error
-	// Apply uses server-side apply, and takes over fields that others have changed.
+	// Apply uses server-side apply, and takes over fields that others have changed. Its error is
+	// a *PartlyApplied.
 	Apply(ctx context.Context, objects []*unstructured.Unstructured) error
-	// Delete spares the objects that kept names too.
-	Delete(ctx context.Context, objects, kept []fleet.ObjectRef) error
+	// Existing returns those of the objects that are there and not being deleted.
+	Existing(ctx context.Context, objects []fleet.ObjectRef) (fleet.ObjectSet, error)
+	// Delete goes on after a failure. It spares what kept has too. For a kind without namespaces
+	// it ignores theirs, since charts often give one all the same.
+	Delete(ctx context.Context, objects []fleet.ObjectRef, kept fleet.ObjectSet) (failed fleet.ObjectSet, first error)
 	// RunJob runs a health check to its end, and returns why it failed.
 	RunJob(ctx context.Context, id string, job *unstructured.Unstructured) error
 	// RemovedAPIs lists the APIs in use that a release no longer serves.

@@ -60,7 +60,8 @@ func TestDeleteSparesWhatIsStillDeclared(t *testing.T) {
 	}
 	gone := []fleet.ObjectRef{ref("Namespace", "chart", "shop"), ref("Namespace", "", "old"), ref("ConfigMap", "a", "moved"), ref("ConfigMap", "a", "shared")}
 	kept := []fleet.ObjectRef{ref("Namespace", "", "shop"), ref("ConfigMap", "b", "moved"), ref("ConfigMap", "a", "shared")}
-	require.NoError(t, cluster.Delete(t.Context(), gone, kept))
+	_, err := cluster.Delete(t.Context(), gone, fleet.NewObjectSet(kept))
+	require.NoError(t, err)
 	require.Equal(t, "DELETE /api/v1/namespaces/a/configmaps/moved\nDELETE /api/v1/namespaces/old\n", writes.String())
 }
 

@@ -84,12 +84,21 @@ func foundation(kind string) int {
 	return 1
 }
 
-// Apply goes on after a failure, so that one bad object holds up no other, and returns the first.
+// PartlyApplied is the first failure of an Apply, with the objects that were applied all the same.
+type PartlyApplied struct {
+	First   error
+	Applied []*unstructured.Unstructured
+}
+
+func (e *PartlyApplied) Error() string { return e.First.Error() }
+func (e *PartlyApplied) Unwrap() error { return e.First }
+
+// Apply goes on after a failure, so that one bad object holds up no other.
 func (c *client) Apply(ctx context.Context, objects []*unstructured.Unstructured) error {
 	objects = slices.Clone(objects)
 	slices.SortStableFunc(objects, func(a, b *unstructured.Unstructured) int { return foundation(a.GetKind()) - foundation(b.GetKind()) })
 	kinds := c.catalogue()
-	var first error
+	var outcome PartlyApplied
 	var definedAt time.Time
 	for _, object := range objects {
 		target, err := kinds.find(ctx, object.GroupVersionKind(), object.GetNamespace())
@@ -105,46 +114,73 @@ func (c *client) Apply(ctx context.Context, objects []*unstructured.Unstructured
 		if object.GetKind() == "Secret" && apierrors.ReasonForError(err) != metav1.StatusReasonNotFound && err != nil {
 			err = fmt.Errorf("the API refused it (%s)", cmp.Or(apierrors.ReasonForError(err), "no reason given")) // its message may quote the value
 		}
-		if err != nil && first == nil {
-			first = fmt.Errorf("%s %q: %w", object.GetKind(), object.GetName(), brief(err))
+		if err == nil {
+			outcome.Applied = append(outcome.Applied, object)
+		} else if outcome.First == nil {
+			outcome.First = fmt.Errorf("%s %q: %w", object.GetKind(), object.GetName(), brief(err))
 		}
 	}
-	return first
-}
-
-func (c *client) Delete(ctx context.Context, objects, kept []fleet.ObjectRef) error {
-	objects = slices.DeleteFunc(slices.Clone(objects), func(object fleet.ObjectRef) bool { return slices.Contains(kept, object) })
-	slices.SortStableFunc(objects, func(a, b fleet.ObjectRef) int { return foundation(b.Kind) - foundation(a.Kind) })
-	kinds := c.catalogue()
-	for _, object := range objects {
-		if err := kinds.delete(ctx, object, kept); err != nil && !errors.Is(err, errNoSuchKind) {
-			return fmt.Errorf("delete %s %q: %w", object.Kind, object.Name, err)
-		}
+	if outcome.First != nil {
+		return &outcome
 	}
 	return nil
 }
 
-func (c catalogue) delete(ctx context.Context, object fleet.ObjectRef, kept []fleet.ObjectRef) error {
+func (c *client) Existing(ctx context.Context, objects []fleet.ObjectRef) (fleet.ObjectSet, error) {
+	kinds, existing := c.catalogue(), fleet.ObjectSet{}
+	for _, object := range objects {
+		var found *unstructured.Unstructured
+		target, err := kinds.findAnyVersion(ctx, object)
+		if err == nil {
+			found, err = target.Get(ctx, object.Name, metav1.GetOptions{})
+		}
+		switch {
+		case err == nil:
+			existing[object] = found.GetDeletionTimestamp() == nil
+		case !errors.Is(err, errNoSuchKind) && !apierrors.IsNotFound(err):
+			return nil, fmt.Errorf("look for %s: %w", object, brief(err))
+		}
+	}
+	return existing, nil
+}
+
+func (c *client) Delete(ctx context.Context, objects []fleet.ObjectRef, kept fleet.ObjectSet) (failed fleet.ObjectSet, first error) {
+	objects = slices.Clone(objects)
+	slices.SortStableFunc(objects, func(a, b fleet.ObjectRef) int { return foundation(b.Kind) - foundation(a.Kind) })
+	anywhere := func(object fleet.ObjectRef) fleet.ObjectRef {
+		object.Namespace = ""
+		return object
+	}
+	keptAnywhere := fleet.ObjectSet{}
+	for object := range kept {
+		keptAnywhere[anywhere(object)] = true
+	}
+	kinds, failed := c.catalogue(), fleet.ObjectSet{}
+	for _, object := range objects {
+		target, err := kinds.findAnyVersion(ctx, object)
+		if spared := kept[object] || !target.namespaced && keptAnywhere[anywhere(object)]; err == nil && !spared {
+			err = ignoreMissing(target.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
+		}
+		if err != nil && !errors.Is(err, errNoSuchKind) {
+			failed[object], first = true, cmp.Or(first, fmt.Errorf("%s: %w", object, brief(err)))
+		}
+	}
+	return failed, first
+}
+
+// findAnyVersion finds where an object is, in whichever version the cluster serves its kind.
+func (c catalogue) findAnyVersion(ctx context.Context, object fleet.ObjectRef) (collection, error) {
 	group := metav1.APIGroup{Versions: []metav1.GroupVersionForDiscovery{{Version: "v1"}}}
 	if object.Group != "" {
 		if err := getJSON(ctx, c.client, &group, "/apis", object.Group); err != nil {
-			return err
+			return collection{}, err
 		}
-	}
-	sameName := func(other fleet.ObjectRef) bool {
-		return other.Group == object.Group && other.Kind == object.Kind && other.Name == object.Name
 	}
 	for _, served := range group.Versions {
 		target, err := c.find(ctx, schema.GroupVersionKind{Group: object.Group, Version: served.Version, Kind: object.Kind}, object.Namespace)
-		switch {
-		case errors.Is(err, errNoSuchKind):
-		case err != nil:
-			return err
-		case !target.namespaced && slices.ContainsFunc(kept, sameName):
-			return nil // charts often give a namespace to a kind that has none
-		default:
-			return ignoreMissing(target.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
+		if !errors.Is(err, errNoSuchKind) {
+			return target, err
 		}
 	}
-	return errNoSuchKind
+	return collection{}, errNoSuchKind
 }

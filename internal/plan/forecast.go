@@ -48,6 +48,7 @@ type forecaster struct {
 }
 
 // Foresee plans, pretends that the plan was carried out, and plans again, until nothing moves.
+// The manifest groups must have their objects.
 func Foresee(in Input) Forecast {
 	f := &forecaster{world: newWorld(in), open: map[string]int{}}
 	if in.Cluster.Restored {
@@ -199,17 +200,16 @@ func (p *planner) quorumMargin(m *member) *int {
 }
 
 func (f *forecaster) describeTask(task Task) string {
-	switch applied := f.in.Cluster.Manifests[task.ID]; {
+	groups := f.in.Intent.Manifests
+	switch at := slices.IndexFunc(groups, func(group fleet.Manifest) bool { return group.ID == task.ID }); {
 	case task.Kind == TaskPrecheck:
 		return "checking for removed APIs, and pulling the images of Kubernetes " + task.Revision
 	case task.Kind == TaskTalosManifests:
 		return "updating Talos's own manifests"
 	case task.Kind == TaskHealthCheck:
 		return fmt.Sprintf("running health check %q before each step", task.ID)
-	case task.Kind == TaskManifests && task.Revision == "":
-		return fmt.Sprintf("removing manifest group %q and its %d objects", task.ID, len(applied.Objects))
-	case task.Kind == TaskManifests && applied.Revision != task.Revision:
-		return fmt.Sprintf("applying manifest group %q", task.ID)
+	case task.Kind == TaskManifests && at >= 0 && f.in.Cluster.Manifests[task.ID].Due(groups[at]):
+		return fmt.Sprintf("applying manifest group %q", groups[at].Name)
 	default:
 		return ""
 	}

@@ -78,6 +78,7 @@ type TaskKind string
 const (
 	TaskObserve        TaskKind = "observe"
 	TaskManifests      TaskKind = "sync-manifests"
+	TaskDeleteObjects  TaskKind = "delete-objects"
 	TaskTalosManifests TaskKind = "sync-talos-manifests"
 	TaskPrecheck       TaskKind = "precheck"
 	TaskHealthCheck    TaskKind = "health-check"
@@ -99,6 +100,8 @@ type TaskRun struct {
 	Error          string
 	// Failing is when the current series of failures began.
 	Failing time.Time
+	// Passed means that this run or an earlier one has succeeded.
+	Passed bool
 }
 
 func (r TaskRun) succeeded() bool { return !r.Ended.IsZero() && r.Error == "" }

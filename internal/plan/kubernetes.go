@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -162,38 +161,6 @@ func (p *planner) taskDone(task Task, code fleet.WaitCode, what, remedy string) 
 		p.runTask(task, 0)
 	}
 	return false
-}
-
-// syncManifests applies each group whose content changed, in ID order, and removes what is gone.
-func (p *planner) syncManifests() {
-	if p.Intent.Locked || !p.kubernetesUp() {
-		return
-	}
-	groups := slices.Clone(p.Intent.Manifests)
-	for _, id := range slices.Sorted(maps.Keys(p.cluster.Manifests)) {
-		if !slices.ContainsFunc(groups, func(group fleet.Manifest) bool { return group.ID == id }) {
-			groups = append(groups, fleet.Manifest{ID: id})
-		}
-	}
-	for _, group := range groups {
-		task := Task{Kind: TaskManifests, ID: group.ID, Revision: group.Revision}
-		run, applied := p.Tasks[task], p.cluster.Manifests[group.ID]
-		due := applied.Revision == "" || applied.Revision != group.Revision && (!group.Once || len(applied.Objects) > 0)
-		switch {
-		case run.Error != "":
-			// A failing group holds up no other: it may need what a later one brings.
-			p.waitCluster(fleet.WaitManifests, fmt.Sprintf("manifest group %q failed: %s", group.ID, run.Error), "correct the manifest; Roost keeps trying")
-			p.runTask(task, 2*p.pause(run.Failing))
-		case due:
-			p.waitCluster(fleet.WaitManifests, fmt.Sprintf("manifest group %q is being synced", group.ID), "")
-			if p.reached(p.cluster.QuietUntil) {
-				p.runTask(task, 0)
-			}
-			return
-		case !group.Once:
-			p.runTask(task, driftLook)
-		}
-	}
 }
 
 // kubernetesUp reports whether the API answers. It is not read while it cannot exist or is about

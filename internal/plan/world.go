@@ -221,17 +221,25 @@ func (w *world) anyNodeReady() bool {
 
 // runTask lets a task succeed, and reports whether that is news.
 func (w *world) runTask(task Task) bool {
-	w.in.Tasks[task] = TaskRun{Started: w.in.Now, Ended: w.in.Now}
-	if task.Kind != TaskManifests {
+	w.in.Tasks[task] = TaskRun{Started: w.in.Now, Ended: w.in.Now, Passed: true}
+	cluster, groups := *w.in.Cluster, w.in.Intent.Manifests
+	switch at := slices.IndexFunc(groups, func(group fleet.Manifest) bool { return group.ID == task.ID }); {
+	case task.Kind == TaskDeleteObjects:
+		settled := fleet.Declared(groups)
+		for _, deletion := range cluster.Leaving {
+			settled[deletion.ObjectRef] = settled[deletion.ObjectRef] || !deletion.Held()
+		}
+		cluster.ForgetDeletions(settled)
+	case task.Kind != TaskManifests:
 		return task.Kind != TaskObserve
-	}
-	cluster := *w.in.Cluster
-	news := cluster.Manifests[task.ID].Revision != task.Revision || task.Revision == ""
-	cluster.Manifests = map[string]fleet.AppliedManifest{}
-	maps.Copy(cluster.Manifests, w.in.Cluster.Manifests)
-	if delete(cluster.Manifests, task.ID); task.Revision != "" {
-		cluster.Manifests[task.ID] = fleet.AppliedManifest{Revision: task.Revision}
+	case at < 0:
+		cluster.RetireManifest(task.ID)
+	case cluster.Manifests[task.ID].Due(groups[at]):
+		cluster.BeginManifest(groups[at])
+		cluster.FinishManifest(groups[at])
+	default:
+		return false
 	}
 	w.in.Cluster = &cluster
-	return news
+	return true
 }

@@ -3,6 +3,9 @@
 package manifest
 
 import (
+	"slices"
+	"strings"
+
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -58,16 +61,31 @@ func decode(node *yaml.Node) (*unstructured.Unstructured, bool) {
 	return object, err == nil && kubeyaml.Unmarshal(text, &object.Object) == nil
 }
 
-// Refs names objects. The default namespace is left empty, so that writing it out changes no name.
-func Refs(objects []*unstructured.Unstructured) []fleet.ObjectRef {
-	var refs []fleet.ObjectRef
+// Objects returns what Roost records of objects.
+func Objects(objects []*unstructured.Unstructured) []fleet.Object {
+	var recorded []fleet.Object
 	for _, object := range objects {
-		kind := object.GroupVersionKind()
-		ref := fleet.ObjectRef{Group: kind.Group, Kind: kind.Kind, Name: object.GetName()}
-		if object.GetNamespace() != "default" {
-			ref.Namespace = object.GetNamespace()
-		}
-		refs = append(refs, ref)
+		retention, _, _ := unstructured.NestedString(object.Object, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")
+		recorded = append(recorded, fleet.Object{ObjectRef: Ref(object), DeletesClaims: retention == "Delete"})
 	}
-	return refs
+	return recorded
+}
+
+// Ref names an object.
+func Ref(object *unstructured.Unstructured) fleet.ObjectRef {
+	kind := object.GroupVersionKind()
+	return Plain(fleet.ObjectRef{Group: kind.Group, Kind: kind.Kind, Namespace: object.GetNamespace(), Name: object.GetName()})
+}
+
+// clusterWide has Kubernetes's own kinds without a namespace, to which charts often give one.
+var clusterWide = strings.Fields(`Namespace Node PersistentVolume CustomResourceDefinition ClusterRole ClusterRoleBinding StorageClass
+	CSIDriver VolumeSnapshotContent IngressClass PriorityClass RuntimeClass APIService MutatingWebhookConfiguration ValidatingWebhookConfiguration`)
+
+// Plain drops a namespace that says nothing, so that writing it out changes no name.
+func Plain(ref fleet.ObjectRef) fleet.ObjectRef {
+	builtIn := ref.Group == "" || strings.HasSuffix(ref.Group, ".k8s.io")
+	if ref.Namespace == "default" || builtIn && slices.Contains(clusterWide, ref.Kind) {
+		ref.Namespace = ""
+	}
+	return ref
 }
