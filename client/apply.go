@@ -35,6 +35,9 @@ type ApplyResult struct {
 	// Changes leaves out resources that were already as requested.
 	Changes  []Change
 	Warnings []Problem
+	// Deletions are the Kubernetes objects that would then be left to delete, in each cluster whose
+	// manifest groups change or that a plan is for.
+	Deletions []*Deletion
 }
 
 // Action is what a Change does.
@@ -47,10 +50,16 @@ const (
 	Remove Action = "remove"
 )
 
-// Change is one resource before and after. Old is nil for Create, and New for Remove.
+// Change is one resource before and after. Old is nil for Create, and New for Remove. The two have
+// different IDs if a manifest group has changed its place.
 type Change struct {
 	Action   Action
 	Old, New *resource.Resource
+	// GoesWith is set for a Remove that was not asked for. It is the cluster, set or node that takes
+	// this resource with it, once its machines are released.
+	GoesWith resource.Ref
+	// Abridged means that the reply had no room for more than the resource's name, version and cluster.
+	Abridged bool
 }
 
 // Ref names the resource that changes.
@@ -104,7 +113,7 @@ func (e *RefusedError) Error() string {
 func (e *RefusedError) GRPCStatus() *status.Status { return e.status }
 
 // Apply writes all of a request or none of it. When the server finds problems, the error is a
-// *RefusedError.
+// *RefusedError. Unless an error is ErrOutcomeUnknown, nothing was written.
 func (r Resources) Apply(ctx context.Context, request ApplyRequest) (*ApplyResult, error) {
 	wire, err := request.proto()
 	if err != nil {
@@ -136,14 +145,14 @@ func (request ApplyRequest) proto() (*roost.ApplyRequest, error) {
 }
 
 func resultOf(reply *roost.ApplyResponse) (*ApplyResult, error) {
-	result := &ApplyResult{}
+	result := &ApplyResult{Deletions: reply.GetDeletions()}
 	for _, warning := range reply.GetWarnings() {
 		result.Warnings = append(result.Warnings, problemOf(warning))
 	}
 	for _, encoded := range reply.GetChanges() {
 		change, err := changeOf(encoded)
 		if err != nil {
-			return nil, fmt.Errorf("the server accepted the request, but its reply is unreadable: %w", err)
+			return nil, fmt.Errorf("%w: the server accepted the request, but its reply is unreadable: %w", ErrOutcomeUnknown, err)
 		}
 		result.Changes = append(result.Changes, change)
 	}
@@ -151,6 +160,7 @@ func resultOf(reply *roost.ApplyResponse) (*ApplyResult, error) {
 }
 
 func changeOf(wire *roost.Change) (change Change, err error) {
+	change.GoesWith, change.Abridged = resource.Ref{Type: wire.GoesWith.GetType(), ID: wire.GoesWith.GetId()}, wire.Abridged
 	switch wire.Action {
 	case roost.Change_CREATE:
 		change.Action = Create

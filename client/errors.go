@@ -38,7 +38,7 @@ func IsPermissionDenied(err error) bool { return status.Code(err) == codes.Permi
 func IsUnauthenticated(err error) bool { return status.Code(err) == codes.Unauthenticated }
 
 // IsUnavailable reports whether the server, or a machine behind it, could not be reached. A write
-// that failed this way may still have been made.
+// that failed this way may still have been made: see ErrOutcomeUnknown.
 func IsUnavailable(err error) bool { return status.Code(err) == codes.Unavailable }
 
 // callError is a gRPC status that reads as a sentence.
@@ -51,10 +51,6 @@ type callError struct {
 func (e *callError) Error() string              { return e.message }
 func (e *callError) GRPCStatus() *status.Status { return e.status }
 func (e *callError) Unwrap() error              { return e.cause }
-
-func (c *Client) explainUnary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	return c.explain(ctx, invoke(ctx, method, request, reply, conn, opts...))
-}
 
 func (c *Client) explainStream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	stream, err := open(ctx, desc, conn, method, opts...)

@@ -23,7 +23,9 @@ type Plan struct {
 }
 
 // Empty reports whether no resource would change and no work is left. There may still be waits.
-func (p *Plan) Empty() bool { return len(p.Apply.Changes)+len(p.Steps)+len(p.Tasks) == 0 }
+func (p *Plan) Empty() bool {
+	return len(p.Apply.Changes)+len(p.Apply.Deletions)+len(p.Steps)+len(p.Tasks) == 0
+}
 
 // Plan forecasts a request for the cluster that its PruneCluster names, or else for the one that it
 // changes. It writes nothing, needs only the Reader role, and refuses what Apply would, with a *RefusedError.

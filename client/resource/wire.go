@@ -55,9 +55,19 @@ func (r *Resource) Reply() (*cosi.Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	wire.Spec.YamlSpec, err = SpecYAML(r.Spec)
-	return wire, err
+	if wire.Spec.YamlSpec, err = SpecYAML(r.Spec); err != nil || proto.Size(wire) <= maxReplySize {
+		return wire, err
+	}
+	plain := r.Clone()
+	if _, compressed := textFields(r.Spec); compressed != nil {
+		plain.Spec.ProtoReflect().Clear(compressed)
+	}
+	return plain.Proto()
 }
+
+// maxReplySize lets a message hold a resource twice, as the event of an update does. A larger
+// resource is sent with its spec only once, and as plain text.
+const maxReplySize = 30 << 20
 
 // LeanReply is Reply without the YAML form, unless that alone has the plain text.
 func (r *Resource) LeanReply() (*cosi.Resource, error) {

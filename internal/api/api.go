@@ -69,7 +69,8 @@ func NewServer(backend Backend) *grpc.Server {
 	b := &backend
 	talos := proxy.NewTalos(router{b})
 	talos.Caller = proxyAccess
-	server := grpc.NewServer(append(slices.Concat(b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), containPanics(b.Logger)),
+	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
+		b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), containPanics(b.Logger)),
 		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),
 		grpc.ChainUnaryInterceptor(maskText), grpc.UnknownServiceHandler(talos.Handler()),
 		grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(1024), grpc.WaitForHandlers(true),

@@ -36,7 +36,7 @@ func (s roostService) Apply(ctx context.Context, request *roost.ApplyRequest) (*
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	return applyResponse(ctx, result)
+	return s.applyResponse(ctx, result, "")
 }
 
 func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*roost.PlanResponse, error) {
@@ -48,16 +48,20 @@ func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*r
 	if err != nil {
 		return nil, statusOf(err)
 	}
+	// A forecast writes to the sandbox, so it comes second.
+	applied, err := s.applyResponse(ctx, result, request.PruneCluster)
+	if err != nil {
+		return nil, err
+	}
 	forecast, err := s.forecast(ctx, sandbox, request.PruneCluster, result.Changes)
 	if err != nil {
 		return nil, statusOf(err)
 	}
-	response := &roost.PlanResponse{Tasks: forecast.Tasks, Waits: project.Waits(forecast.Waits), Warnings: forecast.Warnings}
+	response := &roost.PlanResponse{Apply: applied, Tasks: forecast.Tasks, Waits: project.Waits(forecast.Waits), Warnings: forecast.Warnings}
 	for _, step := range forecast.Steps {
 		response.Steps = append(response.Steps, wireStep(step))
 	}
-	response.Apply, err = applyResponse(ctx, result)
-	return response, err
+	return response, nil
 }
 
 func wireStep(step plan.ForecastStep) *roost.PlanStep {
@@ -111,26 +115,4 @@ func (b *Backend) editOf(ctx context.Context, verb access.Verb, request *roost.A
 		}
 		return err
 	}, nil
-}
-
-func applyResponse(ctx context.Context, result intent.Result) (*roost.ApplyResponse, error) {
-	response := &roost.ApplyResponse{Warnings: wireProblems(result.Warnings)}
-	for _, change := range result.Changes {
-		before, err := reply(ctx, change.Before)
-		if err != nil {
-			return nil, err
-		}
-		after, err := reply(ctx, change.After)
-		if err != nil {
-			return nil, err
-		}
-		action := roost.Change_UPDATE
-		if before == nil {
-			action = roost.Change_CREATE
-		} else if after == nil {
-			action = roost.Change_REMOVE
-		}
-		response.Changes = append(response.Changes, &roost.Change{Action: action, Old: before, New: after})
-	}
-	return response, nil
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
 
@@ -52,12 +54,33 @@ func statusOf(err error) error {
 		}
 		return refusal.Err()
 	}
+	if errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrRefused) {
+		return unsure(codes.Unavailable, err.Error())
+	}
 	for _, known := range errorCodes {
 		if errors.Is(err, known.err) {
 			return status.Error(known.code, err.Error())
 		}
 	}
 	return status.Error(codes.Internal, err.Error())
+}
+
+// unsure is the error of a call that may have made its write.
+func unsure(code codes.Code, message string) error {
+	failure := status.New(code, message)
+	if marked, err := failure.WithDetails(&roost.OutcomeUnknown{}); err == nil {
+		failure = marked
+	}
+	return failure.Err()
+}
+
+// markAnswers lets a client tell Roost's errors from those that lost its reply on the way.
+func markAnswers(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	response, err := next(ctx, request)
+	if err != nil && ctx.Err() == nil { // a call that was cut short may have got anywhere
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(roost.AnsweredTrailer, "true")) // without it the client assumes less
+	}
+	return response, err
 }
 
 func wireProblems(problems intent.Problems) []*roost.Problem {

@@ -55,7 +55,7 @@ func (locate locator) refusal(err error) error {
 }
 
 // submit makes one Apply call. It prints the warnings, and puts file and line on every problem.
-func (a *app) submit(ctx context.Context, c *client.Client, request client.ApplyRequest, locate locator) ([]client.Change, error) {
+func (a *app) submit(ctx context.Context, c *client.Client, request client.ApplyRequest, locate locator) (*client.ApplyResult, error) {
 	result, err := c.Resources().Apply(ctx, request)
 	if err != nil {
 		return nil, locate.refusal(err)
@@ -63,7 +63,7 @@ func (a *app) submit(ctx context.Context, c *client.Client, request client.Apply
 	for _, warning := range locate.problems(result.Warnings) {
 		a.warnOnce(warning)
 	}
-	return result.Changes, nil
+	return result, nil
 }
 
 // warnOnce keeps a doubt that both the template and the server raise from showing twice.
@@ -80,23 +80,33 @@ func (a *app) warnOnce(warning yamlfile.Problem) {
 // change submits a request and prints what it changed.
 func (a *app) change(ctx context.Context, c *client.Client, request client.ApplyRequest, locate locator, flags changeFlags) ([]client.Change, error) {
 	request.DryRun = flags.dryRun
-	changes, err := a.submit(ctx, c, request, locate)
+	result, err := a.submit(ctx, c, request, locate)
 	if err != nil {
 		return nil, nothingApplied(err)
 	}
-	if len(changes) == 0 {
+	if len(result.Changes) == 0 {
 		a.notef("no changes")
 	}
-	for _, change := range changes {
+	if err := a.printChanges(result, flags); err != nil && flags.dryRun {
+		return nil, err
+	} else if err != nil {
+		a.warnf("the changes are stored, but cannot be shown: %v", err)
+	}
+	return result.Changes, nil
+}
+
+func (a *app) printChanges(result *client.ApplyResult, flags changeFlags) error {
+	for _, change := range result.Changes {
 		err := a.stdout.Summary(change, flags.dryRun)
 		if err == nil && (flags.verbose || flags.dryRun) {
 			err = a.stdout.Diff(change)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return changes, nil
+	defer a.noteHeldDeletions(result.Deletions)
+	return a.stdout.Deletions(result.Deletions, flags.dryRun)
 }
 
 // nothingApplied heads a list of problems with what they mean. Other errors pass through.

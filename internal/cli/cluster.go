@@ -19,7 +19,7 @@ import (
 
 func (a *app) clusterCommand() *cobra.Command {
 	return group("cluster c", "Create, follow and delete clusters",
-		a.templateCommand(), a.clusterStatusCommand(), a.clusterDeleteCommand(), a.clusterRetryCommand(), a.clusterResumeCommand(),
+		a.templateCommand(), a.clusterStatusCommand(), a.clusterDeleteCommand(), a.clusterRetryCommand(), a.clusterResumeCommand(), a.deletionsCommand(),
 		overrideFlag(a.clusterLockCommand("lock", "Block changes to a cluster, and its deletion", true)),
 		overrideFlag(a.clusterLockCommand("unlock", "Allow changes to a cluster again", false)),
 		a.clusterMachineCommand(), a.snapshotCommand(), a.recoverCommand(),

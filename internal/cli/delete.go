@@ -73,8 +73,8 @@ func (a *app) release(ctx context.Context, c *client.Client, doomed []*resource.
 	for _, item := range doomed {
 		request.Remove = append(request.Remove, item.Ref())
 	}
-	if _, err := a.submit(ctx, c, request, nowhere); err != nil {
-		return nothingApplied(err)
+	if _, err := a.change(ctx, c, request, nowhere, changeFlags{}); err != nil {
+		return err
 	}
 	if err := a.awaitRemoval(ctx, c, doomed...); err != nil {
 		return err

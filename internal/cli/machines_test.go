@@ -103,7 +103,7 @@ func TestPlan(t *testing.T) {
 
 	s.build()
 	require.Equal(t, "Plan for cluster demo: nothing to do.\n", s.ok(plan, s.template))
-	require.JSONEq(t, `{"changes": [], "steps": [], "tasks": [], "waits": [], "warnings": []}`, s.ok(plan, s.template, "-o", "json"))
+	require.JSONEq(t, `{"changes": [], "steps": [], "tasks": [], "deletions": [], "waits": [], "warnings": []}`, s.ok(plan, s.template, "-o", "json"))
 
 	const login = "{machine: {registries: {config: {r.test: {auth: {username: u, password: %s}}}}}}"
 	s.declare(fmt.Sprintf(login, "hunter2"))

@@ -23,9 +23,14 @@ func (t *templateCommands) diff(ctx context.Context, c *client.Client, templates
 	if err != nil {
 		return err
 	}
-	for _, change := range slices.Concat(rehearsed...) {
-		if err := t.stdout.Diff(change); err != nil {
-			return err
+	for _, result := range rehearsed {
+		for _, change := range result.Changes {
+			if err := t.stdout.Diff(change); err != nil {
+				return err
+			}
+		}
+		for _, deletion := range result.Deletions {
+			t.warnf("this sync deletes from cluster %q: %s", deletion.Cluster, output.DescribeDeletion(deletion))
 		}
 	}
 	return nil
@@ -46,7 +51,11 @@ func (t *templateCommands) sync(ctx context.Context, c *client.Client, templates
 			return err
 		case err != nil:
 			failures = append(failures, fmt.Errorf("cluster %q: %w", loaded.Cluster, err))
-			report.Add(loaded.Cluster, "failed", loaded.origin())
+			outcome := "failed"
+			if errors.Is(err, client.ErrOutcomeUnknown) {
+				outcome = "unknown"
+			}
+			report.Add(loaded.Cluster, outcome, loaded.origin())
 			continue
 		}
 		report.Add(loaded.Cluster, syncResult(changes, flags.dryRun), loaded.origin())
@@ -55,7 +64,7 @@ func (t *templateCommands) sync(ctx context.Context, c *client.Client, templates
 		}
 		t.notef("cluster %q is synced; `roost cluster status %s` follows it", loaded.Cluster, loaded.Cluster)
 		for _, change := range changes {
-			if change.Action == client.Remove {
+			if change.Action == client.Remove && change.GoesWith.ID == "" {
 				removed = append(removed, change.Old)
 			}
 		}
@@ -85,8 +94,8 @@ func syncResult(changes []client.Change, dryRun bool) string {
 }
 
 // rehearse returns what each sync would change, and says which machines would be removed.
-func (t *templateCommands) rehearse(ctx context.Context, c *client.Client, templates []siteTemplate) ([][]client.Change, error) {
-	rehearsed := make([][]client.Change, len(templates))
+func (t *templateCommands) rehearse(ctx context.Context, c *client.Client, templates []siteTemplate) ([]*client.ApplyResult, error) {
+	rehearsed := make([]*client.ApplyResult, len(templates))
 	var problems siteProblems
 	for i, loaded := range templates {
 		var err error
@@ -101,7 +110,7 @@ func (t *templateCommands) rehearse(ctx context.Context, c *client.Client, templ
 		return nil, nothingApplied(err)
 	}
 	for i, loaded := range templates {
-		if err := t.announceDepartures(ctx, c, loaded.Cluster, rehearsed[i]); err != nil {
+		if err := t.announceDepartures(ctx, c, loaded.Cluster, rehearsed[i].Changes); err != nil {
 			return nil, err
 		}
 	}

@@ -228,7 +228,7 @@ type Change struct {
 	// For a REMOVE that was not asked for: the cluster, set or node that takes this one with it, once
 	// its machines are released.
 	GoesWith *ResourceRef `protobuf:"bytes,4,opt,name=goes_with,json=goesWith,proto3" json:"goes_with,omitempty"`
-	// The reply had no room for the specs and annotations.
+	// The reply had no room for more than the resource's name, version and cluster.
 	Abridged      bool `protobuf:"varint,5,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

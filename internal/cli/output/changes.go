@@ -22,8 +22,45 @@ func (t Terminal) Summary(change client.Change, dryRun bool) error {
 	if dryRun {
 		verb += " (dry run)"
 	}
-	_, err := fmt.Fprintf(t, "* %s %s\n", t.Paint(Yellow, verb), name(change.Ref()))
+	_, err := fmt.Fprintf(t, "* %s %s\n", t.Paint(Yellow, verb), name(change.Ref())+Circumstance(change))
 	return err
+}
+
+// Circumstance is what to say after a change's resource, if anything.
+func Circumstance(change client.Change) string {
+	switch {
+	case change.GoesWith.ID != "":
+		return ", with " + change.GoesWith.String()
+	case change.Action == client.Update && change.Old.ID != change.New.ID:
+		return ", which was " + change.Old.ID
+	}
+	return ""
+}
+
+// DescribeDeletion is the line about a Kubernetes object that is to be deleted.
+func DescribeDeletion(deletion *client.Deletion) string {
+	text := fmt.Sprintf("%s, of manifest group %q", OneLine(deletion.Object), deletion.ManifestGroup)
+	switch {
+	case deletion.NeedsConsent:
+		return text + ": needs consent, as it loses " + deletion.Loses
+	case deletion.Loses != "":
+		return text + ": has consent, and loses " + deletion.Loses
+	}
+	return text
+}
+
+// Deletions writes the lines that announce the deletions of Kubernetes objects.
+func (t Terminal) Deletions(deletions []*client.Deletion, dryRun bool) error {
+	verb := "to delete"
+	if dryRun {
+		verb += " (dry run)"
+	}
+	for _, deletion := range deletions {
+		if _, err := fmt.Fprintf(t, "* %s %s\n", t.Paint(Red, verb), DescribeDeletion(deletion)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Diff writes a change as a unified diff of the YAML form, without what the server manages.
@@ -43,6 +80,9 @@ func unified(change client.Change) (string, error) {
 	newName, newText, err := diffSide(change.New)
 	if err != nil {
 		return "", err
+	}
+	if change.Abridged {
+		return fmt.Sprintf("--- %s\n+++ %s\n (left out: the changes are too large to show)\n", oldName, newName), nil
 	}
 	return udiff.Unified(oldName, newName, oldText, newText), nil
 }

@@ -28,7 +28,7 @@ func (t Terminal) Plan(plan ClusterPlan, verbose bool, now time.Time) error {
 		p.heading("Resources")
 	}
 	for _, change := range plan.Apply.Changes {
-		p.linef("  %s %s", t.Paint(Yellow, string(change.Action)), name(change.Ref()))
+		p.linef("  %s %s", t.Paint(Yellow, string(change.Action)), name(change.Ref())+Circumstance(change))
 		if change.Action != client.Update && !verbose {
 			continue
 		}
@@ -42,6 +42,11 @@ func (t Terminal) Plan(plan ClusterPlan, verbose bool, now time.Time) error {
 	}
 	p.steps(plan.Steps, verbose)
 	p.list("Cluster-wide tasks", Plain, plan.Tasks)
+	var deletions []string
+	for _, deletion := range plan.Apply.Deletions {
+		deletions = append(deletions, DescribeDeletion(deletion))
+	}
+	p.list("Kubernetes objects to delete", Red, deletions)
 	p.waits("Would still wait", plan.Waits, now)
 	p.list("Warnings", Yellow, plan.Warnings)
 	p.heading(plan.summary())
@@ -133,6 +138,9 @@ func (plan ClusterPlan) summary() string {
 	}
 	if len(plan.Tasks) > 0 {
 		text += ", " + Count(len(plan.Tasks), "task")
+	}
+	if count := len(plan.Apply.Deletions); count > 0 {
+		text += ", " + Count(count, "Kubernetes object") + " to delete"
 	}
 	if len(plan.Waits) > 0 {
 		text += "; " + Count(len(plan.Waits), "wait") + " would remain"

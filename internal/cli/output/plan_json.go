@@ -8,6 +8,21 @@ type changeJSON struct {
 	Type    string `json:"type"`
 	ID      string `json:"id"`
 	Diff    string `json:"diff"`
+	// GoesWith is set for a removal that follows from another.
+	GoesWith *refJSON `json:"goes_with,omitempty"`
+}
+
+type refJSON struct {
+	Type string `json:"type"`
+	ID   string `json:"id"`
+}
+
+type deletionJSON struct {
+	Cluster       string `json:"cluster"`
+	Object        string `json:"object"`
+	ManifestGroup string `json:"manifest_group"`
+	Loses         string `json:"loses"`
+	NeedsConsent  bool   `json:"needs_consent"`
 }
 
 type stepJSON struct {
@@ -35,24 +50,32 @@ type remarkJSON struct {
 }
 
 type planJSON struct {
-	Changes  []changeJSON `json:"changes"`
-	Steps    []stepJSON   `json:"steps"`
-	Tasks    []remarkJSON `json:"tasks"`
-	Waits    []waitJSON   `json:"waits"`
-	Warnings []remarkJSON `json:"warnings"`
+	Changes   []changeJSON   `json:"changes"`
+	Steps     []stepJSON     `json:"steps"`
+	Tasks     []remarkJSON   `json:"tasks"`
+	Deletions []deletionJSON `json:"deletions"`
+	Waits     []waitJSON     `json:"waits"`
+	Warnings  []remarkJSON   `json:"warnings"`
 }
 
 // PlansJSON writes any number of plans as one object, without secrets. No list is null, and every
 // entry names its cluster.
 func PlansJSON(w io.Writer, plans []ClusterPlan) error {
-	out := planJSON{[]changeJSON{}, []stepJSON{}, []remarkJSON{}, []waitJSON{}, []remarkJSON{}}
+	out := planJSON{[]changeJSON{}, []stepJSON{}, []remarkJSON{}, []deletionJSON{}, []waitJSON{}, []remarkJSON{}}
 	for _, plan := range plans {
 		for _, change := range plan.Apply.Changes {
 			diff, err := RedactedDiff(change)
 			if err != nil {
 				return err
 			}
-			out.Changes = append(out.Changes, changeJSON{plan.Cluster, string(change.Action), change.Ref().Type, change.Ref().ID, diff})
+			entry := changeJSON{Cluster: plan.Cluster, Action: string(change.Action), Type: change.Ref().Type, ID: change.Ref().ID, Diff: diff}
+			if holder := change.GoesWith; holder.ID != "" {
+				entry.GoesWith = &refJSON{holder.Type, holder.ID}
+			}
+			out.Changes = append(out.Changes, entry)
+		}
+		for _, d := range plan.Apply.Deletions {
+			out.Deletions = append(out.Deletions, deletionJSON{plan.Cluster, d.Object, d.ManifestGroup, d.Loses, d.NeedsConsent})
 		}
 		for _, s := range plan.Steps {
 			out.Steps = append(out.Steps, stepJSON{
