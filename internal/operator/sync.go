@@ -84,6 +84,13 @@ func (p *pass) apply(ctx context.Context, request client.ApplyRequest, fields ma
 		changes = append(changes, string(change.Action)+" "+change.Ref().String())
 	}
 	p.event(p.cluster, corev1.EventTypeNormal, "Applied", strings.Join(changes, ", "))
+	var objects []string
+	for _, deletion := range result.Deletions {
+		objects = append(objects, deletion.Object)
+	}
+	if len(objects) > 0 {
+		p.event(p.cluster, corev1.EventTypeWarning, "Deleting", "these have left the manifests: "+strings.Join(objects, ", "))
+	}
 	if len(result.Warnings) > 0 {
 		p.event(p.cluster, corev1.EventTypeWarning, "Doubtful", describeProblems(result.Warnings, fields))
 	}

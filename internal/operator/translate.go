@@ -61,6 +61,9 @@ func translate(c *v1alpha1.OmniCluster) (*translation, error) {
 		TalosVersion: strings.TrimPrefix(c.Spec.TalosVersion, "v"), KubernetesVersion: strings.TrimPrefix(c.Spec.KubernetesVersion, "v"),
 		Features: &omni.ClusterSpec_Features{}, // as in a template, so that an export syncs without a change
 	}), "spec", resource.Labels{})
+	if objects := c.Annotations[resource.AnnotationConfirmDeletion]; objects != "" {
+		t.resources[0].Annotations[resource.AnnotationConfirmDeletion] = objects
+	}
 	var problems []error
 	for _, set := range setsOf(c) {
 		selector, err := selectorText(set.MachineSelector)

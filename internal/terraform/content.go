@@ -193,13 +193,18 @@ type manifestModel struct {
 }
 
 func newManifest() tf.Resource {
-	return newStored[manifestModel]("kubernetes_manifest", resource.KubernetesManifestGroups.Definition, "Kubernetes objects that Roost applies to a cluster.", attributes{
+	// A replacement would take the objects out of the cluster for a while.
+	order := weight()
+	order.PlanModifiers = nil
+	group := newStored[manifestModel]("kubernetes_manifest", resource.KubernetesManifestGroups.Definition, "Kubernetes objects that Roost applies to a cluster.", attributes{
 		"cluster": fixed(required("The cluster's name.")),
-		"name":    fixed(required("The last part of the ID.")),
+		"name":    required("The last part of the ID."),
 		"data":    required("The objects, as YAML."),
 		"mode":    required("full keeps them as written; one-time applies them once.", stringvalidator.OneOf("full", "one-time")),
-		"weight":  weight(),
+		"weight":  order,
 	})
+	group.movedBy = []string{"name", "weight"}
+	return group
 }
 
 func (m *manifestModel) build() *resource.Resource {

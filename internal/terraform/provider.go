@@ -86,7 +86,7 @@ func (roostProvider) Configure(ctx context.Context, request provider.ConfigureRe
 func (roostProvider) Resources(context.Context) []func() tf.Resource {
 	return []func() tf.Resource{
 		newCluster, newMachineSet, newMachineSetNode, newConfigPatch, newMachineExtensions, newManifest, newHealthCheck, newUser,
-		newMachineClass, newJoinToken, newMediaPreset, newServiceAccount, newAccessPolicy,
+		newMachineClass, newJoinToken, newMediaPreset, newServiceAccount, newAccessPolicy, newDeletionConsent,
 	}
 }
 

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	tf "github.com/hashicorp/terraform-plugin-framework/resource"
@@ -50,6 +52,8 @@ type stored[M any, P model[M]] struct {
 	// check, if set, finds at plan time what Roost would refuse. It must not depend on resources
 	// that the same run creates.
 	check func(context.Context, *server, *resource.Resource) error
+	// movedBy has the attributes that are part of the ID, and whose change is an update all the same.
+	movedBy []string
 	// updated, if set, runs after a change has been stored.
 	updated func(ctx context.Context, s *server, before, after P) error
 }
@@ -68,9 +72,13 @@ func (s *stored[M, P]) wanted(m P) *resource.Resource {
 }
 
 func (s *stored[M, P]) ModifyPlan(ctx context.Context, request tf.ModifyPlanRequest, response *tf.ModifyPlanResponse) {
-	if request.Plan.Raw.IsNull() || s.server == nil {
+	if s.server == nil {
 		return
 	}
+	if s.warnOfLosses(ctx, request, &response.Diagnostics); request.Plan.Raw.IsNull() {
+		return
+	}
+	s.planMove(ctx, request, response)
 	planManager(ctx, s.server, s.name, request, response)
 	if !request.Config.Raw.IsFullyKnown() || request.Plan.Raw.Equal(request.State.Raw) {
 		return // the plan is made again at apply, when everything is known
@@ -80,6 +88,51 @@ func (s *stored[M, P]) ModifyPlan(ctx context.Context, request tf.ModifyPlanRequ
 		return
 	}
 	s.run(ctx, &response.Diagnostics, "Roost would refuse this", func(ctx context.Context) error { return s.check(ctx, s.server, m.build()) })
+}
+
+// planMove leaves the ID open if the resource is to get another.
+func (s *stored[M, P]) planMove(ctx context.Context, request tf.ModifyPlanRequest, response *tf.ModifyPlanResponse) {
+	if request.State.Raw.IsNull() {
+		return
+	}
+	for _, name := range s.movedBy {
+		var before, after attr.Value
+		found := append(request.State.GetAttribute(ctx, path.Root(name), &before), request.Plan.GetAttribute(ctx, path.Root(name), &after)...)
+		if !failed(&response.Diagnostics, found) && !before.Equal(after) {
+			response.Diagnostics.Append(response.Plan.SetAttribute(ctx, path.Root("id"), types.StringUnknown())...)
+		}
+	}
+}
+
+// move gives a resource another ID in one transaction, so that its cluster is never without it.
+func (s *server) move(ctx context.Context, from resource.Ref, item *resource.Resource) (*resource.Resource, error) {
+	if _, err := s.roost.Resources().Get(ctx, item.Ref()); !client.IsNotFound(err) {
+		return nil, cmp.Or(err, errors.New("it exists already; choose another name or weight"))
+	}
+	_, err := s.roost.Resources().Apply(ctx, client.ApplyRequest{Resources: []*resource.Resource{item}, Remove: []resource.Ref{from}})
+	if err != nil {
+		return s.findWritten(ctx, item, err)
+	}
+	return s.roost.Resources().Get(ctx, item.Ref())
+}
+
+// findWritten looks for a new resource whose write may have been made although it failed. Otherwise
+// the state would lack it, and the next run could not create it.
+func (s *server) findWritten(ctx context.Context, item *resource.Resource, failure error) (*resource.Resource, error) {
+	for errors.Is(failure, client.ErrOutcomeUnknown) && ctx.Err() == nil {
+		found, err := s.roost.Resources().Get(ctx, item.Ref())
+		if err == nil && resource.ManagerOf(found) == resource.Terraform && holds(found, item) {
+			return found, nil
+		}
+		if !client.IsUnavailable(err) {
+			break
+		}
+		select { // Roost may be restarting
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+	return nil, failure
 }
 
 // planManager shows a change of manager in the plan, and warns of one that will be refused.
@@ -130,6 +183,9 @@ func (s *stored[M, P]) Create(ctx context.Context, request tf.CreateRequest, res
 		created, err := s.roost.Resources().Create(ctx, item)
 		if client.IsAlreadyExists(err) {
 			created, err = s.revive(ctx, item)
+		}
+		if err != nil {
+			created, err = s.findWritten(ctx, item, err)
 		}
 		if err == nil {
 			m.recorded().note(created)
@@ -207,7 +263,13 @@ func (s *stored[M, P]) Update(ctx context.Context, request tf.UpdateRequest, res
 	}
 	wanted := s.wanted(m)
 	s.run(ctx, &response.Diagnostics, "Cannot change "+wanted.Ref().String(), func(ctx context.Context) error {
-		item, err := s.write(ctx, &response.Diagnostics, wanted.Ref(), wanted.Spec)
+		var item *resource.Resource
+		var err error
+		if old := s.wanted(before).Ref(); old != wanted.Ref() {
+			item, err = s.move(ctx, old, wanted)
+		} else {
+			item, err = s.write(ctx, &response.Diagnostics, wanted.Ref(), wanted.Spec)
+		}
 		if err != nil {
 			return err
 		}

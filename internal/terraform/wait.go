@@ -101,8 +101,11 @@ func (s *server) standing(ctx context.Context, cluster string) (standing, error)
 	return standing{resource.ClusterStatuses.Spec(status), resource.ClusterReports.Spec(report)}, err
 }
 
+// ready passes over a wait for consent to a deletion, which would hold up the run that gives it.
 func (s standing) ready() bool {
-	return s.status.GetReady() && s.status.GetPhase() == omni.ClusterStatusSpec_RUNNING && s.report.GetSettled()
+	waits := s.report.GetWaits()
+	settled := s.report.GetSettled() || len(waits) == 1 && waits[0].Code == "deletion-consent"
+	return s.status.GetReady() && s.status.GetPhase() == omni.ClusterStatusSpec_RUNNING && settled
 }
 
 func (s standing) waits() []string {
