@@ -64,6 +64,8 @@ func (p *planner) differsFromBackup() string {
 	switch {
 	case p.Intent.Deleting && len(p.members) > 0:
 		return "it is to be deleted"
+	case p.wouldDeleteObjects():
+		return "Kubernetes objects that no manifest has are to be deleted"
 	case p.cluster.Bootstrapped && len(p.members) > 0 && len(p.etcd.seats) == 0:
 		p.watchEtcd()
 		return "etcd's members have not been read yet"
