@@ -22,6 +22,7 @@ var migrations = map[int][]func(*Tx){
 		separateAccountTwins,
 		giveHomeTokens,
 		pinStateKeys,
+		nameManifests,
 	},
 }
 
