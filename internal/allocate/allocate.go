@@ -50,8 +50,21 @@ type Result struct {
 	Drop []Assignment
 }
 
-// Empty reports whether nothing should change.
-func (r Result) Empty() bool { return len(r.Claim)+len(r.Fill)+len(r.Drop) == 0 }
+// ByCluster splits a result into the parts that concern one cluster each.
+func (r Result) ByCluster() map[string]Result {
+	parts := map[string]Result{}
+	split := func(all []Assignment, list func(*Result) *[]Assignment) {
+		for _, a := range all {
+			part := parts[a.Set.Cluster]
+			*list(&part) = append(*list(&part), a)
+			parts[a.Set.Cluster] = part
+		}
+	}
+	split(r.Claim, func(part *Result) *[]Assignment { return &part.Claim })
+	split(r.Fill, func(part *Result) *[]Assignment { return &part.Fill })
+	split(r.Drop, func(part *Result) *[]Assignment { return &part.Drop })
+	return parts
+}
 
 // Wants reports whether a set would take another machine.
 func (s Set) Wants() bool {

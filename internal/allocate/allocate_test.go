@@ -79,7 +79,7 @@ func TestShrinksWhereItCostsLeast(t *testing.T) {
 func TestAClaimSurvivesItsLabels(t *testing.T) {
 	set := classSet("set", 1, nil)
 	set.Nodes = []allocate.Machine{{ID: "relabelled", Claimed: true}}
-	require.True(t, allocate.Allocate([]allocate.Set{set}, []allocate.Machine{free("1", "")}).Empty())
+	require.Zero(t, allocate.Allocate([]allocate.Set{set}, []allocate.Machine{free("1", "")}))
 }
 
 func TestNoMachineGoesTwiceAndOrderDoesNotMatter(t *testing.T) {

@@ -21,9 +21,7 @@ import (
 func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string) (plan.Forecast, error) {
 	e.readControlPlanes(ctx, sandbox, cluster)
 	allocation, _ := e.allocation(sandbox, time.Now().Add(time.Hour)) // past any settling time
-	if err := commitAllocation(sandbox, sandbox, allocation, time.Now()); err != nil {
-		return plan.Forecast{}, err
-	}
+	commitAllocation(sandbox, sandbox, allocation.ByCluster()[cluster], time.Now())
 	var in plan.Input
 	if l := e.loop(cluster); l != nil {
 		in = l.memory().Input

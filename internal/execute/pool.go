@@ -1,8 +1,9 @@
 package execute
 
 import (
-	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/roostmetal/roost/internal/allocate"
@@ -13,6 +14,10 @@ import (
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/tasks"
 )
+
+// retryAllocation is the pause before claims that could not be made are worked out again, unless
+// something changes sooner.
+const retryAllocation = time.Second
 
 // tendPool is the fleet's one allocator.
 func (e *Engine) tendPool() {
@@ -26,14 +31,8 @@ func (e *Engine) tendPool() {
 			again = next
 		}
 		cost := time.Since(began)
-		if !result.Empty() {
-			err := e.Store.Update(e.ctx, func(tx *store.Tx) error { return commitAllocation(tx, r, result, time.Now()) })
-			if errors.Is(err, errStale) {
-				e.poolBell.Ring()
-			} else if err != nil && e.ctx.Err() == nil {
-				e.Logger.Warn("cannot record an allocation", "error", err)
-				again = time.Now().Add(time.Second)
-			}
+		if !e.commitByCluster(r, result) {
+			again = time.Now().Add(retryAllocation)
 		}
 		// While thousands of machines join, this keeps the allocator to a fifth of a core.
 		tasks.Sleep(e.ctx, min(4*cost, time.Second))
@@ -44,7 +43,6 @@ func (e *Engine) tendPool() {
 // will be ready for it.
 func (e *Engine) allocation(r store.Reader, now time.Time, asleep ...allocate.Machine) (result allocate.Result, again time.Time) {
 	var sets []allocate.Set
-	wanted := false
 	for _, cluster := range store.Clusters.All(r) {
 		if now.Before(cluster.QuietUntil) {
 			if again.IsZero() || cluster.QuietUntil.Before(again) {
@@ -52,25 +50,33 @@ func (e *Engine) allocation(r store.Reader, now time.Time, asleep ...allocate.Ma
 			}
 			continue
 		}
-		for _, demand := range intent.Demands(r, cluster.Name) {
-			set := allocate.Set{Set: demand.Set}
-			for _, node := range demand.Nodes {
-				machine := e.candidate(r, node.Machine, set.SpreadBy != "")
-				machine.Locked = node.Locked
-				set.Nodes = append(set.Nodes, machine)
-			}
-			sets, wanted = append(sets, set), wanted || set.Wants()
-		}
+		// A cluster that cannot be loaded gets nothing, and keeps what it has.
+		_ = tasks.Contain("cluster "+cluster.Name, func() { sets = append(sets, e.setsOf(r, cluster.Name)...) })
 	}
 	pool := asleep
-	if wanted {
+	if slices.ContainsFunc(sets, allocate.Set.Wants) {
 		for _, identity := range store.Machines.All(r) {
-			if intent.ClusterNaming(r, identity.ID) == "" {
-				pool = append(pool, e.candidate(r, identity.ID, true))
-			}
+			_ = tasks.Contain("machine "+identity.ID, func() {
+				if intent.ClusterNaming(r, identity.ID) == "" {
+					pool = append(pool, e.candidate(r, identity.ID, true))
+				}
+			})
 		}
 	}
 	return allocate.Allocate(sets, pool), again
+}
+
+func (e *Engine) setsOf(r store.Reader, cluster string) (sets []allocate.Set) {
+	for _, demand := range intent.Demands(r, cluster) {
+		set := allocate.Set{Set: demand.Set}
+		for _, node := range demand.Nodes {
+			machine := e.candidate(r, node.Machine, set.SpreadBy != "")
+			machine.Locked = node.Locked
+			set.Nodes = append(set.Nodes, machine)
+		}
+		sets = append(sets, set)
+	}
+	return sets
 }
 
 func (e *Engine) candidate(r store.Reader, id string, labelled bool) allocate.Machine {
@@ -87,48 +93,75 @@ func (e *Engine) candidate(r store.Reader, id string, labelled bool) allocate.Ma
 	return c
 }
 
-// commitAllocation is the compare-and-swap: it fails if a cluster or a machine has changed since
-// the allocation was worked out from before.
-func commitAllocation(tx *store.Tx, before store.Reader, result allocate.Result, now time.Time) error {
+// commitByCluster gives each cluster a transaction of its own, so that a failure costs no other.
+// The store commits them together. It reports whether all of the result was stored.
+func (e *Engine) commitByCluster(before store.Reader, result allocate.Result) bool {
+	var commits tasks.Group
+	var incomplete atomic.Bool
+	for cluster, part := range result.ByCluster() {
+		commits.Go(func() {
+			whole := false
+			err := e.Store.Update(e.ctx, func(tx *store.Tx) error {
+				whole = commitAllocation(tx, before, part, time.Now())
+				return nil
+			})
+			if err != nil && e.ctx.Err() == nil {
+				e.Logger.Warn("cannot record an allocation", "cluster", cluster, "error", err)
+			}
+			if err != nil || !whole {
+				incomplete.Store(true)
+			}
+		})
+	}
+	commits.Wait()
+	return !incomplete.Load()
+}
+
+// commitAllocation is the compare-and-swap. It leaves out each assignment whose cluster or machine
+// has changed since it was worked out from before, and reports whether there was none.
+func commitAllocation(tx *store.Tx, before store.Reader, result allocate.Result, now time.Time) (whole bool) {
+	whole = true
 	unchanged := func(a allocate.Assignment) bool {
 		cluster, was := store.Clusters.Get(tx, a.Set.Cluster), store.Clusters.Get(before, a.Set.Cluster)
 		return cluster != nil && cluster.UUID == was.UUID && cluster.Generation == was.Generation &&
 			intent.ClusterNaming(tx, a.Machine) == intent.ClusterNaming(before, a.Machine)
 	}
-	claim := func(a allocate.Assignment) error {
-		if identity := store.Machines.Get(tx, a.Machine); !unchanged(a) || identity == nil || !identity.Proven || identity.AwaitingApproval || store.Members.Get(tx, a.Machine) != nil {
-			return errStale
-		}
-		if intent.Held(tx, a.Machine) {
-			return errStale
+	claim := func(a allocate.Assignment) bool {
+		if !unchanged(a) || !claimable(tx, a.Machine) {
+			whole = false
+			return false
 		}
 		store.Members.Put(tx, a.Machine, &fleet.Member{
 			Machine: a.Machine, Cluster: a.Set.Cluster, Set: a.Set.ID, ControlPlane: a.Set.ControlPlane, Since: now,
 		})
 		store.Record(tx, fleet.Event{Cluster: a.Set.Cluster, Machine: a.Machine, Text: fmt.Sprintf("claimed for set %s", a.Set.ID), At: now})
-		return nil
+		return true
 	}
 	for _, a := range result.Claim {
-		if err := claim(a); err != nil {
-			return err
-		}
+		claim(a)
 	}
 	for _, a := range result.Fill {
-		if err := claim(a); err != nil {
-			return err
+		if claim(a) {
+			intent.AddNode(tx, a.Set, a.Machine, now)
 		}
-		intent.AddNode(tx, a.Set, a.Machine, now)
+	}
+	// What a set drops depends on all of its nodes, so one change voids the whole choice.
+	if slices.ContainsFunc(result.Drop, func(a allocate.Assignment) bool { return !unchanged(a) }) {
+		return false
 	}
 	shrunk := map[string]bool{}
 	for _, a := range result.Drop {
-		if !unchanged(a) {
-			return errStale
-		}
 		intent.DropNode(tx, a.Machine, now)
 		shrunk[a.Set.Cluster] = true
 	}
 	for cluster := range shrunk {
 		intent.Sweep(tx, cluster, now)
 	}
-	return nil
+	return whole
+}
+
+func claimable(r store.Reader, id string) bool {
+	identity := store.Machines.Get(r, id)
+	trusted := identity != nil && identity.Proven && !identity.AwaitingApproval
+	return trusted && store.Members.Get(r, id) == nil && !intent.Held(r, id)
 }
