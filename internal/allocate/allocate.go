@@ -23,6 +23,8 @@ type Machine struct {
 	Claimed, Usable bool
 	// Preferred means that it can be installed without anyone choosing a disk.
 	Preferred bool
+	// Obstacle says what keeps a set from taking it, or returns nil. It is nil if nothing could.
+	Obstacle func(*fleet.Set) *fleet.Wait
 
 	// These order the members of a set that shrinks.
 	Locked, Leader, Offline bool
@@ -48,6 +50,14 @@ type Result struct {
 	Claim, Fill []Assignment
 	// Drop should leave its set.
 	Drop []Assignment
+	// Passed has the machines that a set would still take, but for an obstacle. It changes nothing.
+	Passed []Passed
+}
+
+// Passed is a machine that a set has passed over, and why.
+type Passed struct {
+	Set  *fleet.Set
+	Wait fleet.Wait
 }
 
 // ByCluster splits a result into the parts that concern one cluster each.
@@ -91,7 +101,11 @@ func Allocate(sets []Set, pool []Machine) Result {
 			}
 		}
 		if set.Wants() {
-			for _, id := range fill(set, pool, taken) {
+			picked, passed := fill(set, pool, taken)
+			if set.Unlimited || len(set.Nodes)+len(picked) < set.Size {
+				result.Passed = append(result.Passed, passed...)
+			}
+			for _, id := range picked {
 				result.Fill = append(result.Fill, Assignment{set.Set, id})
 			}
 		} else if set.Class != "" && !set.Unlimited {
@@ -117,7 +131,7 @@ func priority(set Set) int {
 }
 
 // fill takes matching machines, each time from the zone that the set has least of.
-func fill(set Set, pool []Machine, taken map[string]bool) []string {
+func fill(set Set, pool []Machine, taken map[string]bool) (picked []string, passed []Passed) {
 	var queries []*cosi.LabelQuery
 	for _, selector := range set.Selectors {
 		if query, err := resource.ParseSelector(selector); err == nil {
@@ -125,19 +139,24 @@ func fill(set Set, pool []Machine, taken map[string]bool) []string {
 		}
 	}
 	if len(queries) == 0 {
-		return nil
+		return nil, nil
 	}
 	var zones []string
 	matches := map[string][]string{}
 	for _, m := range pool {
 		if zone := set.zone(m); !taken[m.ID] && m.Labels.MatchesAny(queries) {
+			if m.Obstacle != nil {
+				if wait := m.Obstacle(set.Set); wait != nil {
+					passed = append(passed, Passed{set.Set, *wait})
+					continue
+				}
+			}
 			if matches[zone] == nil {
 				zones = append(zones, zone)
 			}
 			matches[zone] = append(matches[zone], m.ID)
 		}
 	}
-	var picked []string
 	for count := set.zoneCounts(); len(zones) > 0 && (set.Unlimited || len(set.Nodes)+len(picked) < set.Size); {
 		// A machine without the label could be anywhere, so it goes last among equals.
 		zone := slices.MinFunc(zones, func(a, b string) int { return cmp.Or(cmp.Compare(count[a], count[b]), trueFirst(a != "", b != "")) })
@@ -148,7 +167,7 @@ func fill(set Set, pool []Machine, taken map[string]bool) []string {
 			zones = slices.DeleteFunc(zones, func(z string) bool { return z == zone })
 		}
 	}
-	return picked
+	return picked, passed
 }
 
 // surplus picks the members whose loss costs least. It never picks a locked one.
