@@ -30,11 +30,17 @@ func (c *Client) ListSnapshots(ctx context.Context, cluster string) (*Snapshots,
 	return roost.NewSnapshotServiceClient(c.conn).ListSnapshots(ctx, &roost.ListSnapshotsRequest{Cluster: cluster})
 }
 
-// RecoverCluster wipes a cluster's control planes and starts etcd again, from a surviving member or
-// a snapshot. Ask for a dry run first, and pass its Lost on as consent. It returns once the
-// survivors' data is saved and the recovery is stored.
+// RecoverCluster starts a cluster's etcd again, from a surviving member or a snapshot. Ask for a dry
+// run first, show its Consequences, and pass on its Lost, and its Digest as Shown, as consent. It
+// returns once the survivors' data is saved and the recovery is stored.
 func (c *Client) RecoverCluster(ctx context.Context, request *RecoveryRequest) (*Recovery, error) {
 	return roost.NewSnapshotServiceClient(c.conn).RecoverCluster(ctx, request)
+}
+
+// AbortRecovery calls off a recovery. It fails once that has begun to change machines.
+func (c *Client) AbortRecovery(ctx context.Context, cluster string) error {
+	_, err := roost.NewSnapshotServiceClient(c.conn).AbortRecovery(ctx, &roost.AbortRecoveryRequest{Cluster: cluster})
+	return err
 }
 
 // ReleaseDiskKey lets whoever holds a machine's encrypted disk unlock it, for a while. A zero time

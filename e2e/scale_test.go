@@ -82,7 +82,9 @@ func TestADeadControlPlaneIsReplacedByForce(t *testing.T) {
 	c := l.create(3, 1)
 	dead, fresh := l.leader(c.controlPlanes), l.boot(1)[0]
 	dead.PowerOff()
-	require.Contains(t, l.awaitWait(name, fleet.WaitOffline, dead).Remedy, "roost cluster machine delete "+dead.UUID()+" --force")
+	l.until("the others have shown that it is not the uplink", func() bool {
+		return strings.Contains(l.awaitWait(name, fleet.WaitOffline, dead).Remedy, "roost cluster machine delete "+dead.UUID()+" --force")
+	})
 
 	// The other two are the quorum now, so neither may reboot.
 	c.controlPlanes = c.controlPlanes.without(dead)

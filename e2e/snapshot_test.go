@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -149,7 +150,7 @@ func TestASnapshotInS3OutlivesItsCluster(t *testing.T) {
 
 func TestLostQuorumIsRecoveredFromTheSurvivor(t *testing.T) {
 	t.Parallel()
-	l := newLab(t, noticeDeaths)
+	l := newLab(t, noticeDeaths, func(c *server.Config) { c.Timing.EtcdJoin = time.Second })
 	c := l.create(3, 1)
 	survivor, lost := c.controlPlanes[0], c.controlPlanes[1:]
 	l.mark("latest")
@@ -172,10 +173,10 @@ func TestLostQuorumIsRecoveredFromTheSurvivor(t *testing.T) {
 	require.Empty(t, l.snapshots())
 	require.Equal(t, before, survivor.State().Counts)
 
-	survivor.LoseNextReply("Bootstrap")
+	survivor.LoseNextReply("ApplyConfiguration")
 	l.roost("cluster", "recover", name, "-y")
 	require.True(t, l.snapshots()[0].Rescued)
-	l.until("the survivor is reset", func() bool { return survivor.State().Resets > 0 })
+	l.until("the survivor has rebooted", func() bool { return survivor.State().Boots > before.Boots })
 	l.server.Restart()
 	l.awaitServer()
 	l.until("etcd is back", func() bool {
@@ -191,9 +192,78 @@ func TestLostQuorumIsRecoveredFromTheSurvivor(t *testing.T) {
 	l.verifyRestored(c)
 	require.Contains(t, l.marks(name), "latest")
 	require.Len(t, l.snapshots(), 3)
-	require.Equal(t, 2, bootstraps(l.all))
-	require.Equal(t, 1, survivor.State().Resets)
+	require.Equal(t, 1, bootstraps(l.all))
+	require.Zero(t, survivor.State().Resets, "it keeps its local volumes")
+	require.NotContains(t, string(survivor.State().ActiveConfig), "force-new-cluster")
 	require.Equal(t, workers, c.workers.counts())
+}
+
+func TestALostUplinkCostsAHealthySiteNothing(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, noticeDeaths, func(c *server.Config) { c.Timing.Patience = 500 * time.Millisecond })
+	c := l.create(3, 0)
+	l.roost("cluster", "snapshot", "create", name)
+	l.mark("later")
+	before := l.all.counts()
+	for _, m := range l.all {
+		m.Partition(true)
+	}
+	for _, m := range l.all {
+		l.awaitWait(name, fleet.WaitSiteDark, m)
+	}
+	require.NotRegexp(t, "recover|--force", l.roost("explain", "cluster", name)+l.roost("explain", "machine", l.all[0].UUID()))
+	l.until("they have been silent for long", func() bool { return l.start("cluster", "recover", name, "--declare-dead", "-d")().status == 0 })
+	require.Contains(t, l.refused("cluster", "recover", name, "-y", "--force"), "lost uplink")
+
+	require.Contains(t, l.roost("cluster", "recover", name, "--declare-dead", "-y"), "STATE and EPHEMERAL are wiped")
+	require.Contains(t, l.awaitWait(name, fleet.WaitRecovery).Remedy, "--abort")
+	l.roost("cluster", "recover", name, "--abort")
+	require.Contains(t, l.refused("cluster", "recover", name, "--abort"), "no recovery is planned")
+
+	l.roost("cluster", "recover", name, "--declare-dead", "-y")
+	for _, m := range l.all {
+		m.Partition(false)
+	}
+	l.verify(c)
+	require.Contains(t, l.roost("explain", "cluster", name), "the recovery stopped by itself")
+	require.Contains(t, l.marks(name), "later")
+	require.Equal(t, before, l.all.counts())
+}
+
+func TestARollBackKeepsEphemeralWhereTalosAllows(t *testing.T) {
+	t.Parallel()
+	ownPartition := patch("etcd", "{apiVersion: v1alpha1, kind: VolumeConfig, name: ETCD, provisioning: {minSize: 1GiB, maxSize: 2GiB}}")
+	for title, tt := range map[string]struct {
+		talos, patch  string
+		controlPlanes int
+		wiped         int
+	}{
+		"all but the last member leave etcd": {controlPlanes: 3, wiped: 1},
+		"etcd has a partition of its own":    {talos: talos114, patch: ownPartition, controlPlanes: 1},
+	} {
+		t.Run(title, func(t *testing.T) {
+			t.Parallel()
+			l := newLab(t)
+			c := cluster{talos: tt.talos, onControlPlane: tt.patch, controlPlanes: l.bootWith(sim.Options{Count: tt.controlPlanes, TalosVersion: tt.talos})}
+			l.converge(c)
+			l.roost("cluster", "snapshot", "create", name)
+			l.mark("later")
+			require.Contains(t, l.refused("cluster", "recover", name, "--force", "-y"), "give --snapshot and --force")
+			request := &client.RecoveryRequest{Cluster: name, Snapshot: "latest", Force: true, Shown: "something else"}
+			_, err := l.admin.RecoverCluster(t.Context(), request)
+			require.ErrorContains(t, err, "nothing was done")
+			request.Shown = ""
+			recovery, err := l.admin.RecoverCluster(t.Context(), request)
+			require.NoError(t, err)
+			l.verifyRestored(c)
+			require.NotContains(t, l.marks(name), "later")
+			wiped := l.all.where(func(s sim.State) bool {
+				return slices.ContainsFunc(s.DiskWrites, func(w sim.DiskWrite) bool { return w.What == "wipe EPHEMERAL" })
+			})
+			require.Len(t, wiped, tt.wiped)
+			require.ElementsMatch(t, recovery.WipesEphemeral, wiped.ids())
+		})
+	}
 }
 
 func TestAnOnlyControlPlaneThatLostItsDiskIsRecoveredFromASnapshot(t *testing.T) {

@@ -68,6 +68,7 @@ var Rules = map[string]access.Rule{
 
 	roost.SnapshotService_TakeSnapshot_FullMethodName:   {Role: access.Operator, Scope: access.ClusterField},
 	roost.SnapshotService_ListSnapshots_FullMethodName:  {Role: access.Reader, Scope: access.ByHandler, Audit: access.Quiet},
+	roost.SnapshotService_AbortRecovery_FullMethodName:  {Role: access.Operator, Scope: access.ClusterField},
 	roost.SnapshotService_RecoverCluster_FullMethodName: {Role: access.Operator, Scope: access.ClusterField},
 	roost.DiskKeyService_ReleaseDiskKey_FullMethodName:  {Role: access.Admin},
 

@@ -95,13 +95,36 @@ func (s snapshotService) RecoverCluster(ctx context.Context, request *roost.Reco
 	}
 	recovery, err := s.Engine.Recover(ctx, request.Cluster, execute.RecoveryRequest{
 		Snapshot: request.Snapshot, From: request.FromMachine, Lost: request.Lost, Force: request.Force, DryRun: request.DryRun,
-		By: access.CallerOf(ctx).Name,
+		DeclareDead: request.DeclareDead, Shown: request.Shown, By: access.CallerOf(ctx).Name,
 	})
 	if err != nil {
 		return nil, unmet(err)
 	}
 	s.Projector.Flush()
-	return &roost.RecoverClusterResponse{Snapshot: s.wire(recovery.Snapshot), FromMachine: recovery.From, Survivors: recovery.Survivors, Lost: recovery.Lost}, nil
+	reply := &roost.RecoverClusterResponse{
+		Snapshot: s.wire(recovery.Snapshot), FromMachine: recovery.From, Survivors: recovery.Survivors, Lost: recovery.Lost,
+		Consequences: recovery.Consequences, Digest: recovery.Digest,
+	}
+	for _, rebuilt := range recovery.ControlPlanes {
+		if rebuilt.Wipe == fleet.WipeEphemeral {
+			reply.WipesEphemeral = append(reply.WipesEphemeral, rebuilt.Machine)
+		}
+	}
+	if !recovery.NotBefore.IsZero() {
+		reply.NotBefore = timestamppb.New(recovery.NotBefore)
+	}
+	return reply, nil
+}
+
+func (s snapshotService) AbortRecovery(ctx context.Context, request *roost.AbortRecoveryRequest) (*roost.AbortRecoveryResponse, error) {
+	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
+		return nil, noCluster(request.Cluster)
+	}
+	if err := s.Engine.AbortRecovery(ctx, request.Cluster, access.CallerOf(ctx).Name); err != nil {
+		return nil, unmet(err)
+	}
+	s.Projector.Flush()
+	return &roost.AbortRecoveryResponse{}, nil
 }
 
 // mayRestore has a bootstrapSpec refused unless the caller has a say in the cluster that it copies.

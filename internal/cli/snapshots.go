@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -50,61 +49,60 @@ func (a *app) listSnapshots(ctx context.Context, c *client.Client, args []string
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var dryRun, sure bool
-	request := &client.RecoveryRequest{DryRun: true}
+	var abort, sure bool
+	request := new(client.RecoveryRequest)
 	cmd := &cobra.Command{
 		Use: "recover NAME", Short: "Rebuild an etcd that has lost its quorum, from a surviving member or a snapshot", Args: arguments(1, 1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			request.Cluster, request.FromMachine = args[0], machineID(request.FromMachine)
-			planned, err := c.RecoverCluster(ctx, request)
-			if err == nil {
-				err = a.printf("%s", describeRecovery(planned))
+			if !abort {
+				return a.recoverCluster(ctx, c, request, sure)
 			}
-			if err != nil || dryRun {
+			if err := c.AbortRecovery(ctx, request.Cluster); err != nil {
 				return err
 			}
-			if !sure {
-				if err := a.confirm(ctx); err != nil {
-					return err
-				}
-			}
-			// What was shown is what is done.
-			request.DryRun, request.Lost, request.FromMachine, request.Snapshot = false, planned.Lost, planned.FromMachine, planned.Snapshot.GetName()
-			begun, err := c.RecoverCluster(ctx, request)
-			if err != nil {
-				return err
-			}
-			return a.printf("etcd is being rebuilt from snapshot %s; `roost cluster status %s` follows it\n"+
-				"etcd has a new CA, so back Roost up again\n", begun.Snapshot.GetName(), request.Cluster)
+			return a.printf("the recovery is aborted, and no machine was changed\n")
 		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&request.Snapshot, "snapshot", "", "start from the snapshot of this `name`, or from latest")
 	flags.StringVar(&request.FromMachine, "from", "", "start from the data of the control plane with this `ID`")
-	flags.BoolVar(&request.Force, "force", false, "go on although etcd has a quorum, or a survivor's data cannot be saved")
-	flags.BoolVarP(&dryRun, "dry-run", "d", false, "only say what would be done")
+	flags.BoolVar(&request.Force, "force", false, "take a working etcd back to --snapshot, or go on although a survivor's data cannot be saved")
+	flags.BoolVar(&request.DeclareDead, "declare-dead", false, "no member of etcd answers, and you know that this is no lost uplink")
+	flags.BoolVar(&abort, "abort", false, "call off a recovery that has yet to change a machine")
+	flags.BoolVarP(&request.DryRun, "dry-run", "d", false, "only say what would be done")
 	flags.BoolVarP(&sure, "yes-i-am-really-sure", "y", false, "do not ask")
-	cmd.MarkFlagsMutuallyExclusive("snapshot", "from")
+	cmd.MarkFlagsMutuallyExclusive("snapshot", "from", "abort")
+	cmd.MarkFlagsMutuallyExclusive("dry-run", "abort")
 	return cmd
 }
 
-func describeRecovery(r *client.Recovery) string {
-	var text strings.Builder
-	if s := r.Snapshot; s != nil {
-		fmt.Fprintf(&text, "etcd starts again from snapshot %s, taken %s. Later changes are lost.\n", s.Name, humanize.Time(s.Taken.AsTime()))
-	} else {
-		fmt.Fprintf(&text, "etcd starts again from the data of %s. Changes that never reached it are lost.\n", r.FromMachine)
+func (a *app) recoverCluster(ctx context.Context, c *client.Client, request *client.RecoveryRequest, sure bool) error {
+	onlyShow := request.DryRun
+	request.DryRun = true
+	shown, err := c.RecoverCluster(ctx, request)
+	if err == nil {
+		err = a.printf("%s\n", strings.Join(shown.Consequences, "\n"))
 	}
-	for _, id := range r.Survivors {
-		fmt.Fprintf(&text, "  %s: its data is saved, then it is reset and installed again\n", id)
+	if err != nil || onlyShow {
+		return err
 	}
-	for _, id := range r.Lost {
-		fmt.Fprintf(&text, "  %s: lost; if it returns, the same is done to it, even if its data cannot be saved\n", id)
+	if !sure {
+		if err := a.confirm(ctx); err != nil {
+			return err
+		}
 	}
-	if len(r.Lost) > 0 {
-		text.WriteString("Make sure that the lost machines are down. If only their link to Roost is, etcd may still be working there.\n")
+	request.DryRun, request.Shown = false, shown.Digest
+	request.Lost, request.FromMachine, request.Snapshot = shown.Lost, shown.FromMachine, shown.Snapshot.GetName()
+	stored, err := c.RecoverCluster(ctx, request)
+	if err != nil {
+		return err
 	}
-	return text.String()
+	if stored.NotBefore != nil {
+		a.notef("no machine is changed before %s UTC; until one is, `roost cluster recover %s --abort` calls it off",
+			stored.NotBefore.AsTime().Format(time.TimeOnly), request.Cluster)
+	}
+	return a.printf("the recovery is stored, with snapshot %s; `roost cluster status %s` follows it\n", stored.Snapshot.GetName(), request.Cluster)
 }
 
 func (a *app) releaseDiskKeyCommand() *cobra.Command {

@@ -144,6 +144,9 @@ func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
 	case fleet.CallRemoveMember:
 		return node.RemoveEtcdMember(ctx, step.EtcdID)
 	case fleet.CallReset:
+		if wipe := step.Member.Wipe; op.Action == fleet.ActionRecover && wipe != fleet.WipeEphemeral {
+			return talos.ResetPartitions(ctx, node.Conn(), wipe.Partitions())
+		}
 		return node.Reset(ctx)
 	default:
 		return notSent{fmt.Errorf("this Roost cannot make the call %q", step.Call)}

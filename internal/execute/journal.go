@@ -1,21 +1,23 @@
 package execute
 
 import (
+	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
 	// maxCalls bounds the calls under way in one cluster.
 	maxCalls = 64
-	// freshFor is how long a reading can justify a disruptive step.
+	// freshFor is how old the readings for a step may get before they are taken once more. The
+	// planner has the hard limit.
 	freshFor = 2 * time.Second
 )
 
@@ -23,8 +25,9 @@ var errStale = errors.New("the plan is out of date")
 
 // act does what a plan asks.
 func (l *loop) act(report *Report) error {
-	l.tendTurn(report.Plan)
-	verified := l.verify(report.Plan.Steps)
+	wanted := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
+	l.tendTurn(wanted, report.Plan.Status)
+	verified := l.verify(wanted)
 	if len(verified) > 0 {
 		l.wake()
 		if report = l.report(); report == nil || l.ctx.Err() != nil {
@@ -40,7 +43,7 @@ func (l *loop) act(report *Report) error {
 	for _, task := range report.Plan.Tasks {
 		l.startTask(report.Input, task)
 	}
-	steps, whole := l.admit(report.Plan, verified)
+	steps, whole := l.admit(report, verified)
 	if !whole || len(steps) == 0 && report.Plan.Cluster == nil {
 		return nil
 	}
@@ -73,19 +76,33 @@ func (l *loop) verify(steps []plan.Step) map[string]bool {
 			verified[id] = true
 		}
 	}
-	// While one machine hangs, the others' readings age. It is unreachable by the second round,
-	// and holds that one up no longer.
-	for range 2 {
-		began := time.Now()
-		var readings sync.WaitGroup
-		for id := range verified {
-			readings.Go(func() { _ = l.Observer.Refresh(l.ctx, id) }) // it fails only when the loop ends
-		}
-		if readings.Wait(); time.Since(began) < freshFor {
-			break
-		}
+	began := time.Now()
+	var readings tasks.Group
+	for id := range verified {
+		readings.Go(func() { _ = l.Observer.Refresh(l.ctx, id) }) // it fails only when the loop ends
+	}
+	// While one machine hangs, the others' readings age. It is unreachable by now, and holds them up no longer.
+	if readings.Wait(); time.Since(began) >= freshFor {
+		l.glance(verified)
 	}
 	return verified
+}
+
+// glance reads only what changes often, which is quick even where a whole reading takes too long to be fresh.
+func (l *loop) glance(machines map[string]bool) {
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(l.ctx, plan.FreshFor)
+	defer cancel()
+	for id := range machines {
+		l.Observer.Poll(id)
+	}
+	for id := range machines {
+		for seen := l.Observer.Get(id); seen.Reachable && seen.At.Before(asked); seen = l.Observer.Get(id) {
+			if !tasks.Sleep(ctx, l.Timing.Poll/10) {
+				return
+			}
+		}
+	}
 }
 
 // withinLimit leaves out the calls for which there is no room, or no turn. Getting either rings the bell.
@@ -107,13 +124,13 @@ func (l *loop) withinLimit(steps []plan.Step) []plan.Step {
 
 // admit returns the steps that may be taken now. Steps stand alone, but a change to the cluster
 // may rest on one of them, and whole is false if it might have to go without.
-func (l *loop) admit(p plan.Plan, verified map[string]bool) (steps []plan.Step, whole bool) {
+func (l *loop) admit(report *Report, verified map[string]bool) (steps []plan.Step, whole bool) {
+	p := report.Plan
 	steps = slices.DeleteFunc(l.withinLimit(p.Steps), func(step plan.Step) bool {
 		return slices.ContainsFunc(step.Verify, func(id string) bool { return !verified[id] })
 	})
 	for _, step := range p.Steps {
-		decisive := step.Member == nil || step.Call == fleet.CallBootstrap
-		if p.Cluster != nil && decisive && !slices.ContainsFunc(steps, func(kept plan.Step) bool { return kept.Machine == step.Machine }) {
+		if p.Cluster != nil && report.Input.Decides(step) && !slices.ContainsFunc(steps, func(kept plan.Step) bool { return kept.Machine == step.Machine }) {
 			return nil, false
 		}
 	}
@@ -150,9 +167,6 @@ func journal(tx *store.Tx, report *Report, steps []plan.Step) error {
 		if step.Quarantine {
 			identity := *store.Machines.Get(tx, step.Machine)
 			identity.Quarantine = &fleet.Quarantine{Cluster: name, Secrets: in.Cluster.Secrets, Since: now}
-			// Whoever asked for the recovery consented, and left alone it could run a second etcd.
-			// An encrypted one cannot, and its reset would need its key.
-			identity.Quarantine.Wipe = in.Machine(step.Machine).Member.OldEtcd != "" && !in.Intent.Deleting && !in.Intent.DiskEncryption
 			store.Machines.Put(tx, step.Machine, &identity)
 		}
 	}

@@ -1,11 +1,12 @@
 package execute
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +26,12 @@ type RecoveryRequest struct {
 	Snapshot, From string
 	// Lost is consent to wipe the control planes that do not answer.
 	Lost []string
-	// Force goes on although etcd works, or a survivor's data other than the source cannot be saved.
+	// DeclareDead is someone's word that the control planes are down, when no member answers to show it.
+	DeclareDead bool
+	// Shown is the Digest of a dry run. With it, nothing else is done than what that said.
+	Shown string
+	// Force takes a working etcd back to Snapshot, and goes on if a survivor's data other than the
+	// source cannot be saved.
 	Force, DryRun bool
 	By            string
 }
@@ -34,50 +40,100 @@ type RecoveryRequest struct {
 type Recovery struct {
 	plan.Survey
 	// Snapshot is zero in a dry run that has From.
-	Snapshot fleet.Snapshot
-	From     string
+	Snapshot      fleet.Snapshot
+	From          string
+	ControlPlanes []fleet.Rebuilt
+	// Consequences say in plain words what is lost, and Digest stands for them.
+	Consequences []string
+	Digest       string
+	// NotBefore is until when it can be aborted at least. It is zero in a dry run, and for one that has begun.
+	NotBefore time.Time
 }
 
-// Recover saves what the surviving control planes hold, and only then records that etcd is to be
-// rebuilt. After an error no machine is changed.
+var errSurveyOutdated = errors.New("the control planes changed meanwhile, so nothing was done; try again")
+
+// describe fills in what a recovery loses, and fails if that is not what the caller was shown.
+func (r *Recovery) describe(in plan.Input, shown string) error {
+	r.Consequences = plan.Consequences(in, r.ControlPlanes, r.From, r.Snapshot)
+	r.Digest = fleet.HashConfig(fmt.Append(nil, in.Cluster.UUID, cmp.Or(r.From, r.Snapshot.Name), r.ControlPlanes))
+	if shown != "" && shown != r.Digest {
+		return errSurveyOutdated
+	}
+	return nil
+}
+
+// Recover saves what the surviving control planes hold, and only then stores the consent to rebuild
+// etcd. It replaces a recovery that is still only planned. After an error no machine is changed.
 func (e *Engine) Recover(ctx context.Context, cluster string, request RecoveryRequest) (Recovery, error) {
 	l := e.loop(cluster)
 	if l == nil {
 		return Recovery{}, errNoSuchCluster
 	}
 	if stored := store.Clusters.Get(e.Store.Snapshot(), cluster); stored != nil && stored.Recovery != nil {
-		return l.changeSource(ctx, stored, request)
+		return l.changeSource(ctx, request)
 	}
 	in, recovery, err := l.survey(ctx, request)
 	if err == nil {
 		err = l.chooseSource(ctx, in.Cluster, request, &recovery)
 	}
+	if err == nil {
+		recovery.ControlPlanes, err = plan.ChooseWipes(in, recovery.Survey, recovery.From)
+	}
+	if err == nil {
+		err = recovery.describe(in, request.Shown)
+	}
 	if err != nil || request.DryRun {
 		return recovery, err
 	}
-	for _, id := range recovery.WithData {
-		saved, err := l.rescue(ctx, in, in.Machine(id))
-		switch {
-		case err == nil && id == recovery.From:
-			recovery.Snapshot = saved
-		case id == recovery.From:
-			return recovery, fmt.Errorf("cannot save the data of %s, so nothing was changed: %w; try again, or give --snapshot", id, err)
-		case err != nil && !request.Force:
-			return recovery, fmt.Errorf("cannot save the data of %s, so nothing was changed: %w; --force goes on without it", id, err)
-		}
+	if err := l.saveSurvivors(ctx, in, request.Force, &recovery); err != nil {
+		return recovery, err
 	}
 	// Saving takes time, in which a quorum may have come back.
 	in, now, err := l.survey(ctx, request)
 	if err != nil {
 		return recovery, err
 	}
-	if !slices.Equal(now.WithData, recovery.WithData) {
+	if !reflect.DeepEqual(now.Survey, recovery.Survey) {
 		return recovery, errSurveyOutdated
 	}
-	return recovery, e.Store.Update(ctx, func(tx *store.Tx) error { return beginRecovery(tx, in, recovery, request.By) })
+	recovery.NotBefore = time.Now().Add(e.Timing.AbortWindow)
+	return recovery, e.Store.Update(ctx, func(tx *store.Tx) error { return planRecovery(tx, in, recovery, request.By) })
 }
 
-var errSurveyOutdated = errors.New("the control planes changed meanwhile, so nothing was done; try again")
+func (l *loop) saveSurvivors(ctx context.Context, in plan.Input, force bool, recovery *Recovery) error {
+	for _, id := range recovery.WithData {
+		saved, err := l.rescue(ctx, in, in.Machine(id))
+		switch {
+		case err == nil && id == recovery.From:
+			recovery.Snapshot = saved
+		case id == recovery.From:
+			return fmt.Errorf("cannot save the data of %s, so nothing was changed: %w; try again, or give --snapshot", id, err)
+		case err != nil && !force:
+			return fmt.Errorf("cannot save the data of %s, so nothing was changed: %w; --force goes on without it", id, err)
+		}
+	}
+	return nil
+}
+
+// AbortRecovery drops a recovery that has yet to change a machine.
+func (e *Engine) AbortRecovery(ctx context.Context, name, by string) error {
+	return e.Store.Update(ctx, func(tx *store.Tx) error {
+		stored := store.Clusters.Get(tx, name)
+		switch {
+		case stored == nil:
+			return errNoSuchCluster
+		case stored.PlannedRecovery == nil && stored.Recovery != nil:
+			return notNow(name, "its recovery has begun to change machines, and must run its course; see `roost explain cluster %s`", name)
+		case stored.PlannedRecovery == nil:
+			return notNow(name, "no recovery is planned; `roost explain cluster %s` shows its history", name)
+		}
+		next := *stored
+		next.PlannedRecovery, next.Generation = nil, stored.Generation+1
+		store.Clusters.Put(tx, name, &next)
+		store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("%q aborted the recovery, which had changed nothing", by), At: time.Now()})
+		return nil
+	})
+}
 
 // survey reads every control plane, and checks a request against what they say.
 func (l *loop) survey(ctx context.Context, request RecoveryRequest) (plan.Input, Recovery, error) {
@@ -99,9 +155,12 @@ func (l *loop) survey(ctx context.Context, request RecoveryRequest) (plan.Input,
 	case err != nil:
 	case report.Input.Cluster.Exit != nil || report.Input.Cluster.Importing:
 		err = fmt.Errorf("cluster %q is being imported or ejected; finish or abort that first", l.name)
-	case survey.Quorum && !request.Force:
+	case survey.Quorum && (!request.Force || request.Snapshot == ""):
 		err = fmt.Errorf("etcd has a quorum in cluster %q; remove a dead member with `roost cluster machine delete ID --force`, "+
 			"or to go back to a snapshot all the same, give --snapshot and --force", l.name)
+	case survey.Unwitnessed(report.Input) && !request.DeclareDead:
+		err = fmt.Errorf("no member of etcd answers in cluster %q, which is most often a lost uplink with the cluster running well behind it; "+
+			"check the site's network, and give --declare-dead only if someone has seen that the control planes are down for good", l.name)
 	case len(unnamed) > 0 && !request.DryRun:
 		err = fmt.Errorf("control plane %s does not answer, and was not named as lost; try again", strings.Join(unnamed, " and "))
 	default:
@@ -149,70 +208,86 @@ func (l *loop) findSnapshot(ctx context.Context, cluster *fleet.Cluster, name st
 	return all[at], nil
 }
 
-// changeSource gives a recovery that is under way another snapshot, as when its own was lost.
-func (l *loop) changeSource(ctx context.Context, cluster *fleet.Cluster, request RecoveryRequest) (recovery Recovery, err error) {
+// changeSource gives a recovery that is under way another snapshot, as when its own was lost. It is
+// also the consent to wipe in full the machines where less has not worked.
+func (l *loop) changeSource(ctx context.Context, request RecoveryRequest) (recovery Recovery, err error) {
 	if request.Snapshot == "" || request.From != "" {
 		return recovery, fmt.Errorf("cluster %q is being recovered already; see `roost explain cluster %[1]s`, or give it another --snapshot", l.name)
 	}
-	if recovery.Snapshot, err = l.findSnapshot(ctx, cluster, request.Snapshot); err != nil || request.DryRun {
+	report := l.report()
+	if report == nil {
+		return recovery, errNoSuchCluster
+	}
+	in := report.Input
+	if recovery.Snapshot, err = l.findSnapshot(ctx, in.Cluster, request.Snapshot); err != nil {
 		return recovery, err
 	}
-	return recovery, l.Store.Update(ctx, func(tx *store.Tx) error {
-		stored := store.Clusters.Get(tx, l.name)
-		if stored == nil || stored.Recovery == nil || stored.Bootstrapped {
-			return errSurveyOutdated
-		}
-		if m := store.Members.Get(tx, stored.BootstrapNode); m != nil && m.Operation != nil && m.Operation.Error == "" && m.Operation.Attempts < 3 {
-			return fmt.Errorf("etcd is starting from snapshot %s; let that end first", stored.Recovery.Name)
-		}
-		next := *stored
-		next.Recovery, next.Generation = &recovery.Snapshot.SnapshotRef, stored.Generation+1
-		store.Clusters.Put(tx, l.name, &next)
-		store.Record(tx, fleet.Event{Cluster: l.name, Text: fmt.Sprintf("%q changed the recovery to snapshot %s", request.By, next.Recovery.Name), At: time.Now()})
-		return nil
-	})
+	recovery.ControlPlanes = plan.HarderWipes(in)
+	if err := recovery.describe(in, request.Shown); err != nil || request.DryRun {
+		return recovery, err
+	}
+	return recovery, l.Store.Update(ctx, func(tx *store.Tx) error { return storeSource(tx, l.name, recovery, request.By) })
 }
 
-// beginRecovery takes a cluster back to before its bootstrap. etcd gets a new authority, so that an
-// old member which returns can neither join the new etcd nor be joined by a rebuilt machine.
-func beginRecovery(tx *store.Tx, in plan.Input, recovery Recovery, by string) error {
-	name, now := in.Cluster.Name, time.Now()
+func storeSource(tx *store.Tx, name string, recovery Recovery, by string) error {
+	stored := store.Clusters.Get(tx, name)
+	if stored == nil || stored.Recovery == nil || stored.Bootstrapped {
+		return errSurveyOutdated
+	}
+	if m := store.Members.Get(tx, stored.BootstrapNode); m != nil && m.Reseed == "" && m.Operation != nil && m.Operation.Error == "" && m.Operation.Attempts < 3 {
+		return fmt.Errorf("etcd is starting from snapshot %s; let that end first", stored.Recovery.Name)
+	}
+	next := *stored
+	for _, rebuilt := range recovery.ControlPlanes {
+		was := store.Members.Get(tx, rebuilt.Machine)
+		if was == nil || was.Reseed == "" && was.OldEtcd == "" {
+			return errSurveyOutdated
+		}
+		if was.Reseed != "" {
+			// It may have the new authority by now, and with that it would pass for rebuilt.
+			authority, err := newEtcdCA()
+			if err != nil {
+				return err
+			}
+			secrets := *stored.Secrets
+			secrets.Certs.Etcd = authority
+			next.Secrets, next.BootstrapNode = &secrets, ""
+		}
+		member := *was
+		member.OldEtcd, member.Wipe = cmp.Or(was.OldEtcd, fleet.OldEtcdSaved), rebuilt.Wipe
+		member.Reseed, member.EtcdID, member.Operation, member.Setback = "", 0, nil, nil
+		store.Members.Put(tx, rebuilt.Machine, &member)
+	}
+	next.Recovery, next.Generation = &recovery.Snapshot.SnapshotRef, stored.Generation+1
+	store.Clusters.Put(tx, name, &next)
+	store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("%q changed the recovery to snapshot %s", by, next.Recovery.Name), At: time.Now()})
+	return nil
+}
+
+func newEtcdCA() (config.KeyPair, error) {
+	fresh, err := config.NewSecrets(time.Now())
+	if err != nil {
+		return config.KeyPair{}, err
+	}
+	return fresh.Certs.Etcd, nil
+}
+
+func planRecovery(tx *store.Tx, in plan.Input, recovery Recovery, by string) error {
+	name := in.Cluster.Name
 	stored := store.Clusters.Get(tx, name)
 	if stored == nil || stored.UUID != in.Cluster.UUID || stored.Generation != in.Cluster.Generation || stored.Recovery != nil {
 		return errSurveyOutdated
 	}
-	for _, member := range store.Members.By(tx, name) {
-		if !member.ControlPlane || !member.Touched {
-			continue
-		}
-		next := *member
-		next.EtcdID, next.Operation, next.Setback = 0, nil, nil
-		switch {
-		case slices.Contains(recovery.Survivors, member.Machine):
-			next.OldEtcd = fleet.OldEtcdSaved
-		case slices.Contains(recovery.Lost, member.Machine):
-			next.OldEtcd = fleet.OldEtcdLost
-		default:
-			return errSurveyOutdated
-		}
-		store.Members.Put(tx, member.Machine, &next)
-	}
-	fresh, err := config.NewSecrets(now)
+	authority, err := newEtcdCA()
 	if err != nil {
 		return err
 	}
-	next, secrets := *stored, *stored.Secrets
-	secrets.Certs.Etcd = fresh.Certs.Etcd
-	next.Secrets, next.Recovery, next.Generation = &secrets, &recovery.Snapshot.SnapshotRef, stored.Generation+1
-	next.Bootstrapped, next.BootstrapTried, next.BootstrapNode = false, false, ""
-	// A snapshot may predate any of the manifests.
-	next.Manifests = maps.Clone(stored.Manifests)
-	for id, applied := range next.Manifests {
-		if len(applied.Objects) > 0 {
-			next.Manifests[id] = fleet.AppliedManifest{Objects: applied.Objects}
-		}
+	next := *stored
+	next.Generation, next.PlannedRecovery = stored.Generation+1, &fleet.PlannedRecovery{
+		Snapshot: recovery.Snapshot.SnapshotRef, ControlPlanes: recovery.ControlPlanes,
+		RollBack: recovery.Quorum, NotBefore: recovery.NotBefore, EtcdCA: authority,
 	}
 	store.Clusters.Put(tx, name, &next)
-	store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("recovery from snapshot %s requested by %q", next.Recovery.Name, by), At: now})
+	store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("recovery from snapshot %s requested by %q", recovery.Snapshot.Name, by), At: time.Now()})
 	return nil
 }

@@ -27,10 +27,10 @@ func installs(step plan.Step) bool { return step.Call == fleet.CallInstall }
 
 // tendTurn asks for a turn when a plan needs one, and gives it up once the installs are over. It
 // never waits, so the cluster's other steps go on meanwhile.
-func (l *loop) tendTurn(p plan.Plan) {
+func (l *loop) tendTurn(steps []plan.Step, status plan.Status) {
 	l.state.Lock()
 	defer l.state.Unlock()
-	switch wanted := slices.ContainsFunc(p.Steps, installs); {
+	switch wanted := slices.ContainsFunc(steps, installs); {
 	case wanted && !l.turn.asked:
 		l.turn.asked = true
 		l.running.Go(func() {
@@ -40,7 +40,7 @@ func (l *loop) tendTurn(p plan.Plan) {
 			l.state.Unlock()
 			l.wake()
 		})
-	case !wanted && l.turn.leave != nil && !slices.ContainsFunc(p.Status.Members, func(m plan.MemberStatus) bool { return m.Action == fleet.ActionInstall }):
+	case !wanted && l.turn.leave != nil && !slices.ContainsFunc(status.Members, func(m plan.MemberStatus) bool { return m.Action == fleet.ActionInstall }):
 		l.turn.leave()
 		l.turn = installTurn{}
 	}

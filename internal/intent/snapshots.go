@@ -45,6 +45,9 @@ func SnapshotAsked(r store.Reader, name string, now time.Time) time.Time {
 // NeedsSnapshot reports whether some cluster has yet to start from a snapshot.
 func NeedsSnapshot(r store.Reader, ref fleet.SnapshotRef) bool {
 	for _, cluster := range store.Clusters.All(r) {
+		if planned := cluster.PlannedRecovery; planned != nil && planned.Snapshot == ref {
+			return true
+		}
 		for _, from := range []*fleet.SnapshotRef{cluster.Recovery, restoreOf(sets.Get(r, resource.ControlPlanesID(cluster.Name)))} {
 			if from != nil && *from == ref && !cluster.Bootstrapped {
 				return true

@@ -153,12 +153,26 @@ func (p *planner) mayGoOn(m *member, strict bool) bool {
 }
 
 func (p *planner) waitForQuorum(m *member, cause string) {
-	remedy := "bring the other control planes back"
-	if down := p.etcd.unhealthy(m); len(down) > 0 {
-		remedy = fmt.Sprintf("bring back %s, or replace it with `roost cluster machine delete ID --force`", strings.Join(down, " and "))
+	if p.siteIsDark() {
+		p.wait(m, fleet.WaitSiteDark, p.describeDarkSite(), siteRemedy)
+		return
 	}
-	p.wait(m, fleet.WaitQuorum, cause, remedy+"; "+p.recoverRemedy())
+	p.wait(m, fleet.WaitQuorum, cause, p.orRecover(p.bringBack(m)))
 	p.watchEtcd()
+}
+
+// bringBack is the remedy for the members of etcd, other than m, that are down.
+func (p *planner) bringBack(m *member) string {
+	down := p.etcd.unhealthy(m)
+	if len(down) == 0 {
+		return "bring the other control planes back"
+	}
+	remedy := "bring back " + strings.Join(down, " and ")
+	mayBeCutOff := func(other *member) bool { return other != m && !other.Seen.Reachable && !p.silentAlone(other) }
+	if slices.ContainsFunc(p.controlPlanes, mayBeCutOff) {
+		return remedy
+	}
+	return remedy + ", or replace it with `roost cluster machine delete ID --force`"
 }
 
 // verifyEtcd makes m's next call depend on a new reading of every control plane.

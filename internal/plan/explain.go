@@ -20,14 +20,17 @@ func (p *planner) explain() {
 		p.explainCluster()
 		p.out.Warnings = p.warnings()
 	}
-	slices.SortStableFunc(p.out.Waits, func(a, b fleet.Wait) int { return cmp.Compare(depth(a.Code), depth(b.Code)) })
+	slices.SortStableFunc(p.out.Waits, func(a, b fleet.Wait) int { return cmp.Compare(depth(a), depth(b)) })
 	p.observeKubernetes()
 	p.out.Status = p.status()
 }
 
 // depth puts causes before the waits that only follow from them.
-func depth(code fleet.WaitCode) int {
-	switch code {
+func depth(wait fleet.Wait) int {
+	if wait.Machine == "" && (wait.Code == fleet.WaitSiteDark || wait.Code == fleet.WaitRecovery) {
+		return -1
+	}
+	switch wait.Code {
 	case fleet.WaitTurn, fleet.WaitCanary, fleet.WaitRolloutStops, fleet.WaitBootstrap:
 		return 1
 	default:
@@ -64,10 +67,6 @@ func (p *planner) explainMember(m *member) {
 }
 
 func (p *planner) waitForContact(m *member) {
-	giveUp := fmt.Sprintf("if it is gone for good, run `roost cluster machine delete %s --force`", m.ID)
-	if m.next.ControlPlane && p.cluster.Bootstrapped && len(p.etcd.seats) == 0 && !p.dismantling() {
-		giveUp = p.recoverRemedy()
-	}
 	cause := ""
 	if m.op != nil && m.op.Committed && len(m.op.Suspects) > 0 {
 		cause = " since it was sent " + describePatches(m.blamed())
@@ -78,13 +77,17 @@ func (p *planner) waitForContact(m *member) {
 	case m.Identity.Knocking:
 		p.wait(m, fleet.WaitIdentity, "a machine with its hardware is connected, but has lost the token that proves it"+p.lastFailure(m, m.next.Since),
 			fmt.Sprintf("if that is this machine, run `roost configure machine %s --reset-node-unique-token`", m.ID))
+	case !m.Seen.Connected && p.siteIsDark():
+		p.waitForSite(m, cause)
+	case !m.Seen.Connected && !p.silentAlone(m):
+		p.wait(m, fleet.WaitOffline, "it is offline"+cause+", and it is too early to say whether the site's uplink is the cause", "")
 	case !m.Seen.Connected:
-		p.wait(m, fleet.WaitOffline, "it is offline"+cause, "check its power and network; "+giveUp)
+		p.wait(m, fleet.WaitOffline, "it is offline"+cause, p.orGiveUp(m, "check its power and network"))
 	case m.Seen.Error == "" || !p.reached(m.Seen.Since.Add(p.Timing.Patience)):
 		p.wait(m, fleet.WaitUnreachable, "it is connected, and its Talos API is not up yet", "")
 	default:
 		p.wait(m, fleet.WaitUnreachable, fmt.Sprintf("its Talos API does not answer%s: %s", cause, m.Seen.Error),
-			fmt.Sprintf("see `roost machine-logs %s`; %s", m.ID, giveUp))
+			p.orGiveUp(m, fmt.Sprintf("see `roost machine-logs %s`", m.ID)))
 	}
 }
 
@@ -99,10 +102,10 @@ func (p *planner) waitForHealth(m *member) {
 		p.watch(m)
 		remedy := p.inspect(m, "logs etcd")
 		if down := p.etcd.unhealthy(m); len(down) > 0 && m.Seen.Etcd == nil {
-			remedy = fmt.Sprintf("etcd admits no one while a member is down; bring back or remove %s", strings.Join(down, " and "))
+			remedy = "etcd admits no one while a member is down; " + p.bringBack(m)
 		}
-		if len(p.etcd.seats) == 0 && m.next.EtcdID != 0 {
-			remedy += "; " + p.recoverRemedy()
+		if m.next.EtcdID != 0 {
+			remedy = p.orRecover(remedy)
 		}
 		if m.op != nil && len(m.op.Suspects) > 0 && m.op.Health > fleet.HealthDown {
 			remedy = fmt.Sprintf("if %s broke it, revert the change; otherwise %s", describePatches(m.op.Suspects), remedy)
@@ -230,7 +233,11 @@ func (p *planner) explainCluster() {
 	if !slices.ContainsFunc(p.Intent.Sets, func(set *fleet.Set) bool { return set.ControlPlane && p.requested(set) > 0 }) {
 		p.waitCluster(fleet.WaitNoControlPlane, "the cluster has no control plane", "give its control plane set at least one machine")
 	}
-	if p.cluster.Bootstrapped && !p.Kubernetes.Ready {
+	anyControlPlaneLinked := slices.ContainsFunc(p.members, func(m *member) bool { return m.next.ControlPlane && m.Seen.Connected })
+	rebooting := slices.ContainsFunc(p.controlPlanes, func(m *member) bool { return m.op != nil && !p.overdue(m) })
+	if p.siteIsDark() && !anyControlPlaneLinked && !rebooting {
+		p.waitCluster(fleet.WaitSiteDark, p.describeDarkSite(), siteRemedy)
+	} else if p.cluster.Bootstrapped && !p.Kubernetes.Ready {
 		message := "the Kubernetes API is not ready"
 		if p.Kubernetes.Error != "" {
 			message += ": " + p.Kubernetes.Error

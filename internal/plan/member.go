@@ -47,6 +47,9 @@ func (p *planner) newMember(machine Machine) *member {
 		m.op = &op
 	}
 	m.node = cmp.Or(p.Intent.Nodes[m.ID], &fleet.NodeIntent{Deleting: true})
+	if m.next.Reseed == fleet.ReseedWithFlag {
+		m.node = withReseedPatch(*m.node)
+	}
 	m.set = cmp.Or(p.Intent.Set(m.next.Set), &fleet.Set{ID: m.next.Set, Deleting: true})
 	leaving := p.Intent.Deleting || m.set.Deleting || m.node.Deleting || m.node.Set != m.next.Set
 	if evicted := m.Host.Evict && p.Cluster.Exit == nil; !leaving && !evicted {

@@ -18,6 +18,7 @@ type planner struct {
 	members        []*member
 	controlPlanes  []*member
 	etcd           etcdView
+	site           site
 	rollout        rollout
 }
 
@@ -25,6 +26,7 @@ type planner struct {
 func Make(in Input) Plan {
 	p := newPlanner(in)
 	p.run()
+	p.withholdStaleSteps()
 	return p.out
 }
 
@@ -39,7 +41,7 @@ func newPlanner(in Input) *planner {
 			}
 		}
 	}
-	p.etcd = viewEtcd(p.controlPlanes)
+	p.etcd, p.site = viewEtcd(p.controlPlanes), surveySite(p.members)
 	p.stayForCure()
 	p.withholdFaultyConfigs()
 	return p
@@ -51,7 +53,7 @@ func (p *planner) run() {
 	}
 	p.rollout = p.surveyRollout()
 	p.adopt()
-	if !p.heldSinceRestore() && !p.leave() {
+	if !p.beginRecovery() && !p.heldSinceRestore() && !p.leave() {
 		p.change()
 	}
 	p.clusterChanged = p.clusterChanged && !reflect.DeepEqual(&p.cluster, p.Cluster)
@@ -104,7 +106,7 @@ func (p *planner) learn(m *member) {
 		if m.next.EtcdID != etcd.MemberID {
 			m.edit().EtcdID = etcd.MemberID
 		}
-		if !p.cluster.Bootstrapped {
+		if !p.cluster.Bootstrapped && m.next.Reseed == "" {
 			p.editCluster("etcd is running").Bootstrapped = true
 		}
 	}

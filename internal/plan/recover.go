@@ -28,28 +28,36 @@ func (p *planner) bootstrapNote() string {
 	return "starting etcd"
 }
 
-func (p *planner) recoverRemedy() string {
-	return fmt.Sprintf("if the quorum is lost for good, run `roost cluster recover %s`", p.Intent.Name)
-}
-
-// recoverEtcd wipes the control planes that hold a replaced etcd. They are then installed, and one
-// is bootstrapped, as in a new cluster.
+// recoverEtcd rids the control planes of a replaced etcd. They are then installed, and one is
+// bootstrapped as in a new cluster, unless a survivor goes on with its own data.
 func (p *planner) recoverEtcd() {
 	for _, m := range p.members {
-		if m.next.OldEtcd != "" && !m.Busy {
+		switch {
+		case m.Busy:
+		case m.next.OldEtcd != "":
 			p.wipeOldEtcd(m)
+		case m.next.Reseed != "":
+			p.reseed(m)
 		}
 	}
-	switch from := p.cluster.Recovery; {
-	case from == nil || p.Intent.Deleting:
+	switch {
+	case p.cluster.Recovery == nil || p.Intent.Deleting:
 	case p.cluster.Bootstrapped:
-		p.editCluster("etcd is recovered from snapshot " + from.Name).Recovery = nil
+		p.editCluster("etcd is recovered").Recovery = nil
 	default:
-		p.waitCluster(fleet.WaitRecovery, "etcd is being rebuilt from snapshot "+from.Name, "")
+		p.waitForRecovery()
 	}
 }
 
-// wipeOldEtcd heeds no lock, budget or quorum: the etcd that they protect is elsewhere.
+func (p *planner) waitForRecovery() {
+	source := "snapshot " + p.cluster.Recovery.Name
+	if at := slices.IndexFunc(p.controlPlanes, func(m *member) bool { return m.next.Reseed != "" }); at >= 0 {
+		source = "the data of " + p.controlPlanes[at].name()
+	}
+	p.waitCluster(fleet.WaitRecovery, "etcd is being rebuilt from "+source, "")
+}
+
+// wipeOldEtcd heeds no lock or budget: the etcd that they protect is elsewhere.
 func (p *planner) wipeOldEtcd(m *member) {
 	opened := m.op != nil && m.op.Action == fleet.ActionRecover
 	p.watch(m)
@@ -61,12 +69,13 @@ func (p *planner) wipeOldEtcd(m *member) {
 		}
 	case m.Seen.InMaintenance():
 		next := m.edit()
-		next.OldEtcd, next.Joined, next.Reinstall, next.Patches, next.Setback = "", false, false, nil, nil
+		next.OldEtcd, next.Wipe, next.Joined, next.Reinstall, next.Patches, next.Setback = "", "", false, false, nil, nil
 		m.op, m.pending.Note = nil, "rid of the old etcd"
 	case !m.configured():
 	case p.hasNewEtcdCA(m):
 		// Roost was restored from a backup that caught the recovery halfway.
-		m.edit().OldEtcd, m.op = "", nil
+		m.edit().OldEtcd, m.next.Wipe, m.op = "", "", nil
+	case !m.next.Reinstall && p.sparedForOldQuorum(m):
 	case !opened:
 		p.open(m, fleet.Operation{Action: fleet.ActionRecover}, "to be wiped of the old etcd")
 	case !m.observed():
@@ -75,11 +84,80 @@ func (p *planner) wipeOldEtcd(m *member) {
 	case p.noWayHome(m) != "":
 		p.wait(m, fleet.WaitNoWayHome, "it holds the old etcd, and after a reset it could not reach Roost: "+p.noWayHome(m),
 			fmt.Sprintf("power it off, and run `roost cluster machine delete %s --force`", m.ID))
-	case !p.mayWipe(m, stateAndEphemeral):
-	case p.call(m, fleet.CallReset):
-		m.verifySelf()
-		m.op.Committed, m.op.Reboots = true, true
+	case p.mayWipe(m, stateAndEphemeral):
+		p.sendWipe(m)
 	}
+}
+
+// sparedForOldQuorum keeps a machine whole while the lost control planes have the old etcd working
+// again, or may be about to. They come back one after another, and the first has no quorum yet.
+func (p *planner) sparedForOldQuorum(m *member) bool {
+	backWithQuorum := func(other *member) bool {
+		return other.next.OldEtcd == fleet.OldEtcdLost && other.etcdHealthy() && !p.hasNewEtcdCA(other)
+	}
+	switch {
+	case slices.ContainsFunc(p.members, backWithQuorum):
+		p.wait(m, fleet.WaitRecovery, "the old etcd is back with its quorum, and may have newer data, so the recovery has stopped wiping",
+			fmt.Sprintf("to save its etcd as a snapshot and give the old etcd up, run `roost machine reinstall %s`", m.ID))
+	case m.next.OldEtcd == fleet.OldEtcdLost && !p.readSince(m, m.Seen.Since.Add(p.Timing.EtcdJoin)):
+		p.wait(m, fleet.WaitRecovery, "it is back with the old etcd, and is wiped unless that regains its quorum within "+p.Timing.EtcdJoin.String(), "")
+	default:
+		return false
+	}
+	return true
+}
+
+// sendWipe makes the next call that takes the old etcd off a machine.
+func (p *planner) sendWipe(m *member) {
+	op, leaves := m.op, m.next.Wipe == fleet.WipeByLeaving
+	if m.accepted(fleet.CallLeaveEtcd) && op.LeftEtcd != op.Boot {
+		m.editOp().LeftEtcd = op.Boot
+	}
+	// Members leave one at a time, and the rest must stay up until they have.
+	first := slices.IndexFunc(p.members, func(other *member) bool {
+		return other.next.OldEtcd != "" && other.next.Wipe == fleet.WipeByLeaving
+	})
+	var call fleet.Call
+	switch {
+	case first >= 0 && p.members[first] != m:
+		p.wait(m, fleet.WaitTurn, "it is wiped after "+p.members[first].name()+" has left the old etcd", follow(p.members[first]))
+	case !leaves || m.leftOldEtcd():
+		call = fleet.CallReset
+	case m.etcdHealthy():
+		call = fleet.CallLeaveEtcd
+	case op.Call == fleet.CallLeaveEtcd && !m.rebooted() && p.ignored(m):
+		// With the reply lost, its data may or may not be gone. If it is, it joins again, and can leave again.
+		call = fleet.CallReboot
+	}
+	if m.gentleWipeFails() && p.reached(op.Started.Add(p.Timing.EtcdJoin)) {
+		p.wait(m, fleet.WaitCallFailed, "it cannot be rid of the old etcd with EPHEMERAL kept: "+cmp.Or(op.Error, "it is no healthy member, and so cannot leave"),
+			"Roost keeps trying; "+p.orWipeInFull())
+	}
+	if call == "" || !p.call(m, call) {
+		return
+	}
+	op.Committed, op.Reboots = true, true
+	for _, other := range p.members {
+		if other.next.OldEtcd != "" {
+			m.pending.Verify = append(m.pending.Verify, other.ID)
+		}
+	}
+}
+
+// leftOldEtcd reports whether Talos has deleted a member's etcd data. A reboot would bring it back.
+func (m *member) leftOldEtcd() bool { return m.op.LeftEtcd != "" && m.op.LeftEtcd == m.Seen.Boot }
+
+// gentleWipeFails reports whether a wipe that was to keep EPHEMERAL is not getting anywhere.
+func (m *member) gentleWipeFails() bool {
+	if m.next.OldEtcd == "" || m.next.Wipe == fleet.WipeEphemeral || m.op == nil || !m.configured() {
+		return false
+	}
+	cannotLeave := m.next.Wipe == fleet.WipeByLeaving && !m.leftOldEtcd() && !m.etcdHealthy()
+	return cannotLeave || m.op.Error != "" && m.op.Call != fleet.CallSaveEtcd
+}
+
+func (p *planner) orWipeInFull() string {
+	return fmt.Sprintf("or to wipe its EPHEMERAL after all, run `roost cluster recover %s --snapshot %s`", p.Intent.Name, cmp.Or(p.cluster.Recovery, &fleet.SnapshotRef{Name: "latest"}).Name)
 }
 
 func (p *planner) saveOldEtcd(m *member) {
@@ -98,9 +176,11 @@ func (p *planner) hasNewEtcdCA(m *member) bool {
 	return bytes.Contains(m.Seen.Config, authority)
 }
 
-// oldEtcdRemains reports whether a bootstrap could leave two etcd clusters: a machine that Roost has
-// reached since the recovery began still holds the old one.
-func (p *planner) oldEtcdRemains() bool {
+// oldEtcdRemains reports whether a bootstrap could leave two etcd clusters.
+func (p *planner) oldEtcdRemains() bool { return p.oldEtcdInReach() || p.reseeding() }
+
+// oldEtcdInReach reports whether a machine that Roost has reached since the recovery began still holds the old etcd.
+func (p *planner) oldEtcdInReach() bool {
 	return slices.ContainsFunc(p.members, func(m *member) bool {
 		return m.Member.OldEtcd == fleet.OldEtcdSaved || m.Member.OldEtcd != "" && (m.Seen.Reachable || m.Member.Operation != nil)
 	})
@@ -109,69 +189,14 @@ func (p *planner) oldEtcdRemains() bool {
 // heldByRecovery keeps all but the rebuilding of control planes from starting. Without a Kubernetes
 // API, no worker could be drained.
 func (p *planner) heldByRecovery(m *member) bool {
-	if p.cluster.Recovery != nil && !m.next.ControlPlane && !p.dismantling() {
+	switch {
+	case p.dismantling():
+	case p.Cluster.PlannedRecovery != nil:
+		p.wait(m, fleet.WaitRecovery, "it has a change pending, and a recovery is planned", "")
+		return true
+	case p.cluster.Recovery != nil && !m.next.ControlPlane, m.wanted && m.next.ControlPlane && m.next.OldEtcd == "" && p.reseeding():
 		p.wait(m, fleet.WaitRecovery, "it has a change pending, and etcd is being rebuilt", "")
 		return true
 	}
 	return m.Member.OldEtcd != "" && m.Seen.Reachable
-}
-
-// Survey is how a cluster's control planes stand before a recovery.
-type Survey struct {
-	// Survivors answer, and WithData are those of them that have been members of etcd.
-	Survivors, WithData []string
-	// Lost do not answer, or have lost their config.
-	Lost []string
-	// Quorum means that etcd works.
-	Quorum bool
-}
-
-// SurveyEtcd looks at a cluster that someone wants to recover, and fails if that cannot be done now.
-func SurveyEtcd(in Input) (Survey, error) {
-	p, name := newPlanner(in), in.Intent.Name
-	switch {
-	case in.Intent.Deleting:
-		return Survey{}, fmt.Errorf("cluster %q is being deleted", name)
-	case in.Intent.Locked:
-		return Survey{}, fmt.Errorf("cluster %q is locked; run `roost cluster unlock %[1]s` first", name)
-	case in.Cluster.Restored:
-		return Survey{}, fmt.Errorf("cluster %q is held since Roost was restored; run `roost cluster resume %[1]s` first", name)
-	case !in.Cluster.Bootstrapped:
-		return Survey{}, fmt.Errorf("etcd has yet to start in cluster %q; see `roost explain cluster %[1]s`", name)
-	}
-	var s Survey
-	for _, m := range p.members {
-		switch {
-		case !m.next.ControlPlane || !m.next.Touched:
-		case m.node.Locked:
-			return Survey{}, fmt.Errorf("control plane %s is locked; run `roost cluster machine unlock %s` first", m.name(), m.ID)
-		case m.op != nil && m.op.Action == fleet.ActionInstall && m.op.Committed && m.op.Landed.IsZero() && m.Seen.Connected:
-			return Survey{}, fmt.Errorf("control plane %s is being installed; try again when that has ended", m.name())
-		case p.mayYetAnswer(m):
-			return Survey{}, fmt.Errorf("control plane %s has not been silent for long enough to count as lost; try again in a minute", m.name())
-		case !m.configured() || m.next.OldEtcd != "":
-			s.Lost = append(s.Lost, m.ID)
-		case p.noWayHome(m) != "":
-			return Survey{}, fmt.Errorf("after a reset, control plane %s could not reach Roost: %s; power it off, and recover from a snapshot", m.name(), p.noWayHome(m))
-		default:
-			if obstacle := p.reinstallObstacle(m, stateAndEphemeral); obstacle != nil {
-				return Survey{}, fmt.Errorf("control plane %s would be wiped and could not be installed again, so nothing was changed: %s; %s",
-					m.name(), obstacle.Message, cmp.Or(obstacle.Remedy, "try again in a moment"))
-			}
-			if s.Survivors = append(s.Survivors, m.ID); m.next.EtcdID != 0 || m.Seen.Etcd != nil {
-				s.WithData = append(s.WithData, m.ID)
-			}
-			s.Quorum = s.Quorum || m.etcdHealthy()
-		}
-	}
-	return s, nil
-}
-
-// mayYetAnswer keeps a hiccup of the link, or a restart of Roost, from passing for a loss.
-func (p *planner) mayYetAnswer(m *member) bool {
-	patience := p.Timing.Patience
-	if m.Seen.Since.Before(p.Started.Add(patience)) {
-		patience *= 12 // not heard of since the start, and links can take that long to come back
-	}
-	return !m.Seen.Reachable && p.Now.Before(later(m.Seen.Since, p.Started).Add(patience))
 }

@@ -30,6 +30,10 @@ func TestNoEtcdStartsBesideTheOldOne(t *testing.T) {
 		c.Machine("c1").Member.Operation = &fleet.Operation{Action: fleet.ActionRecover, Boot: "boot", Started: c.Now.Add(-time.Second)}
 	}
 	offline := func(c *cluster) { c.offline("c1") }
+	leaderless := func(c *cluster) {
+		opened(c)
+		c.Machine("c1").Seen.Etcd = nil
+	}
 	for name, tt := range map[string]struct {
 		mark    fleet.OldEtcd
 		arrange func(*cluster)
@@ -39,7 +43,16 @@ func TestNoEtcdStartsBesideTheOldOne(t *testing.T) {
 		"a survivor that went silent is waited for": {fleet.OldEtcdSaved, offline, calls{}},
 		"a lost machine is not":                     {fleet.OldEtcdLost, offline, calls{"c0": fleet.CallBootstrap}},
 		"unless it has just returned":               {fleet.OldEtcdLost, func(*cluster) {}, calls{}},
-		"and then its data is saved first":          {fleet.OldEtcdLost, opened, calls{"c1": fleet.CallSaveEtcd}},
+		"and then its data is saved first":          {fleet.OldEtcdLost, leaderless, calls{"c1": fleet.CallSaveEtcd}},
+		"but not while others may follow it": {fleet.OldEtcdLost, func(c *cluster) {
+			leaderless(c)
+			c.Machine("c1").Seen.Since = c.Now.Add(-time.Minute)
+		}, calls{}},
+		"nor once the old etcd has its quorum": {fleet.OldEtcdLost, opened, calls{}},
+		"unless someone gives that up": {fleet.OldEtcdLost, func(c *cluster) {
+			opened(c)
+			c.Machine("c1").Member.Reinstall = true
+		}, calls{"c1": fleet.CallSaveEtcd}},
 		"a machine of the new etcd is never wiped, whatever a backup says": {fleet.OldEtcdSaved, func(c *cluster) {
 			opened(c)
 			c.Machine("c1").Seen.Config = c.Machine("c0").Seen.Config

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -185,5 +186,25 @@ func TestRecoveryFromASnapshot(t *testing.T) {
 	recoverFrom(snapshot)
 	n.awaitReady()
 	must(n.clientset().CoreV1().ConfigMaps("default").Get(l.ctx, "kept", metav1.GetOptions{}))
+	require.Empty(t, l.network.Violations())
+}
+
+func TestForceNewClusterDropsTheOtherMembersAtTheNextBoot(t *testing.T) {
+	l := newLab(t)
+	nodes := l.cluster(3, sim.Options{})
+	id := nodes[0].admin().memberID()
+	nodes[1].PowerOff()
+	nodes[2].PowerOff()
+	config := string(nodes[0].State().ActiveConfig)
+	forced := strings.Replace(config, "etcd: {", `etcd: {extraArgs: {force-new-cluster: "true"}, `, 1)
+	require.NotEqual(t, config, forced)
+	require.NoError(t, nodes[0].admin().apply(forced, pb.ApplyConfigurationRequest_NO_REBOOT))
+	require.ErrorContains(t, errorOf(nodes[0].admin().EtcdMemberList(l.ctx, &pb.EtcdMemberListRequest{})), "no leader")
+
+	nodes[0].Reboot()
+	nodes[0].awaitBoot(2, sim.StageRunning)
+	members := must(nodes[0].admin().EtcdMemberList(l.ctx, &pb.EtcdMemberListRequest{})).GetMessages()[0].GetMembers()
+	require.Len(t, members, 1)
+	require.Equal(t, id, members[0].GetId())
 	require.Empty(t, l.network.Violations())
 }

@@ -113,7 +113,7 @@ func powerOn(v *visit, m machineDetail) (screen, error) {
 func reinstallPage(v *visit, m machineDetail) (screen, error) {
 	return v.ask(question{
 		title: "Wipe and reinstall " + m.name + "?", button: "Wipe and reinstall", back: m.link(), danger: true, typed: m.name,
-		text: "Whatever its system disk holds is lost. This is for a quarantined machine, or a member that came back in maintenance mode.",
+		text: "Whatever its system disk holds is lost. This is for a quarantined machine, a member that came back in maintenance mode, or one that came back with an etcd that a recovery has replaced.",
 		do: func() (string, error) {
 			outcome, err := v.API.Management().Reinstall(v.ctx, m.id)
 			return capital(directory{m.id: m.machine}.named(outcome)), err
@@ -164,7 +164,7 @@ func removeMemberPage(v *visit, m machineDetail) (screen, error) {
 		forced.Labels[resource.LabelCluster] = m.cluster.ID
 		c.request.Resources, c.button = []*resource.Resource{forced}, "Force it out"
 		c.notes = append(c.notes, "A forced removal does not wait for the machine: it may keep its data and the cluster's secrets, and etcd may lose its quorum. Force only a machine that is down for good.")
-	} else if !m.spec.Connected {
+	} else if v.silentAlone(m) {
 		c.alternative = ui.Link{Text: "It is offline. Force it out without a wipe…", URL: m.url("remove") + "?force=1"}
 	}
 	return v.review(c)

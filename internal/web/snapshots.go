@@ -9,6 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -55,9 +56,15 @@ func schedulePage(v *visit, c *cluster) (screen, error) {
 	})
 }
 
-// recoverPage shows a dry run. Its form hands on the source and the lost machines that it named.
+// recoverPage shows a dry run. Its form hands on the source, the lost machines and the digest of what it showed.
 func recoverPage(v *visit, c *cluster) (screen, error) {
-	request := &client.RecoveryRequest{Cluster: c.ID, Snapshot: v.value("snapshot"), FromMachine: v.value("from"), Force: v.r.Form.Has("force"), DryRun: true}
+	if v.r.Form.Has("abort") {
+		return abortRecoveryPage(v, c)
+	}
+	request := &client.RecoveryRequest{
+		Cluster: c.ID, Snapshot: v.value("snapshot"), FromMachine: v.value("from"),
+		Force: v.r.Form.Has("force"), DeclareDead: v.r.Form.Has("dead"), DryRun: true,
+	}
 	foreseen, err := v.API.RecoverCluster(v.ctx, request)
 	if client.IsPermissionDenied(err) {
 		return screen{}, err
@@ -69,14 +76,33 @@ func recoverPage(v *visit, c *cluster) (screen, error) {
 	}
 	return v.ask(question{
 		title: "Recover the etcd of " + c.ID + "?", button: "Recover", back: c.snapshotsLink(), next: c.url(), danger: true, typed: c.ID,
-		text:    "Whatever was written to Kubernetes after this source is lost. Workers are left as they are.",
-		details: recoveryDetails(v, foreseen, members),
+		text:    "It can be aborted on the cluster's page until it changes its first machine.",
+		details: recoveryDetails(foreseen, members),
 		do: func() (string, error) {
-			request.DryRun, request.Lost = false, v.r.PostForm["lost"]
+			request.DryRun, request.Lost, request.Shown = false, v.r.PostForm["lost"], v.r.PostForm.Get("shown")
 			_, err := v.API.RecoverCluster(v.ctx, request)
 			return "The recovery has started.", err
 		},
 	})
+}
+
+func abortRecoveryPage(v *visit, c *cluster) (screen, error) {
+	return v.ask(question{
+		title: "Abort the recovery of " + c.ID + "?", button: "Abort the recovery", back: c.link(),
+		text: "The cluster stays as it is. The snapshots that were saved for the recovery are kept.",
+		do: func() (string, error) {
+			return "The recovery is aborted, and no machine was changed.", v.API.AbortRecovery(v.ctx, c.ID)
+		},
+	})
+}
+
+// dark reports whether no control plane answers, so that nothing destructive is to be offered.
+func (c *cluster) dark() bool {
+	return slices.ContainsFunc(c.concerns, func(w concern) bool { return w.is(fleet.WaitSiteDark) })
+}
+
+func wipedAtOnce(r *client.Recovery) []string {
+	return slices.DeleteFunc(slices.Clone(r.Survivors), func(id string) bool { return id == r.FromMachine })
 }
 
 func (d directory) names(ids []string) string {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/web/ui"
 )
@@ -65,11 +66,24 @@ func (c concern) is(codes ...fleet.WaitCode) bool {
 }
 func (c concern) failed() bool { return c.is(failures...) }
 
+// offersForce is false while the server cannot tell a member's silence from a lost uplink, and so gives no remedy.
+func (c concern) offersForce() bool {
+	return c.is(fleet.WaitOffline) && c.Remedy != "" && c.cluster != "" && c.Machine != ""
+}
+
+// silentAlone reports whether the server has found that a member is offline, and its site is not.
+func (v *visit) silentAlone(m machineDetail) bool {
+	report := resource.ClusterReports.Spec(v.find(resource.ClusterReports.Ref(m.cluster.ID)))
+	return slices.ContainsFunc(report.GetWaits(), func(w *client.Wait) bool {
+		return w.Machine == m.id && concern{Wait: w, cluster: m.cluster.ID}.offersForce()
+	})
+}
+
 func (c concern) tone() ui.Tone {
 	switch {
 	case c.routine:
 		return ui.Busy
-	case c.failed() || c.is(fleet.WaitOffline):
+	case c.failed() || c.is(fleet.WaitOffline, fleet.WaitSiteDark):
 		return ui.Bad
 	default:
 		return ui.Warning

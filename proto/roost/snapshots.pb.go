@@ -269,9 +269,14 @@ type RecoverClusterRequest struct {
 	FromMachine string `protobuf:"bytes,3,opt,name=from_machine,json=fromMachine,proto3" json:"from_machine,omitempty"`
 	// Consent to wipe the control planes that do not answer, as a dry run lists them.
 	Lost []string `protobuf:"bytes,4,rep,name=lost,proto3" json:"lost,omitempty"`
-	// Go on although etcd has a quorum, or the data of a member other than the source cannot be saved.
-	Force         bool `protobuf:"varint,5,opt,name=force,proto3" json:"force,omitempty"`
-	DryRun        bool `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// With snapshot, take a working etcd back to it. Also go on if the data of a member other than
+	// the source cannot be saved.
+	Force  bool `protobuf:"varint,5,opt,name=force,proto3" json:"force,omitempty"`
+	DryRun bool `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Needed when no member of etcd answers: the caller knows that this is no lost uplink.
+	DeclareDead bool `protobuf:"varint,7,opt,name=declare_dead,json=declareDead,proto3" json:"declare_dead,omitempty"`
+	// The digest of a dry run. The request is then refused if it would do anything else.
+	Shown         string `protobuf:"bytes,8,opt,name=shown,proto3" json:"shown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -348,15 +353,36 @@ func (x *RecoverClusterRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *RecoverClusterRequest) GetDeclareDead() bool {
+	if x != nil {
+		return x.DeclareDead
+	}
+	return false
+}
+
+func (x *RecoverClusterRequest) GetShown() string {
+	if x != nil {
+		return x.Shown
+	}
+	return ""
+}
+
 type RecoverClusterResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What etcd starts from. A dry run leaves it unset if from_machine is set.
 	Snapshot    *Snapshot `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	FromMachine string    `protobuf:"bytes,2,opt,name=from_machine,json=fromMachine,proto3" json:"from_machine,omitempty"`
-	// The control planes that are reset and installed again now, after their data is saved.
+	// The control planes that answer. Their data is saved first.
 	Survivors []string `protobuf:"bytes,3,rep,name=survivors,proto3" json:"survivors,omitempty"`
-	// Those to which the same is done if they return.
-	Lost          []string `protobuf:"bytes,4,rep,name=lost,proto3" json:"lost,omitempty"`
+	// Those that do not, or have lost their config.
+	Lost []string `protobuf:"bytes,4,rep,name=lost,proto3" json:"lost,omitempty"`
+	// What is wiped and lost, in plain words, to be shown to whoever consents.
+	Consequences []string `protobuf:"bytes,5,rep,name=consequences,proto3" json:"consequences,omitempty"`
+	// The control planes whose EPHEMERAL partition is wiped, with the local volumes on it.
+	WipesEphemeral []string `protobuf:"bytes,6,rep,name=wipes_ephemeral,json=wipesEphemeral,proto3" json:"wipes_ephemeral,omitempty"`
+	Digest         string   `protobuf:"bytes,7,opt,name=digest,proto3" json:"digest,omitempty"`
+	// No machine is changed before this. Unset in a dry run, and for a recovery that has begun.
+	NotBefore     *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -419,6 +445,114 @@ func (x *RecoverClusterResponse) GetLost() []string {
 	return nil
 }
 
+func (x *RecoverClusterResponse) GetConsequences() []string {
+	if x != nil {
+		return x.Consequences
+	}
+	return nil
+}
+
+func (x *RecoverClusterResponse) GetWipesEphemeral() []string {
+	if x != nil {
+		return x.WipesEphemeral
+	}
+	return nil
+}
+
+func (x *RecoverClusterResponse) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *RecoverClusterResponse) GetNotBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NotBefore
+	}
+	return nil
+}
+
+type AbortRecoveryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbortRecoveryRequest) Reset() {
+	*x = AbortRecoveryRequest{}
+	mi := &file_roost_snapshots_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbortRecoveryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbortRecoveryRequest) ProtoMessage() {}
+
+func (x *AbortRecoveryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_snapshots_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbortRecoveryRequest.ProtoReflect.Descriptor instead.
+func (*AbortRecoveryRequest) Descriptor() ([]byte, []int) {
+	return file_roost_snapshots_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AbortRecoveryRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+type AbortRecoveryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AbortRecoveryResponse) Reset() {
+	*x = AbortRecoveryResponse{}
+	mi := &file_roost_snapshots_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AbortRecoveryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AbortRecoveryResponse) ProtoMessage() {}
+
+func (x *AbortRecoveryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_snapshots_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AbortRecoveryResponse.ProtoReflect.Descriptor instead.
+func (*AbortRecoveryResponse) Descriptor() ([]byte, []int) {
+	return file_roost_snapshots_proto_rawDescGZIP(), []int{7}
+}
+
 type ReleaseDiskKeyRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	MachineId string                 `protobuf:"bytes,1,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
@@ -430,7 +564,7 @@ type ReleaseDiskKeyRequest struct {
 
 func (x *ReleaseDiskKeyRequest) Reset() {
 	*x = ReleaseDiskKeyRequest{}
-	mi := &file_roost_snapshots_proto_msgTypes[6]
+	mi := &file_roost_snapshots_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +576,7 @@ func (x *ReleaseDiskKeyRequest) String() string {
 func (*ReleaseDiskKeyRequest) ProtoMessage() {}
 
 func (x *ReleaseDiskKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_snapshots_proto_msgTypes[6]
+	mi := &file_roost_snapshots_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +589,7 @@ func (x *ReleaseDiskKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseDiskKeyRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseDiskKeyRequest) Descriptor() ([]byte, []int) {
-	return file_roost_snapshots_proto_rawDescGZIP(), []int{6}
+	return file_roost_snapshots_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReleaseDiskKeyRequest) GetMachineId() string {
@@ -480,7 +614,7 @@ type ReleaseDiskKeyResponse struct {
 
 func (x *ReleaseDiskKeyResponse) Reset() {
 	*x = ReleaseDiskKeyResponse{}
-	mi := &file_roost_snapshots_proto_msgTypes[7]
+	mi := &file_roost_snapshots_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +626,7 @@ func (x *ReleaseDiskKeyResponse) String() string {
 func (*ReleaseDiskKeyResponse) ProtoMessage() {}
 
 func (x *ReleaseDiskKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_snapshots_proto_msgTypes[7]
+	mi := &file_roost_snapshots_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +639,7 @@ func (x *ReleaseDiskKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseDiskKeyResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseDiskKeyResponse) Descriptor() ([]byte, []int) {
-	return file_roost_snapshots_proto_rawDescGZIP(), []int{7}
+	return file_roost_snapshots_proto_rawDescGZIP(), []int{9}
 }
 
 var File_roost_snapshots_proto protoreflect.FileDescriptor
@@ -527,28 +661,39 @@ const file_roost_snapshots_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"e\n" +
 	"\x15ListSnapshotsResponse\x12\x1a\n" +
 	"\blocation\x18\x01 \x01(\tR\blocation\x120\n" +
-	"\tsnapshots\x18\x02 \x03(\v2\x12.roost.v1.SnapshotR\tsnapshots\"\xb3\x01\n" +
+	"\tsnapshots\x18\x02 \x03(\v2\x12.roost.v1.SnapshotR\tsnapshots\"\xec\x01\n" +
 	"\x15RecoverClusterRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\tR\bsnapshot\x12!\n" +
 	"\ffrom_machine\x18\x03 \x01(\tR\vfromMachine\x12\x12\n" +
 	"\x04lost\x18\x04 \x03(\tR\x04lost\x12\x14\n" +
 	"\x05force\x18\x05 \x01(\bR\x05force\x12\x17\n" +
-	"\adry_run\x18\x06 \x01(\bR\x06dryRun\"\x9d\x01\n" +
+	"\adry_run\x18\x06 \x01(\bR\x06dryRun\x12!\n" +
+	"\fdeclare_dead\x18\a \x01(\bR\vdeclareDead\x12\x14\n" +
+	"\x05shown\x18\b \x01(\tR\x05shown\"\xbd\x02\n" +
 	"\x16RecoverClusterResponse\x12.\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x12.roost.v1.SnapshotR\bsnapshot\x12!\n" +
 	"\ffrom_machine\x18\x02 \x01(\tR\vfromMachine\x12\x1c\n" +
 	"\tsurvivors\x18\x03 \x03(\tR\tsurvivors\x12\x12\n" +
-	"\x04lost\x18\x04 \x03(\tR\x04lost\"n\n" +
+	"\x04lost\x18\x04 \x03(\tR\x04lost\x12\"\n" +
+	"\fconsequences\x18\x05 \x03(\tR\fconsequences\x12'\n" +
+	"\x0fwipes_ephemeral\x18\x06 \x03(\tR\x0ewipesEphemeral\x12\x16\n" +
+	"\x06digest\x18\a \x01(\tR\x06digest\x129\n" +
+	"\n" +
+	"not_before\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\"0\n" +
+	"\x14AbortRecoveryRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\"\x17\n" +
+	"\x15AbortRecoveryResponse\"n\n" +
 	"\x15ReleaseDiskKeyRequest\x12\x1d\n" +
 	"\n" +
 	"machine_id\x18\x01 \x01(\tR\tmachineId\x126\n" +
 	"\tvalid_for\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\"\x18\n" +
-	"\x16ReleaseDiskKeyResponse2\xfb\x01\n" +
+	"\x16ReleaseDiskKeyResponse2\xcd\x02\n" +
 	"\x0fSnapshotService\x12A\n" +
 	"\fTakeSnapshot\x12\x1d.roost.v1.TakeSnapshotRequest\x1a\x12.roost.v1.Snapshot\x12P\n" +
 	"\rListSnapshots\x12\x1e.roost.v1.ListSnapshotsRequest\x1a\x1f.roost.v1.ListSnapshotsResponse\x12S\n" +
-	"\x0eRecoverCluster\x12\x1f.roost.v1.RecoverClusterRequest\x1a .roost.v1.RecoverClusterResponse2e\n" +
+	"\x0eRecoverCluster\x12\x1f.roost.v1.RecoverClusterRequest\x1a .roost.v1.RecoverClusterResponse\x12P\n" +
+	"\rAbortRecovery\x12\x1e.roost.v1.AbortRecoveryRequest\x1a\x1f.roost.v1.AbortRecoveryResponse2e\n" +
 	"\x0eDiskKeyService\x12S\n" +
 	"\x0eReleaseDiskKey\x12\x1f.roost.v1.ReleaseDiskKeyRequest\x1a .roost.v1.ReleaseDiskKeyResponseB)Z'github.com/roostmetal/roost/proto/roostb\x06proto3"
 
@@ -564,7 +709,7 @@ func file_roost_snapshots_proto_rawDescGZIP() []byte {
 	return file_roost_snapshots_proto_rawDescData
 }
 
-var file_roost_snapshots_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_roost_snapshots_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_roost_snapshots_proto_goTypes = []any{
 	(*Snapshot)(nil),               // 0: roost.v1.Snapshot
 	(*TakeSnapshotRequest)(nil),    // 1: roost.v1.TakeSnapshotRequest
@@ -572,29 +717,34 @@ var file_roost_snapshots_proto_goTypes = []any{
 	(*ListSnapshotsResponse)(nil),  // 3: roost.v1.ListSnapshotsResponse
 	(*RecoverClusterRequest)(nil),  // 4: roost.v1.RecoverClusterRequest
 	(*RecoverClusterResponse)(nil), // 5: roost.v1.RecoverClusterResponse
-	(*ReleaseDiskKeyRequest)(nil),  // 6: roost.v1.ReleaseDiskKeyRequest
-	(*ReleaseDiskKeyResponse)(nil), // 7: roost.v1.ReleaseDiskKeyResponse
-	(*timestamppb.Timestamp)(nil),  // 8: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 9: google.protobuf.Duration
+	(*AbortRecoveryRequest)(nil),   // 6: roost.v1.AbortRecoveryRequest
+	(*AbortRecoveryResponse)(nil),  // 7: roost.v1.AbortRecoveryResponse
+	(*ReleaseDiskKeyRequest)(nil),  // 8: roost.v1.ReleaseDiskKeyRequest
+	(*ReleaseDiskKeyResponse)(nil), // 9: roost.v1.ReleaseDiskKeyResponse
+	(*timestamppb.Timestamp)(nil),  // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 11: google.protobuf.Duration
 }
 var file_roost_snapshots_proto_depIdxs = []int32{
-	8, // 0: roost.v1.Snapshot.taken:type_name -> google.protobuf.Timestamp
-	0, // 1: roost.v1.ListSnapshotsResponse.snapshots:type_name -> roost.v1.Snapshot
-	0, // 2: roost.v1.RecoverClusterResponse.snapshot:type_name -> roost.v1.Snapshot
-	9, // 3: roost.v1.ReleaseDiskKeyRequest.valid_for:type_name -> google.protobuf.Duration
-	1, // 4: roost.v1.SnapshotService.TakeSnapshot:input_type -> roost.v1.TakeSnapshotRequest
-	2, // 5: roost.v1.SnapshotService.ListSnapshots:input_type -> roost.v1.ListSnapshotsRequest
-	4, // 6: roost.v1.SnapshotService.RecoverCluster:input_type -> roost.v1.RecoverClusterRequest
-	6, // 7: roost.v1.DiskKeyService.ReleaseDiskKey:input_type -> roost.v1.ReleaseDiskKeyRequest
-	0, // 8: roost.v1.SnapshotService.TakeSnapshot:output_type -> roost.v1.Snapshot
-	3, // 9: roost.v1.SnapshotService.ListSnapshots:output_type -> roost.v1.ListSnapshotsResponse
-	5, // 10: roost.v1.SnapshotService.RecoverCluster:output_type -> roost.v1.RecoverClusterResponse
-	7, // 11: roost.v1.DiskKeyService.ReleaseDiskKey:output_type -> roost.v1.ReleaseDiskKeyResponse
-	8, // [8:12] is the sub-list for method output_type
-	4, // [4:8] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	10, // 0: roost.v1.Snapshot.taken:type_name -> google.protobuf.Timestamp
+	0,  // 1: roost.v1.ListSnapshotsResponse.snapshots:type_name -> roost.v1.Snapshot
+	0,  // 2: roost.v1.RecoverClusterResponse.snapshot:type_name -> roost.v1.Snapshot
+	10, // 3: roost.v1.RecoverClusterResponse.not_before:type_name -> google.protobuf.Timestamp
+	11, // 4: roost.v1.ReleaseDiskKeyRequest.valid_for:type_name -> google.protobuf.Duration
+	1,  // 5: roost.v1.SnapshotService.TakeSnapshot:input_type -> roost.v1.TakeSnapshotRequest
+	2,  // 6: roost.v1.SnapshotService.ListSnapshots:input_type -> roost.v1.ListSnapshotsRequest
+	4,  // 7: roost.v1.SnapshotService.RecoverCluster:input_type -> roost.v1.RecoverClusterRequest
+	6,  // 8: roost.v1.SnapshotService.AbortRecovery:input_type -> roost.v1.AbortRecoveryRequest
+	8,  // 9: roost.v1.DiskKeyService.ReleaseDiskKey:input_type -> roost.v1.ReleaseDiskKeyRequest
+	0,  // 10: roost.v1.SnapshotService.TakeSnapshot:output_type -> roost.v1.Snapshot
+	3,  // 11: roost.v1.SnapshotService.ListSnapshots:output_type -> roost.v1.ListSnapshotsResponse
+	5,  // 12: roost.v1.SnapshotService.RecoverCluster:output_type -> roost.v1.RecoverClusterResponse
+	7,  // 13: roost.v1.SnapshotService.AbortRecovery:output_type -> roost.v1.AbortRecoveryResponse
+	9,  // 14: roost.v1.DiskKeyService.ReleaseDiskKey:output_type -> roost.v1.ReleaseDiskKeyResponse
+	10, // [10:15] is the sub-list for method output_type
+	5,  // [5:10] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_roost_snapshots_proto_init() }
@@ -608,7 +758,7 @@ func file_roost_snapshots_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_snapshots_proto_rawDesc), len(file_roost_snapshots_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -22,6 +22,7 @@ const (
 	SnapshotService_TakeSnapshot_FullMethodName   = "/roost.v1.SnapshotService/TakeSnapshot"
 	SnapshotService_ListSnapshots_FullMethodName  = "/roost.v1.SnapshotService/ListSnapshots"
 	SnapshotService_RecoverCluster_FullMethodName = "/roost.v1.SnapshotService/RecoverCluster"
+	SnapshotService_AbortRecovery_FullMethodName  = "/roost.v1.SnapshotService/AbortRecovery"
 )
 
 // SnapshotServiceClient is the client API for SnapshotService service.
@@ -33,6 +34,8 @@ type SnapshotServiceClient interface {
 	ListSnapshots(ctx context.Context, in *ListSnapshotsRequest, opts ...grpc.CallOption) (*ListSnapshotsResponse, error)
 	// Saves what the control planes hold, and returns once the rebuild of etcd is stored.
 	RecoverCluster(ctx context.Context, in *RecoverClusterRequest, opts ...grpc.CallOption) (*RecoverClusterResponse, error)
+	// Drops a recovery that has yet to change a machine.
+	AbortRecovery(ctx context.Context, in *AbortRecoveryRequest, opts ...grpc.CallOption) (*AbortRecoveryResponse, error)
 }
 
 type snapshotServiceClient struct {
@@ -73,6 +76,16 @@ func (c *snapshotServiceClient) RecoverCluster(ctx context.Context, in *RecoverC
 	return out, nil
 }
 
+func (c *snapshotServiceClient) AbortRecovery(ctx context.Context, in *AbortRecoveryRequest, opts ...grpc.CallOption) (*AbortRecoveryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AbortRecoveryResponse)
+	err := c.cc.Invoke(ctx, SnapshotService_AbortRecovery_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SnapshotServiceServer is the server API for SnapshotService service.
 // All implementations must embed UnimplementedSnapshotServiceServer
 // for forward compatibility.
@@ -82,6 +95,8 @@ type SnapshotServiceServer interface {
 	ListSnapshots(context.Context, *ListSnapshotsRequest) (*ListSnapshotsResponse, error)
 	// Saves what the control planes hold, and returns once the rebuild of etcd is stored.
 	RecoverCluster(context.Context, *RecoverClusterRequest) (*RecoverClusterResponse, error)
+	// Drops a recovery that has yet to change a machine.
+	AbortRecovery(context.Context, *AbortRecoveryRequest) (*AbortRecoveryResponse, error)
 	mustEmbedUnimplementedSnapshotServiceServer()
 }
 
@@ -100,6 +115,9 @@ func (UnimplementedSnapshotServiceServer) ListSnapshots(context.Context, *ListSn
 }
 func (UnimplementedSnapshotServiceServer) RecoverCluster(context.Context, *RecoverClusterRequest) (*RecoverClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RecoverCluster not implemented")
+}
+func (UnimplementedSnapshotServiceServer) AbortRecovery(context.Context, *AbortRecoveryRequest) (*AbortRecoveryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AbortRecovery not implemented")
 }
 func (UnimplementedSnapshotServiceServer) mustEmbedUnimplementedSnapshotServiceServer() {}
 func (UnimplementedSnapshotServiceServer) testEmbeddedByValue()                         {}
@@ -176,6 +194,24 @@ func _SnapshotService_RecoverCluster_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SnapshotService_AbortRecovery_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AbortRecoveryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SnapshotServiceServer).AbortRecovery(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SnapshotService_AbortRecovery_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SnapshotServiceServer).AbortRecovery(ctx, req.(*AbortRecoveryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SnapshotService_ServiceDesc is the grpc.ServiceDesc for SnapshotService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -194,6 +230,10 @@ var SnapshotService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RecoverCluster",
 			Handler:    _SnapshotService_RecoverCluster_Handler,
+		},
+		{
+			MethodName: "AbortRecovery",
+			Handler:    _SnapshotService_AbortRecovery_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
