@@ -144,7 +144,9 @@ func fill(set Set, pool []Machine, taken map[string]bool) (picked []string, pass
 	var zones []string
 	matches := map[string][]string{}
 	for _, m := range pool {
-		if zone := set.zone(m); !taken[m.ID] && m.Labels.MatchesAny(queries) {
+		// A control plane gets the cluster's keys, and anyone may have had that token.
+		barred := set.ControlPlane && m.Labels.Has(resource.LabelExposedToken)
+		if zone := set.zone(m); !taken[m.ID] && !barred && m.Labels.MatchesAny(queries) {
 			if m.Obstacle != nil {
 				if wait := m.Obstacle(set.Set); wait != nil {
 					passed = append(passed, Passed{set.Set, *wait})

@@ -184,6 +184,7 @@ func (p *planner) explainShortages() {
 			wait.Code = fleet.WaitNoMachines
 			wait.Message += fmt.Sprintf(": no free, connected machine matches class %q (%s)", set.Class, strings.Join(set.Selectors, " or "))
 			wait.Remedy = "join more machines or label them; `roost get machinestatus -l omni.sidero.dev/available` lists the free ones"
+			p.noteExposedTokens(set, &wait)
 		}
 		p.out.Waits = append(p.out.Waits, wait)
 	}
