@@ -1,9 +1,11 @@
 package intent
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/roostmetal/roost/client/resource"
@@ -19,6 +21,10 @@ var maskedValue = regexp.MustCompile(`(?i)(://|_proxy=|_proxy["']?\s*:\s*["']?)[
 func (e *Edit) checkSpec(r *resource.Resource) {
 	if !e.thorough {
 		return
+	}
+	// What is stored must fit in a reply. Patches and manifests are measured as they are expanded.
+	if r.Type != resource.ConfigPatches.Type && r.Type != resource.KubernetesManifestGroups.Type && proto.Size(r.Spec) > maxDocumentBytes {
+		e.refuse(r, fmt.Sprintf("its spec is larger than %d MiB", maxDocumentBytes>>20), "make it smaller")
 	}
 	e.checkMessage(r, r.Spec.ProtoReflect())
 	for _, labels := range []resource.Labels{r.Labels, r.Annotations} {
