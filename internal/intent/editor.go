@@ -95,6 +95,11 @@ func (e *Editor) edit(tx *store.Tx, thorough bool, run func(*Edit) error) (Resul
 		return Result{}, err
 	}
 	touched := edit.touchedClusters()
+	for _, name := range touched {
+		if err := CheckKeysKept(tx, name); err != nil {
+			return Result{}, err
+		}
+	}
 	for _, change := range edit.Changes {
 		edit.check(change)
 	}
