@@ -178,7 +178,7 @@ func (s handoverService) ReadmitMachines(ctx context.Context, request *roost.Rea
 	return &roost.ReadmitMachinesResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
 		for _, id := range request.MachineIds {
 			access.Describe(ctx, access.Target{ID: id})
-			if err := intent.Readmit(tx, id); err != nil {
+			if err := s.Projector.Failures.Readmit(tx, id); err != nil {
 				return err
 			}
 		}

@@ -248,7 +248,7 @@ func (a *app) awaitHandover(ctx context.Context, c *client.Client, name string, 
 
 func (a *app) readmitCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "readmit ID...", Short: "Let machines that left with an ejected cluster join again", Args: arguments(1, 1000),
+		Use: "readmit ID...", Short: "Let machines join again that left with an ejected cluster, or are refused as not on record", Args: arguments(1, 1000),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			for i := range args {
 				args[i] = machineID(args[i])

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/internal/adopt"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/link/join"
+	"github.com/roostmetal/roost/internal/link/joinargs"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos/config"
@@ -42,8 +44,9 @@ func (l *loop) adopt(ctx context.Context, in plan.Input, id string) error {
 			Disk: plan.PinDisk(hardware), Installer: hardware.Schematic.ID, StateKey: runningStateKey(in.Intent, existing),
 		}
 		if machine.Origin.Talos == "" { // it could not be read when it joined
-			machine.Origin = join.OriginOf(l.Home, hardware, machine.JoinToken, machine.Peer.Tunnel.IsValid())
+			machine.Origin = join.OriginFor(tx, l.Home, hardware, identity)
 		}
+		member.HoldsJoinToken = !slices.Contains(joinargs.TokensIn(existing.Link.APIURL), machine.Origin.HomeToken)
 		if cluster.Importing {
 			member.Imported = &fleet.ImportedImage{Talos: hardware.Talos, Schematic: hardware.Schematic.ID, Installer: adopt.Installer(existing, hardware.Talos)}
 			member.Disk = fleet.DiskRef{Path: member.Disk.Path}

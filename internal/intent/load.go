@@ -83,6 +83,7 @@ func Load(r store.Reader, name string) *fleet.Intent {
 	loadEncryption(r, in)
 	loadWorkloads(r, in)
 	loadRequests(r, in)
+	in.ExposedTokens = ExposedTokenNames(r)
 	bindSecrets(r, in)
 	return in
 }
