@@ -10,6 +10,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/intent"
+	"github.com/roostmetal/roost/internal/kube/manifest"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/tasks"
@@ -29,6 +30,11 @@ func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string
 	if !e.gather(&in, sandbox, cluster, nil) {
 		return plan.Forecast{}, fmt.Errorf("cluster %q %w", cluster, intent.ErrNotFound)
 	}
+	groups, err := manifest.Resolve(in.Intent.Manifests)
+	if err != nil {
+		return plan.Forecast{}, err
+	}
+	in.Intent.Manifests = groups
 	registered, predicted := in.Installer, map[string]fleet.Installer{}
 	in.Installer = func(recipe fleet.Recipe) fleet.Installer {
 		if installer := registered(recipe); installer.Image != "" {
