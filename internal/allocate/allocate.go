@@ -101,7 +101,7 @@ func Allocate(sets []Set, pool []Machine) Result {
 			}
 		}
 		if set.Wants() {
-			picked, passed := fill(set, pool, taken)
+			picked, passed := fillByStateKey(set, pool, taken)
 			if set.Unlimited || len(set.Nodes)+len(picked) < set.Size {
 				result.Passed = append(result.Passed, passed...)
 			}

@@ -60,6 +60,7 @@ func (p *planner) run() {
 	p.explain()
 
 	for _, m := range p.members {
+		p.pinDiskKeys(m)
 		if step, ok := m.step(); ok {
 			p.out.Steps = append(p.out.Steps, step)
 		}
