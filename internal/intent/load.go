@@ -122,14 +122,7 @@ func loadNode(r store.Reader, stored *resource.Resource, set *fleet.Set, scoped 
 }
 
 func loadWorkloads(r store.Reader, in *fleet.Intent) {
-	for _, group := range manifests.By(r, store.InCluster(in.Name)) {
-		if spec := resource.KubernetesManifestGroups.Spec(group); active(group) {
-			in.Manifests = append(in.Manifests, fleet.Manifest{
-				ID: group.ID, Data: spec.Data, Revision: fleet.HashConfig([]byte(spec.Mode.String() + spec.Data)),
-				Once: spec.Mode == omni.KubernetesManifestGroupSpec_ONE_TIME,
-			})
-		}
-	}
+	in.Manifests = manifestGroups(r, in.Name)
 	for _, check := range healthChecks.By(r, store.InCluster(in.Name)) {
 		if spec := resource.KubernetesHealthChecks.Spec(check); active(check) {
 			in.HealthChecks = append(in.HealthChecks, fleet.HealthCheck{
