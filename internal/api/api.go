@@ -22,6 +22,7 @@ import (
 	"github.com/roostmetal/roost/internal/inventory"
 	"github.com/roostmetal/roost/internal/kubeproxy"
 	"github.com/roostmetal/roost/internal/limit"
+	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/link/joinargs"
 	"github.com/roostmetal/roost/internal/link/sink"
 	"github.com/roostmetal/roost/internal/metal"
@@ -70,7 +71,7 @@ func NewServer(backend Backend) *grpc.Server {
 	talos := proxy.NewTalos(router{b})
 	talos.Caller = proxyAccess
 	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
-		b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), containPanics(b.Logger)),
+		link.ContainPanics(), b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), link.ContainPanics()),
 		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),
 		grpc.ChainUnaryInterceptor(maskText), grpc.UnknownServiceHandler(talos.Handler()),
 		grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(1024), grpc.WaitForHandlers(true),
