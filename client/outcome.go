@@ -19,7 +19,7 @@ import (
 
 // ErrOutcomeUnknown is part of the error of a write that may have been made all the same: the
 // request was sent and no answer was read, or the server itself cannot tell. Read what it would
-// have changed, or repeat it. An Apply can always be repeated.
+// have changed before you repeat it.
 var ErrOutcomeUnknown = errors.New("the outcome is unknown")
 
 var (
