@@ -36,8 +36,8 @@ func fetch(tb testing.TB, b *logintest.Browser, method, address string, headers 
 }
 
 var (
-	links = regexp.MustCompile(`<a [^>]*href="(/[^"]*)"`)
-	posts = regexp.MustCompile(`method="post" action="([^"]*)"`)
+	links       = regexp.MustCompile(`<a [^>]*href="(/[^"]*)"`)
+	postedForms = regexp.MustCompile(`(?s)method="post" action="([^"]*)"(.*?)</form>`)
 )
 
 // crawl follows every link from the home page, and returns what it found by address.
@@ -54,6 +54,10 @@ func crawl(t *testing.T, s *servertest.Server, b *logintest.Browser) map[string]
 		assert.Contains(t, response.Header.Get("Content-Security-Policy"), "default-src 'none'; script-src 'self'; style-src 'self';", address)
 		if response.Header.Get("Content-Disposition") == "" {
 			assert.NotContains(t, body, "<img/src", address)
+			for _, form := range postedForms.FindAllStringSubmatch(body, -1) {
+				repeatable := form[1] == "/logout" || form[1] == "/backups/download" || strings.Contains(form[2], `name="edit" value="1">`)
+				assert.True(t, repeatable || strings.Contains(form[2], `name="form"`), "the form for %s on %s needs a ui.FormID", form[1], address)
+			}
 		}
 		for _, link := range links.FindAllStringSubmatch(body, -1) {
 			queue = append(queue, strings.ReplaceAll(link[1], "&amp;", "&"))
@@ -103,7 +107,7 @@ func TestWhoMayDoWhat(t *testing.T) {
 		pages := crawl(t, s, reader)
 		assert.Contains(t, pages, "/classes/free")
 		for address, body := range pages {
-			for _, post := range posts.FindAllStringSubmatch(body, -1) {
+			for _, post := range postedForms.FindAllStringSubmatch(body, -1) {
 				assert.Equal(t, "/logout", post[1], address)
 			}
 			for _, unseen := range []string{`type="checkbox"`, token, "hunter2"} {

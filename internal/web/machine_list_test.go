@@ -98,11 +98,11 @@ func TestTheAddressSaysWhichMachinesAreListed(t *testing.T) {
 
 func BenchmarkMachineList(b *testing.B) {
 	get := largeFleet(b)
-	for _, query := range []string{"page=1", "q=node", "labels=site%3Da&sort=-hardware"} {
+	for _, query := range []string{"?page=1", "?q=node", "?labels=site%3Da&sort=-hardware", "/select?state=free", "/select"} {
 		b.Run(query, func(b *testing.B) {
 			var body string
 			for b.Loop() {
-				body = get("/machines?" + query)
+				body = get("/machines" + query)
 			}
 			b.ReportMetric(float64(len(body))/1000, "KB/page")
 		})
