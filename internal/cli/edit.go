@@ -65,6 +65,9 @@ func (a *app) edit(ctx context.Context, c *client.Client, stored []*resource.Res
 	if edited, _ := os.ReadFile(path); err == nil || len(edited) == 0 || slices.Equal(edited, text) {
 		return errors.Join(err, os.Remove(path))
 	}
+	if errors.Is(err, client.ErrOutcomeUnknown) {
+		return fmt.Errorf("%w\nyour edit is kept; `roost apply --dry-run -f %s` shows whether it is still to be made", err, path)
+	}
 	if overtaken := changedSince(ctx, c, stored); overtaken != nil {
 		return fmt.Errorf("%w\nsomeone else has changed %s since you opened it, and applying your file would undo that\n"+
 			"your edit is kept in %s; run `roost edit` again and repeat it there", err, overtaken.Ref(), path)

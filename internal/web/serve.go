@@ -117,10 +117,14 @@ func (v *visit) failure(err error) screen {
 }
 
 func verdict(err error) (title string, code int) {
-	if errors.Is(err, tasks.ErrPanic) {
-		err = status.Error(codes.Internal, err.Error())
+	cause := status.Code(err)
+	switch {
+	case errors.Is(err, tasks.ErrPanic):
+		cause = codes.Internal
+	case errors.Is(err, client.ErrOutcomeUnknown):
+		cause = codes.Unavailable
 	}
-	switch status.Code(err) {
+	switch cause {
 	case codes.NotFound:
 		return "Not found", http.StatusNotFound
 	case codes.PermissionDenied, codes.Unauthenticated:
