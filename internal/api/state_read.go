@@ -14,6 +14,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/api/view"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -213,7 +214,9 @@ func (w *watch) byPolicy() bool { return w.caller.Role < access.Types[w.request.
 func (w *watch) whileSameAccess() (context.Context, context.CancelFunc) {
 	ctx, end := context.WithCancel(w.stream.Context())
 	if w.byPolicy() {
-		go func() {
+		var watcher tasks.Group
+		watcher.Go(func() {
+			defer end() // also after a panic, since nothing would notice a change any more
 			for ctx.Err() == nil {
 				changed := access.Changed(ctx)
 				if !access.CallerOf(ctx).SameAccess(w.caller) {
@@ -224,7 +227,7 @@ func (w *watch) whileSameAccess() (context.Context, context.CancelFunc) {
 				case <-ctx.Done():
 				}
 			}
-		}()
+		})
 	}
 	return ctx, end
 }
