@@ -40,6 +40,8 @@ type reader struct {
 	hosts              []Host
 	objects            []*object
 	problems, warnings yamlfile.Problems
+	// workflows has what Tinkerbell's Workflows are for.
+	workflows map[string]bool
 	// repeats counts the further hosts that each warning holds for, by its message.
 	repeats map[string]int
 }

@@ -1,10 +1,6 @@
 package hostfile
 
-import (
-	"strings"
-
-	"github.com/roostmetal/roost/internal/yamlfile"
-)
+import "strings"
 
 func (r *reader) readMetal3(o *object) {
 	o.used = true
@@ -20,16 +16,7 @@ func (r *reader) readMetal3(o *object) {
 	if mode := o.peek("spec.automatedCleaningMode"); mode != nil && mode.Value == "disabled" {
 		e.WipeOnRelease, o.read = "none", append(o.read, "spec.automatedCleaningMode")
 	}
-	external, _ := o.flag("spec.externallyProvisioned")
-	annotated := func(key string) bool {
-		return yamlfile.Lookup(o.root, "metadata", "annotations", "baremetalhost.metal3.io/"+key) != nil
-	}
-	switch state := o.peek("status.provisioning.state"); {
-	case external || o.peek("spec.consumerRef") != nil || state != nil && strings.HasSuffix(state.Value, "provisioned"):
-		r.pause(o, &e, "spec", "Metal3 has it provisioned or in use")
-	case annotated("paused") || annotated("detached"):
-		r.pause(o, &e, "metadata.annotations", "Metal3 has it paused or detached")
-	}
+	r.pauseAtFirst(o, &e, "Metal3", metal3Signs(o))
 	r.addEntry(o.file, o.root.Line, e)
 }
 

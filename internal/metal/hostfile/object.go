@@ -99,6 +99,7 @@ func children(node *yaml.Node) (all []child) {
 }
 
 func (r *reader) readObjects() {
+	r.workflows = workflowTargets(r.objects)
 	for _, o := range r.objects {
 		switch o.kind {
 		case "BareMetalHost":
@@ -176,10 +177,4 @@ func (r *reader) credentials(secret *object, into *bmcEntry) {
 		return strings.TrimSpace(text) // `echo | base64` adds a line end
 	}
 	into.Username, into.Password = value("username"), value("password")
-}
-
-// pause keeps Roost from installing over a host that another system still uses.
-func (r *reader) pause(o *object, e *entry, path, why string) {
-	e.Paused = true
-	r.warn(o.file, o.line(path), fmt.Sprintf("the host is imported as paused, since %s", why), "to let Roost install over it, set paused to false with `roost edit host`")
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"net"
 	"strings"
-
-	"github.com/roostmetal/roost/internal/yamlfile"
 )
 
 func (r *reader) readTinkerbell(o *object) {
@@ -13,9 +11,7 @@ func (r *reader) readTinkerbell(o *object) {
 	e := entry{Name: o.name, Labels: o.labels()}
 	card := bootInterface(o)
 	e.BootMAC, e.Arch = o.text(card+"dhcp.mac"), o.text(card+"dhcp.arch")
-	if allowed, given := o.flag(card + "netboot.allowPXE"); given && !allowed {
-		r.pause(o, &e, "spec.interfaces", "Tinkerbell keeps it from booting, as it does once a host is installed")
-	}
+	r.pauseAtFirst(o, &e, "Tinkerbell", r.tinkerbellSigns(o, card))
 	if name := o.text("spec.bmcRef.name"); name != "" {
 		o.read = append(o.read, "spec.bmcRef")
 		if machine := r.find(o, "spec.bmcRef", "Machine", o.namespace, name); machine != nil {
@@ -30,10 +26,8 @@ func (r *reader) readTinkerbell(o *object) {
 // bootInterface returns the path of the first interface that may boot, or else of the first.
 func bootInterface(o *object) string {
 	for _, card := range children(o.peek("spec.interfaces")) {
-		if node := yamlfile.Lookup(card.node, "netboot", "allowPXE"); node != nil {
-			if allowed, _ := yamlfile.Bool(node); allowed {
-				return "spec.interfaces." + card.key + "."
-			}
+		if path := "spec.interfaces." + card.key + "."; mayNetboot(o, path) {
+			return path
 		}
 	}
 	return "spec.interfaces.0."
