@@ -137,7 +137,7 @@ func (c *cache) begin(url, name string) (*transfer, error) {
 	c.downloads[name] = t
 	c.running.Go(func() {
 		defer cancel(nil)
-		err := download.File(ctx, url, filepath.Join(c.dir, name), t)
+		err := tasks.Try("the download of a boot image", func() error { return download.File(ctx, url, filepath.Join(c.dir, name), t) })
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if cause := context.Cause(ctx); cause != nil && c.ctx.Err() == nil {

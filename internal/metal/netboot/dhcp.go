@@ -12,6 +12,8 @@ import (
 	"github.com/insomniacslk/dhcp/iana"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
@@ -59,19 +61,23 @@ func (s *Server) serveDHCP(ctx context.Context, socket *net.UDPConn, port int) e
 		}
 		packet := slices.Clone(buffer[:n])
 		answering.TryGo(func() error {
-			reply, to := s.answerDHCP(ctx, packet, sender.(*net.UDPAddr).AddrPort(), port)
-			if reply == nil {
-				return nil
-			}
-			departure := &ipv4.ControlMessage{Src: self}
-			if to.Addr() == broadcast {
-				departure.IfIndex = s.link.Index
-			}
-			if _, err := conn.WriteTo(reply.ToBytes(), departure, net.UDPAddrFromAddrPort(to)); err != nil && ctx.Err() == nil {
-				s.report(reply.ClientHWAddr, DHCP, "cannot send the offer: "+err.Error())
-			}
+			_ = tasks.Contain("a DHCP request", func() { // the host asks again
+				if reply, to := s.answerDHCP(ctx, packet, sender.(*net.UDPAddr).AddrPort(), port); reply != nil {
+					s.sendDHCP(ctx, conn, reply, to)
+				}
+			})
 			return nil
 		})
+	}
+}
+
+func (s *Server) sendDHCP(ctx context.Context, conn *ipv4.PacketConn, reply *dhcpv4.DHCPv4, to netip.AddrPort) {
+	departure := &ipv4.ControlMessage{Src: s.address.Addr().AsSlice()}
+	if to.Addr() == broadcast {
+		departure.IfIndex = s.link.Index
+	}
+	if _, err := conn.WriteTo(reply.ToBytes(), departure, net.UDPAddrFromAddrPort(to)); err != nil && ctx.Err() == nil {
+		s.report(reply.ClientHWAddr, DHCP, "cannot send the offer: "+err.Error())
 	}
 }
 

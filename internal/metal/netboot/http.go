@@ -15,6 +15,9 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/roostmetal/roost/internal/limit"
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
@@ -30,7 +33,7 @@ func (s *Server) serveHTTP(ctx context.Context) error {
 		ErrorLog: slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(netutil.LimitListener(s.web, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(netutil.LimitListener(limit.Accepted.Bound(s.web), maxConnections)); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
@@ -58,7 +61,9 @@ func (s *Server) forHost(handle func(http.ResponseWriter, *http.Request, net.Har
 			s.report(mac, HTTP, outsider(peer.Addr()))
 			http.Error(w, outsider(peer.Addr()), http.StatusForbidden)
 		default:
-			handle(w, r, mac)
+			if err := tasks.Contain("the network boot of "+mac.String(), func() { handle(w, r, mac) }); err != nil {
+				http.Error(w, err.Error(), http.StatusInternalServerError)
+			}
 		}
 	}
 }

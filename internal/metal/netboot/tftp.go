@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/pin/tftp/v3"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const (
@@ -29,7 +31,7 @@ func (s *Server) serveTFTP(ctx context.Context, conn *net.UDPConn) error {
 		select {
 		case transfers <- struct{}{}:
 			defer func() { <-transfers }()
-			return s.sendLoader(ctx, name, to)
+			return tasks.Try("a TFTP request", func() error { return s.sendLoader(ctx, name, to) })
 		default:
 			return errBusy
 		}
