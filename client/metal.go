@@ -71,6 +71,47 @@ func (m Metal) Resume(ctx context.Context, host string) (outcome string, err err
 	return reply.GetOutcome(), err
 }
 
+// Disk is a disk, what was last seen on it, and whether Roost needs consent to overwrite that.
+type Disk = roost.HostDisk
+
+// Disks returns the disks of a host, or of the machine with this ID.
+func (m Metal) Disks(ctx context.Context, host string) ([]*Disk, error) {
+	reply, err := m.service.HostDisks(ctx, &roost.HostName{Host: host})
+	return reply.GetDisks(), err
+}
+
+// Overwrite consents to Roost overwriting disks of a host or a machine, by the fingerprints that Disks
+// gives. It fails if one has changed since. The consent is used once, and lapses after a week.
+func (m Metal) Overwrite(ctx context.Context, host string, fingerprints ...string) (outcome string, err error) {
+	reply, err := m.service.OverwriteDisks(ctx, &roost.OverwriteDisksRequest{Host: host, Fingerprints: fingerprints})
+	return reply.GetOutcome(), err
+}
+
+// WithdrawOverwrite takes back the consent of Overwrite, as far as it has not been used.
+func (m Metal) WithdrawOverwrite(ctx context.Context, host string) (outcome string, err error) {
+	reply, err := m.service.OverwriteDisks(ctx, &roost.OverwriteDisksRequest{Host: host, Withdraw: true})
+	return reply.GetOutcome(), err
+}
+
+// MatchedHost is a host that Roost would power on and install.
+type MatchedHost = roost.MatchHostsResponse_Host
+
+// MaxMatchedClasses is how many classes Match takes at once.
+const MaxMatchedClasses = 1000
+
+// Match takes the selectors of each of some classes, and returns the hosts of each.
+func (m Metal) Match(ctx context.Context, classes ...[]string) (hosts [][]*MatchedHost, err error) {
+	request := &roost.MatchHostsRequest{}
+	for _, selectors := range classes {
+		request.Classes = append(request.Classes, &roost.MatchHostsRequest_Class{Selectors: selectors})
+	}
+	reply, err := m.service.MatchHosts(ctx, request)
+	for _, class := range reply.GetClasses() {
+		hosts = append(hosts, class.Hosts)
+	}
+	return hosts, err
+}
+
 // Attach checks that a host's BMC is that of a machine, which may be a running member, and records
 // it. With assume it accepts a BMC that reports nothing to check, but never one that is another's.
 func (m Metal) Attach(ctx context.Context, host, machineID string, assume bool) (outcome string, err error) {

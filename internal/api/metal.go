@@ -2,12 +2,14 @@ package api
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/api/project"
 	"github.com/roostmetal/roost/internal/intent"
@@ -75,6 +77,29 @@ func (s metalService) WipeHost(ctx context.Context, request *roost.WipeHostReque
 
 func (s metalService) ResumeHost(ctx context.Context, request *roost.HostName) (*roost.HostOutcome, error) {
 	return s.outcome(s.Metal.Resume(ctx, request.Host, access.CallerOf(ctx).Name))
+}
+
+func (s metalService) HostDisks(_ context.Context, request *roost.HostName) (*roost.HostDisksResponse, error) {
+	reply, err := s.Metal.Disks(request.Host)
+	return reply, statusOf(err)
+}
+
+func (s metalService) OverwriteDisks(ctx context.Context, request *roost.OverwriteDisksRequest) (*roost.HostOutcome, error) {
+	if namesDisks := len(request.Fingerprints) > 0; namesDisks == request.Withdraw {
+		return nil, status.Error(codes.InvalidArgument, "either name the disks that may be overwritten, or withdraw the consent")
+	}
+	return s.outcome(s.Metal.Overwrite(ctx, request, access.CallerOf(ctx).Name))
+}
+
+func (s metalService) MatchHosts(_ context.Context, request *roost.MatchHostsRequest) (*roost.MatchHostsResponse, error) {
+	if len(request.Classes) > client.MaxMatchedClasses {
+		return nil, status.Errorf(codes.InvalidArgument, "ask about at most %d classes at once", client.MaxMatchedClasses)
+	}
+	reply, err := s.Metal.Match(request.Classes)
+	if errors.Is(err, metal.ErrSelector) {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return reply, statusOf(err)
 }
 
 func (s metalService) AttachHost(ctx context.Context, request *roost.AttachHostRequest) (*roost.HostOutcome, error) {

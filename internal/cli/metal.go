@@ -25,7 +25,8 @@ func (a *app) metalCommand() *cobra.Command {
 		a.powerCommand("off", "Cut the power of hosts at once", client.PowerOff),
 		a.powerCommand("cycle", "Cut the power of hosts, and power them on", client.PowerCycle))
 	return group("metal", "Work with physical hosts: BMCs, network boot and wipes",
-		a.importHostsCommand(), power, a.reimageCommand(), a.decommissionCommand(), a.resumeHostCommand(), a.attachCommand(), a.agentCommand())
+		a.importHostsCommand(), power, a.disksCommand(), a.overwriteCommand(),
+		a.reimageCommand(), a.decommissionCommand(), a.resumeHostCommand(), a.attachCommand(), a.agentCommand())
 }
 
 func (a *app) importHostsCommand() *cobra.Command {

@@ -9,16 +9,22 @@ import (
 
 	"github.com/roostmetal/roost/internal/allocate"
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
 )
 
-// Coming has the hosts that are on their way, by the ID of the set or the named machine that waits.
+// Coming has the hosts that are on their way, or would be with consent, by the ID of the set or the
+// named machine that waits.
 type Coming map[string][]ComingHost
 
 // ComingHost is a host that a cluster counts on.
 type ComingHost struct {
-	Name string
+	Name, Cluster string
+	// ForSet means that a class chose it, so that its key is a set's ID.
+	ForSet bool
+	// InUse is set for one that is passed over until a disk of it may be overwritten.
+	InUse fleet.Wait
 	// Unapproved is the ID of its machine, while that awaits approval.
 	Unapproved string
 }
@@ -73,44 +79,104 @@ func (e *Engine) hostsChanged(commit store.Commit) {
 			}
 		}
 	}
-}
-
-func (e *Engine) mentionHosts(waits []fleet.Wait) { e.outlook().coming.reword(waits) }
-
-func (e *Engine) foreseeHosts(sandbox store.Reader, waits []fleet.Wait) {
-	if foresee := e.outlook().foresee; foresee != nil {
-		foresee(sandbox).reword(waits)
+	for change := range store.DiskConsents.Changes(commit) {
+		e.machineChanged(commit.Snapshot, change.ID)
 	}
 }
 
-// reword changes the waits for machines that hosts will bring.
-func (c Coming) reword(waits []fleet.Wait) {
-	const maxNamed = 10
-	for i, wait := range waits {
+// DiskObstacle returns what keeps a set from taking a free machine for the sake of its disks. It is
+// nil if nothing could.
+func DiskObstacle(r store.Reader, m plan.Machine) func(*fleet.Set) *fleet.Wait {
+	if !m.HasDiskInUse() {
+		return nil
+	}
+	return func(set *fleet.Set) *fleet.Wait { return plan.DiskInUse(m, intent.DiskRuleOf(r, set.ID)) }
+}
+
+// withHosts returns a cluster's waits, told in terms of the hosts that would end them.
+func (e *Engine) withHosts(cluster string, waits []fleet.Wait) []fleet.Wait {
+	return e.outlook().coming.reword(cluster, waits)
+}
+
+// withForeseenHosts is withHosts for a change that has not been made.
+func (e *Engine) withForeseenHosts(sandbox store.Reader, cluster string, waits []fleet.Wait) []fleet.Wait {
+	if foresee := e.outlook().foresee; foresee != nil {
+		return foresee(sandbox).reword(cluster, waits)
+	}
+	return waits
+}
+
+// reword replaces the waits for machines that hosts will bring. A set of unlimited size is never
+// short of machines, so the waits for its hosts are added.
+func (c Coming) reword(cluster string, waits []fleet.Wait) (reworded []fleet.Wait) {
+	short := map[string]bool{}
+	for _, wait := range waits {
 		var hosts []ComingHost
 		switch wait.Code {
 		case fleet.WaitNoMachines:
-			hosts = c[wait.Set]
+			hosts, short[wait.Set] = c[wait.Set], true
 		case fleet.WaitNotJoined, fleet.WaitOffline, fleet.WaitHostHeld:
 			hosts = c[wait.Machine]
 		}
-		var names, unapproved []string
-		for _, host := range hosts {
-			if names = append(names, host.Name); host.Unapproved != "" {
-				unapproved = append(unapproved, host.Unapproved)
-			}
-		}
-		switch {
-		case len(unapproved) > 0:
-			waits[i].Code, waits[i].Message = fleet.WaitApproval, "hosts are on for it, and their machines have not been approved"
-			waits[i].Remedy = fmt.Sprintf("if they are yours, run `roost machine approve %s`", strings.Join(unapproved[:min(len(unapproved), maxNamed)], " "))
-		case len(names) > 0:
-			list := strings.Join(names[:min(len(names), maxNamed)], ", ")
-			if len(names) > maxNamed {
-				list += fmt.Sprintf(" and %d more", len(names)-maxNamed)
-			}
-			waits[i].Code, waits[i].Message = fleet.WaitHostStarting, "Roost powers on hosts for it: "+list
-			waits[i].Remedy = fmt.Sprintf("`roost explain host %s` shows how that goes", names[0])
+		if len(hosts) == 0 {
+			reworded = append(reworded, wait)
+		} else {
+			reworded = append(reworded, waitsFor(hosts, wait)...)
 		}
 	}
+	var unlimited []string
+	for set, hosts := range c {
+		if hosts[0].ForSet && hosts[0].Cluster == cluster && !short[set] {
+			unlimited = append(unlimited, set)
+		}
+	}
+	slices.Sort(unlimited)
+	for _, set := range unlimited {
+		reworded = append(reworded, waitsFor(c[set], fleet.Wait{Set: set})...)
+	}
+	return reworded
+}
+
+// maxNamed bounds the hosts that are named for one set.
+const maxNamed = 10
+
+// waitsFor returns the waits for some hosts. Their set, and maybe their machine, are those of subject.
+func waitsFor(hosts []ComingHost, subject fleet.Wait) (waits []fleet.Wait) {
+	var names, unapproved []string
+	for _, host := range hosts {
+		switch {
+		case host.InUse.Code != "":
+			host.InUse.Set = subject.Set
+			waits = append(waits, host.InUse)
+		case host.Unapproved != "":
+			unapproved = append(unapproved, host.Unapproved)
+		default:
+			names = append(names, host.Name)
+		}
+	}
+	if more := len(waits) - maxNamed; more > 0 {
+		waits = waits[:maxNamed]
+		waits[maxNamed-1].Remedy += fmt.Sprintf("; %d more hosts wait like this, and `roost get hoststatus` lists them", more)
+	}
+	switch {
+	case len(unapproved) > 0:
+		subject.Code, subject.Message = fleet.WaitApproval, "hosts are on for it, and their machines have not been approved"
+		subject.Remedy = fmt.Sprintf("if they are yours, run `roost machine approve %s`", strings.Join(unapproved[:min(len(unapproved), maxNamed)], " "))
+	case len(names) > 0:
+		list := strings.Join(names[:min(len(names), maxNamed)], ", ")
+		if len(names) > maxNamed {
+			list += fmt.Sprintf(" and %d more", len(names)-maxNamed)
+		}
+		subject.Code, subject.Message = fleet.WaitHostStarting, "Roost powers on hosts for it: "+list
+		subject.Remedy = fmt.Sprintf("`roost explain host %s` shows how that goes", names[0])
+	default:
+		return waits
+	}
+	return append([]fleet.Wait{subject}, waits...)
+}
+
+func (e *Engine) mentionHosts(waits []fleet.Wait) { copy(waits, e.withHosts("", waits)) }
+
+func (e *Engine) foreseeHosts(sandbox store.Reader, waits []fleet.Wait) {
+	copy(waits, e.withForeseenHosts(sandbox, "", waits))
 }

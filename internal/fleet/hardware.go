@@ -18,6 +18,8 @@ type Hardware struct {
 	Processors []Processor    `json:"processors,omitempty"`
 	Memory     []MemoryModule `json:"memory,omitempty"`
 	Disks      []Disk         `json:"disks,omitempty"`
+	// Absent has disks that were marked, and do not show now. One may only be slow to start.
+	Absent []Disk `json:"absent,omitempty"`
 	// Volumes are those of Talos that are formatted, by ID.
 	Volumes  []config.Volume `json:"volumes,omitempty"`
 	Links    []NetworkLink   `json:"links,omitempty"`
@@ -71,6 +73,12 @@ type Disk struct {
 	System bool `json:"system,omitempty"`
 	// Data marks one that has been seen beside the system disk. It outlasts that installation.
 	Data bool `json:"data,omitempty"`
+	// Contents is empty for a blank disk. Unread means that Talos has not probed the disk, or has
+	// failed to; Contents is then what was last seen.
+	Contents []Content `json:"contents,omitempty"`
+	Unread   bool      `json:"unread,omitempty"`
+	// Own marks one on which Roost or one of its clusters wrote all that is there.
+	Own bool `json:"own,omitempty"`
 }
 
 // Is reports whether two readings are of one disk. It ignores the path, which can change with each boot.
@@ -146,13 +154,4 @@ func (h *Hardware) SystemDisk() (Disk, bool) {
 func (h *Hardware) Installed() bool {
 	_, ok := h.SystemDisk()
 	return ok
-}
-
-// MarkDataDisks sets Data on freshly read disks, given the machine's reading before, which may be nil.
-func (h *Hardware) MarkDataDisks(earlier *Hardware) {
-	installed := h.Installed()
-	for i, disk := range h.Disks {
-		wasData := earlier != nil && slices.ContainsFunc(earlier.Disks, func(old Disk) bool { return old.Data && old.Is(disk) })
-		h.Disks[i].Data = !disk.System && (installed || wasData)
-	}
 }

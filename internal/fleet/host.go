@@ -119,7 +119,12 @@ const (
 	WipeRelease      WipePurpose = "release"
 	WipeReimage      WipePurpose = "reimage"
 	WipeDecommission WipePurpose = "decommission"
+	// WipeOverwrite takes away another owner's Talos, under a DiskConsent.
+	WipeOverwrite WipePurpose = "overwrite"
 )
+
+// SparesDisksInUse is false where a person asked for this very wipe, whatever the disks hold.
+func (p WipePurpose) SparesDisksInUse() bool { return p == WipeRelease || p == WipeOverwrite }
 
 // Wipe is consent to wipe a host, and the journal of doing so.
 type Wipe struct {
@@ -134,6 +139,8 @@ type Wipe struct {
 	Machine string `json:"machine,omitempty"`
 	// Evict takes the machine out of its cluster first. It ends with the claim.
 	Evict bool `json:"evict,omitempty"`
+	// Stalled keeps the machine in its cluster for now, as the host could not be booted again.
+	Stalled bool `json:"stalled,omitempty"`
 	// ListedOn is the boot on which Disks was filled in. It is empty until then.
 	ListedOn string     `json:"listedOn,omitempty"`
 	Disks    []DiskWipe `json:"disks,omitempty"`
@@ -195,6 +202,8 @@ func (h *Host) Note(at time.Time, text string) {
 // HostTerms is what hosts ask of one machine. The zero value asks nothing.
 type HostTerms struct {
 	Host string
+	// Bound means that the machine is that host's, and does not only look like it.
+	Bound bool
 	// Hold says why no cluster may claim the machine.
 	Hold string
 	// Evict asks a member to leave its cluster, keeping its place, so that it can be reimaged.
@@ -202,6 +211,25 @@ type HostTerms struct {
 	DiskRule string
 	// Protected has the serials and WWIDs of the disks that must not be written.
 	Protected []string
+	// Guarded means that Roost boots the machine by itself, so nobody may have looked at its disks.
+	Guarded bool
+	// Consented has the fingerprints of the disks that may be overwritten all the same.
+	Consented []string
+	// WipesSystem and WipesAll say which disks are wiped once the machine has left its cluster.
+	WipesSystem, WipesAll bool
+}
+
+// Spares reports whether a disk must not be written without consent.
+func (t HostTerms) Spares(d Disk) bool { return t.Guarded && d.Foreign() && !t.consents(d) }
+
+// SparesFromInstall also holds, on any machine, for a former data disk that has nothing to be named
+// by. One with a serial or a WWID is installed to only when a rule names it.
+func (t HostTerms) SparesFromInstall(d Disk) bool {
+	return t.Spares(d) || d.Data && d.Nameless() && !t.consents(d)
+}
+
+func (t HostTerms) consents(d Disk) bool {
+	return len(t.Consented) > 0 && slices.Contains(t.Consented, d.Fingerprint())
 }
 
 // DiskName is the form in which serials and WWIDs are compared.

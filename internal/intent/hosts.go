@@ -1,13 +1,13 @@
 package intent
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // WipeLifetime is how long a wipe may stand still before its consent lapses, unless another is given.
@@ -68,20 +68,25 @@ func Terms(r store.Reader, identity *fleet.Machine, hardware *fleet.Hardware) (t
 			}
 		}
 	}
+	terms.Guarded, terms.Consented = hardware.BootedByRoost(), store.DiskConsents.Get(r, identity.ID).Fingerprints(time.Now())
 	declared, record := HostOf(r, identity.ID)
 	if record == nil {
 		for _, likely := range LikelyHosts(r, identity, hardware) {
 			if !slices.Contains(likely.Rejected, identity.ID) {
-				terms.Host, terms.Hold = likely.Name, "is being matched with it"
+				terms.Host, terms.Hold, terms.Guarded = likely.Name, "is being matched with it", true
 			}
 		}
 		return terms
 	}
 	spec := resource.Hosts.Spec(declared)
 	terms.Host, terms.DiskRule, terms.Protected = record.Name, spec.InstallDisk, slices.Concat(terms.Protected, record.Protected)
+	terms.Bound, terms.Guarded = true, true
+	if spec.Bmc != nil && wipesOnRelease(spec) {
+		terms.WipesSystem, terms.WipesAll = true, spec.WipeOnRelease == wipeAll
+	}
 	switch {
 	case record.Wipe != nil:
-		terms.Hold, terms.Evict = "is being wiped", record.Wipe.Evict && time.Now().Before(record.Wipe.Expires)
+		terms.Hold, terms.Evict = "is being wiped", record.Wipe.Evict && !record.Wipe.Stalled && time.Now().Before(record.Wipe.Expires)
 	case record.Retired:
 		terms.Hold = "is decommissioned"
 	case record.Parked != "":
@@ -97,6 +102,8 @@ func Terms(r store.Reader, identity *fleet.Machine, hardware *fleet.Hardware) (t
 	}
 	return terms
 }
+
+func wipesOnRelease(spec *roost.HostSpec) bool { return spec.WipeOnRelease != wipeNone && !spec.Paused }
 
 // Held reports whether a host keeps every cluster from claiming a machine.
 func Held(r store.Reader, machine string) bool {
@@ -126,12 +133,12 @@ func ReleaseHost(tx *store.Tx, member *fleet.Member, reset bool, now time.Time) 
 	spec, next := resource.Hosts.Spec(declared), record.Clone()
 	next.Tended = reset && (member.Touched || record.Tended)
 	next.Note(now, "released by cluster "+member.Cluster)
-	switch scope := cmp.Or(spec.WipeOnRelease, wipeSystem); {
+	switch {
 	case next.Wipe != nil:
 		next.Wipe.Evict, next.Wipe.Expires = false, now.Add(next.Wipe.Lifetime)
-	case reset && member.Touched && scope != wipeNone && !spec.Paused:
+	case reset && member.Touched && wipesOnRelease(spec):
 		next.Wipe = &fleet.Wipe{
-			Purpose: fleet.WipeRelease, All: scope == wipeAll, Machine: member.Machine, Expires: now.Add(WipeLifetime), Lifetime: WipeLifetime,
+			Purpose: fleet.WipeRelease, All: spec.WipeOnRelease == wipeAll, Machine: member.Machine, Expires: now.Add(WipeLifetime), Lifetime: WipeLifetime,
 		}
 	}
 	store.Hosts.Put(tx, next.Name, next)

@@ -64,6 +64,7 @@ func Forget(tx *store.Tx, machine string) error {
 	}
 	store.Machines.Delete(tx, machine)
 	store.Hardware.Delete(tx, machine)
+	store.DiskConsents.Delete(tx, machine)
 	machineLabels.Delete(tx, machine)
 	tunnelChoices.Delete(tx, machine)
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos"
 	"github.com/roostmetal/roost/internal/tasks"
@@ -260,6 +261,7 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 	}
 	if hardware != last.Hardware {
 		hardware.MarkDataDisks(last.Hardware)
+		hardware.MarkOwnDisks(last.Hardware, intent.CustodyOf(v.inv.Store.Snapshot(), v.machine.id, !node.Maintenance()))
 	}
 	if !hardware.ReportsEvents && (heardEvents || last.Hardware != nil && last.Hardware.ReportsEvents) {
 		hardware = new(*hardware)
@@ -271,7 +273,7 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 		err = node.Workloads(quick, controlPlane, &reading)
 	}
 	if err == nil {
-		err = v.giveIdentity(quick, node)
+		err = v.giveIdentity(quick, node, hardware)
 	}
 	if err == nil && !node.Maintenance() && parts&staleConfig != 0 {
 		slow, cancel := context.WithTimeout(ctx, configTimeout)
@@ -302,9 +304,14 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 
 // giveIdentity writes the unique token until the machine presents it. A UUID goes with it where
 // the firmware's is blank or shared.
-func (v *visit) giveIdentity(ctx context.Context, node talos.Node) error {
-	identity := store.Machines.Get(v.inv.Store.Snapshot(), v.machine.id)
+func (v *visit) giveIdentity(ctx context.Context, node talos.Node, hardware *fleet.Hardware) error {
+	r := v.inv.Store.Snapshot()
+	identity := store.Machines.Get(r, v.machine.id)
 	if identity == nil || identity.Proven || v.tokenGiven == identity.UniqueToken && time.Since(v.tokenGivenAt) < lastRetry {
+		return nil
+	}
+	// META is on the system disk, where another owner keeps a token of their own under the same key.
+	if system, installed := hardware.SystemDisk(); installed && intent.Terms(r, identity, hardware).Spares(system) {
 		return nil
 	}
 	var err error
@@ -329,6 +336,7 @@ func (v *visit) save(ctx context.Context, hardware *fleet.Hardware) {
 	err := v.inv.Store.Update(ctx, func(tx *store.Tx) error {
 		if store.Machines.Get(tx, id) != nil {
 			store.Hardware.Put(tx, id, hardware)
+			intent.SpendDiskConsent(tx, id, hardware)
 		}
 		return nil
 	})

@@ -64,7 +64,7 @@ func (h *host) command(ctx context.Context, in input, command *roost.BMCCommand)
 		return nil, refusef("host %s has no BMC; import it again with one", h.name)
 	}
 	limit := commandTime
-	if command.Action == roost.BMCCommand_READ_INVENTORY || command.IsoUrl != "" {
+	if command.Action == roost.BMCCommand_READ_INVENTORY || command.IsoUrl != "" || command.BootCheck != nil {
 		limit = slowCommandTime
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)

@@ -62,40 +62,63 @@ func (c *Controller) foresee(sandbox store.Reader) execute.Coming {
 	return c.survey(sandbox, time.Now().Add(time.Hour)).coming // past any settling time
 }
 
+// eachSleeper visits the hosts that a cluster could have, and whose machines are not in the pool yet.
+func (c *Controller) eachSleeper(r store.Reader, visit func(in input)) {
+	for _, h := range c.allHosts() {
+		h.contain(func() {
+			in, ok := h.gather(r)
+			if !ok || h.isFaulted() || !in.Allocatable() {
+				return
+			}
+			if inPool := in.Up() && plan.Unclaimed(in.Machine).Code == fleet.WaitWorking; !inPool {
+				visit(in)
+			}
+		})
+	}
+}
+
 // survey asks the one allocator what it would do if every free host were on.
 func (c *Controller) survey(r store.Reader, now time.Time) survey {
 	found := survey{clusters: map[string]string{}, coming: execute.Coming{}}
 	var asleep []allocate.Machine
 	hosts := map[string]execute.ComingHost{}
-	for _, h := range c.allHosts() {
-		in, ok := h.gather(r)
-		if !ok || !in.Allocatable() || in.Up() && plan.Unclaimed(in.Machine).Code == fleet.WaitWorking {
-			continue
-		}
-		coming := execute.ComingHost{Name: h.name}
+	c.eachSleeper(r, func(in input) {
+		coming := execute.ComingHost{Name: in.Host.Name}
 		if in.Up() && in.Machine.Identity.AwaitingApproval {
 			coming.Unapproved = in.Machine.ID
 		}
 		if machine, cluster := namedAs(r, in); cluster != "" {
-			found.clusters[h.name], found.coming[machine] = cluster, []execute.ComingHost{coming}
-			continue
+			found.clusters[coming.Name], found.coming[machine] = cluster, []execute.ComingHost{coming}
+			if wait := plan.DiskInUse(in.Machine, intent.DiskRuleOfNode(r, machine)); wait != nil {
+				found.coming[machine] = append(found.coming[machine], execute.ComingHost{InUse: *wait})
+			}
+			return
 		}
 		// The allocator goes by ID: machines that are there, then hosts on their way, then the rest.
-		id := "~2" + h.name
+		id := "~2" + coming.Name
 		if in.Host.Start != nil || in.Power.On && in.Host.Stopping.IsZero() {
-			id = "~1" + h.name
+			id = "~1" + coming.Name
 		}
-		asleep, hosts[id] = append(asleep, allocate.Machine{ID: id, Usable: true, Labels: expectedLabels(r, in)}), coming
-	}
-	if len(asleep) == 0 {
+		machine := allocate.Machine{ID: id, Usable: true, Labels: expectedLabels(r, in), Obstacle: execute.DiskObstacle(r, in.Machine)}
+		asleep, hosts[id] = append(asleep, machine), coming
+	})
+	if len(asleep) == 0 && !c.anyForeignDisks() {
 		return found
 	}
 	var result allocate.Result
 	result, found.again = c.Engine.Demand(r, now, asleep)
+	expect := func(set *fleet.Set, coming execute.ComingHost) {
+		coming.Cluster, coming.ForSet = set.Cluster, true
+		found.coming[set.ID] = append(found.coming[set.ID], coming)
+	}
 	for _, fill := range result.Fill {
 		if coming, isHost := hosts[fill.Machine]; isHost {
-			found.clusters[coming.Name], found.coming[fill.Set.ID] = fill.Set.Cluster, append(found.coming[fill.Set.ID], coming)
+			found.clusters[coming.Name] = fill.Set.Cluster
+			expect(fill.Set, coming)
 		}
+	}
+	for _, passed := range result.Passed {
+		expect(passed.Set, execute.ComingHost{InUse: passed.Wait})
 	}
 	return found
 }

@@ -41,6 +41,8 @@ type host struct {
 	watchUntil time.Time
 	// writing means that a call to wipe a disk is about to be made, or has not returned.
 	writing bool
+	// faulted means that its latest step panicked.
+	faulted bool
 }
 
 func (c *Controller) startHost(name string) *host {
@@ -48,7 +50,7 @@ func (c *Controller) startHost(name string) *host {
 	h.ctx, h.cancel = context.WithCancel(c.ctx)
 	c.running.Go(func() {
 		for again := (time.Time{}); h.bell.Wait(h.ctx, again); {
-			again = h.step()
+			again = h.stepOrShowFault()
 		}
 	})
 	return h
@@ -82,6 +84,17 @@ func (h *host) decide() (input, lifecycle.Step, bool) {
 // step takes the host one call further, and returns when to look again.
 func (h *host) step() time.Time {
 	in, step, ok := h.decide()
+	bootChecked := ok && step.Call == lifecycle.WipeSystem
+	if bootChecked {
+		if err := h.checkBoot(h.ctx, in); err != nil {
+			h.show(fleet.Wait{
+				Code: fleet.WaitBMC, Machine: in.Host.Machine, Remedy: "correct that; Roost keeps trying",
+				Message: "its system disk is not wiped, since it could not be booted again: " + err.Error(),
+			})
+			tasks.Sleep(h.ctx, h.Timing.Poll) // the check's own reading has rung the bell
+			return time.Now()
+		}
+	}
 	if ok && step.Call.Destructive() {
 		_, _ = h.readPower(h.ctx, in) // a failure is a reading too
 		_ = h.Inventory.Refresh(h.ctx, in.Host.Machine)
@@ -89,6 +102,9 @@ func (h *host) step() time.Time {
 	}
 	if !ok {
 		return time.Time{}
+	}
+	if step.Call == lifecycle.WipeSystem && !bootChecked {
+		return time.Now()
 	}
 	if step.Call == lifecycle.PowerOn {
 		// An image that cannot be had is no fault of the host's, and uses up none of its tries.
@@ -175,12 +191,18 @@ func (h *host) show(wait fleet.Wait) {
 func (h *host) showLatest() {
 	h.showing.Lock()
 	defer h.showing.Unlock()
-	in, ok := h.gather(h.Store.Snapshot())
 	var wait fleet.Wait
 	h.locked(func() { wait = h.wait })
+	if in, ok := h.gather(h.Store.Snapshot()); ok {
+		h.publish(statusOf(in, wait))
+	}
+}
+
+// publish drops the status of a host that is gone.
+func (h *host) publish(status *Status) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	if ok && h.hosts[h.name] == h {
-		h.Publish(h.name, statusOf(in, wait))
+	if h.hosts[h.name] == h {
+		h.Publish(h.name, status)
 	}
 }

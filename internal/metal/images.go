@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/roostmetal/roost/internal/media"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos/version"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -88,6 +90,7 @@ func (c *Controller) talosFor(ctx context.Context, spec *roost.HostSpec, release
 		}
 		profile, _ = media.ProfileOf(preset) // OrderOf has checked it
 	}
+	order.KernelArgs = append(slices.Clip(order.KernelArgs), fleet.BootedArg)
 	order.Talos, profile.Arch = cmp.Or(order.Talos, release), cmp.Or(arch, profile.Arch)
 	found := c.register(order)
 	select {
@@ -114,9 +117,13 @@ func (c *Controller) register(order media.Order) *image {
 	c.images.known[key] = made
 	c.running.Go(func() {
 		defer close(made.done)
-		schematic, talos, err := c.Factory.Create(c.ctx, order)
+		made.err = tasks.Try("a host's image", func() error {
+			schematic, talos, err := c.Factory.Create(c.ctx, order)
+			made.schematic, made.talos = schematic.ID, talos
+			return err
+		})
 		life := imageLife
-		if made.schematic, made.talos, made.err = schematic.ID, talos, err; err != nil {
+		if made.err != nil {
 			life = 5 * c.Timing.Poll
 		}
 		c.images.mu.Lock()

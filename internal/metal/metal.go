@@ -9,6 +9,7 @@ package metal
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/roostmetal/roost/internal/media"
 	"github.com/roostmetal/roost/internal/metal/lifecycle"
 	"github.com/roostmetal/roost/internal/metal/site"
+	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/tasks"
 )
@@ -57,13 +59,15 @@ type Controller struct {
 	hosts map[string]*host
 	// cards has the machines that report each MAC.
 	cards map[string][]string
+	// foreign has the machines with a foreign disk, and for each whether Roost booted it.
+	foreign map[string]bool
 }
 
 // New starts a controller that runs until ctx ends. Call Run afterwards.
 func New(ctx context.Context, config Config) (c *Controller, err error) {
 	c = &Controller{
 		Config: config, ctx: ctx, demandBell: tasks.NewBell(), trails: newTrails(),
-		hosts: map[string]*host{}, cards: map[string][]string{},
+		hosts: map[string]*host{}, cards: map[string][]string{}, foreign: map[string]bool{},
 	}
 	if c.local, err = site.Open(config.NetworkBoot, ownSite{c}, config.Logger); err != nil {
 		return nil, err
@@ -71,7 +75,7 @@ func New(ctx context.Context, config Config) (c *Controller, err error) {
 	c.Engine.ForeseeWith(c.foresee)
 	c.Inventory.OnChange(func(id string) { c.machineChanged(c.Store.Snapshot(), id) })
 	c.Store.Subscribe(c.stored)
-	c.running.Go(c.tendDemand)
+	c.running.Go(func() { tasks.Persist(ctx, "the demand for hosts", c.tendDemand) })
 	return c, nil
 }
 
@@ -101,31 +105,19 @@ func (c *Controller) wake(records ...*fleet.Host) {
 
 func (c *Controller) stored(commit store.Commit) {
 	for change := range store.Hardware.Changes(commit) {
-		c.indexCards(change)
+		c.indexHardware(change)
 		c.machineChanged(commit.Snapshot, change.ID)
 	}
 	for change := range store.Hosts.Changes(commit) {
-		c.mu.Lock()
-		if h := c.hosts[change.ID]; h != nil && change.After == nil {
-			h.cancel()
-			delete(c.hosts, change.ID)
-		} else if h == nil && change.After != nil {
-			c.hosts[change.ID] = c.startHost(change.ID)
-		}
-		c.mu.Unlock()
-		c.wake(change.Latest())
-		if before := change.Before; before != nil && before.Machine != "" && (change.After == nil || change.After.Machine != before.Machine) {
-			c.machineChanged(commit.Snapshot, before.Machine) // another host may have it now
-		}
-		if change.After == nil {
-			c.Publish(change.ID, nil)
-		}
-		c.demandBell.Ring()
+		_ = tasks.Contain("host "+change.ID, func() { c.hostChanged(commit.Snapshot, change) }) // the other hosts must still hear
 	}
 	for change := range store.Machines.Changes(commit) {
 		c.machineChanged(commit.Snapshot, change.ID)
 	}
 	for change := range store.Members.Changes(commit) {
+		c.machineChanged(commit.Snapshot, change.ID)
+	}
+	for change := range store.DiskConsents.Changes(commit) {
 		c.machineChanged(commit.Snapshot, change.ID)
 	}
 	for change := range store.ResourceChanges(commit) {
@@ -136,17 +128,54 @@ func (c *Controller) stored(commit store.Commit) {
 	}
 }
 
-func (c *Controller) machineChanged(r store.Reader, id string) {
-	c.wake(store.Hosts.By(r, store.OnMachine(id))...)
-	if identity := store.Machines.Get(r, id); identity != nil {
-		c.wake(intent.LikelyHosts(r, identity, c.Inventory.Get(id).Hardware)...)
+func (c *Controller) hostChanged(r store.Reader, change store.Change[fleet.Host]) {
+	c.keepLoop(change.ID, change.After != nil)
+	c.wake(change.Latest())
+	if before := change.Before; before != nil && before.Machine != "" && (change.After == nil || change.After.Machine != before.Machine) {
+		c.machineChanged(r, before.Machine) // another host may have it now
+	}
+	if change.After == nil {
+		c.Publish(change.ID, nil)
 	}
 	c.demandBell.Ring()
 }
 
-func (c *Controller) indexCards(change store.Change[fleet.Hardware]) {
+// keepLoop starts or ends a host's loop, so that there is one exactly while the host exists.
+func (c *Controller) keepLoop(name string, exists bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if h := c.hosts[name]; h != nil && !exists {
+		h.cancel()
+		delete(c.hosts, name)
+	} else if h == nil && exists {
+		c.hosts[name] = c.startHost(name)
+	}
+}
+
+func (c *Controller) machineChanged(r store.Reader, id string) {
+	_ = tasks.Contain("the hosts of machine "+id, func() { // they look again by themselves
+		c.wake(store.Hosts.By(r, store.OnMachine(id))...)
+		if identity := store.Machines.Get(r, id); identity != nil {
+			c.wake(intent.LikelyHosts(r, identity, c.Inventory.Get(id).Hardware)...)
+		}
+	})
+	c.demandBell.Ring()
+}
+
+// anyForeignDisks reports whether a machine in the pool may be waiting for consent.
+func (c *Controller) anyForeignDisks() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.foreign) > 0 && (len(c.hosts) > 0 || slices.Contains(slices.Collect(maps.Values(c.foreign)), true))
+}
+
+func (c *Controller) indexHardware(change store.Change[fleet.Hardware]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.foreign, change.ID)
+	if change.After != nil && slices.ContainsFunc(plan.LocalDisks(change.After), fleet.Disk.Foreign) {
+		c.foreign[change.ID] = change.After.BootedByRoost()
+	}
 	if change.Before != nil {
 		for _, link := range change.Before.Links {
 			key := store.MAC(link.MAC)

@@ -67,6 +67,9 @@ func (c *Controller) Wipe(ctx context.Context, request *roost.WipeHostRequest, b
 		w.Purpose, w.All, w.Zeroes = fleet.WipeDecommission, true, !request.Quick
 		outcome = "will have every disk wiped that is not protected, and is then powered off for good"
 	}
+	if err := c.checkBeforeLeaving(ctx, request.Host, *w); err != nil {
+		return "", err
+	}
 	err = c.ask(ctx, request.Host, func(h *host, tx *store.Tx, in input, next *fleet.Host) error {
 		if err := checkWipe(in, w, h.isWriting()); err != nil {
 			return err
@@ -80,6 +83,26 @@ func (c *Controller) Wipe(ctx context.Context, request *roost.WipeHostRequest, b
 		return nil
 	})
 	return fmt.Sprintf("host %s %s; the request lapses if that stands still for %s", request.Host, outcome, w.Lifetime), err
+}
+
+// checkBeforeLeaving makes sure that a member's host can be booted again, before the member is taken
+// out of its cluster. A host in no cluster loses nothing by waiting for its BMC.
+func (c *Controller) checkBeforeLeaving(ctx context.Context, name string, w fleet.Wipe) error {
+	h, in, err := c.find(name)
+	if err != nil || in.Machine.Member == nil {
+		return err
+	}
+	// These refusals come at once, and the check of the boot may have to download an image.
+	if err := checkWipe(in, &w, h.isWriting()); err != nil {
+		return err
+	}
+	if err := makeWay(c.Store.Sandbox(), in, &w); err != nil {
+		return err
+	}
+	if err := h.checkBoot(ctx, in); err != nil {
+		return refusef("host %s stays in cluster %s, since it could not be booted again: %v", name, in.Machine.Member.Cluster, err)
+	}
+	return nil
 }
 
 func checkWipe(in input, w *fleet.Wipe, writing bool) error {
@@ -96,6 +119,8 @@ func checkWipe(in input, w *fleet.Wipe, writing bool) error {
 		return refusef("host %s is not wiped, as its BMC is not known to be its machine's; see `roost explain host %[1]s`", h.Name)
 	case in.Power.Known() && h.Inventory != nil && !in.CanBoot():
 		return refusef("host %s is not wiped, as Roost has no way to boot it afterwards; %s", h.Name, lifecycle.BootRemedy)
+	case in.Spec.Paused && in.Machine.Member != nil && w.Purpose == fleet.WipeReimage:
+		return refusef("host %s is paused, so cluster %s could not take it back after a reimage; unpause it first", h.Name, in.Machine.Member.Cluster)
 	case h.Retired && w.Purpose == fleet.WipeReimage:
 		return refusef("host %s is decommissioned; run `roost metal resume %[1]s` to use it again", h.Name)
 	}

@@ -3,7 +3,6 @@ package plan
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/render"
+	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
@@ -45,11 +45,11 @@ func fitByDefault(d fleet.Disk) bool {
 // Installable reports whether a machine's install disk is beyond doubt without a rule.
 func Installable(hardware *fleet.Hardware) bool {
 	fit := disksMatching(hardware.Disks, "")
-	return hardware.Installed() || len(fit) == 1 && !heldData(fit[0])
+	return hardware.Installed() || len(fit) == 1 && !fit[0].Data
 }
 
-// heldData is false for a disk that has nothing to be named by, which could never be used again.
-func heldData(d fleet.Disk) bool { return d.Data && d.Serial+d.WWID != "" }
+// heldData is false for a disk that has nothing to be named by. An install to that one waits for consent instead.
+func heldData(d fleet.Disk) bool { return d.Data && !d.Nameless() }
 
 // spareData stops an install to a data disk. Once the system disk has failed or the names have
 // moved, a rule or a device name that used to mean the system disk can match that one.
@@ -163,11 +163,8 @@ func patchedDisks(hardware *fleet.Hardware, config *render.Config) []fleet.Disk 
 	})
 }
 
-func glob(pattern, value string) bool {
-	expression := "^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$"
-	matches, err := regexp.MatchString(expression, value)
-	return pattern == "" || err == nil && matches
-}
+// glob is true of a field that the selector leaves out.
+func glob(pattern, value string) bool { return pattern == "" || config.Glob(pattern, value) }
 
 // installDisk returns the disk that a member's config installs to.
 func (m *member) installDisk() fleet.Disk {

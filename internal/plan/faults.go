@@ -16,6 +16,7 @@ import (
 // fault that a machine already runs with is only a warning: holding it would mend nothing, and
 // would stop every other change.
 func (p *planner) withholdFaultyConfigs() {
+	p.withholdConfigsThatOverwrite()
 	for m, faults := range p.faults() {
 		machine := p.describe(m, m.installed())
 		for _, fault := range faults {

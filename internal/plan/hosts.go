@@ -12,12 +12,29 @@ import (
 
 // chooseHostDisk is chooseDisk among the disks that no host protects.
 func chooseHostDisk(m *member) (fleet.DiskRef, *fleet.Wait) {
+	return chooseDisk(m.ID, m.unprotected(), cmp.Or(m.node.DiskRule, m.Host.DiskRule))
+}
+
+// unprotected returns the machine's hardware with its protected disks marked as read-only.
+func (m Machine) unprotected() *fleet.Hardware {
 	hardware := *m.Seen.Hardware
 	hardware.Disks = slices.Clone(hardware.Disks)
 	for i, disk := range hardware.Disks {
 		hardware.Disks[i].ReadOnly = disk.ReadOnly || disk.Among(m.Host.Protected)
 	}
-	return chooseDisk(m.ID, &hardware, cmp.Or(m.node.DiskRule, m.Host.DiskRule))
+	return &hardware
+}
+
+// wipedOnLeaving says what a member loses by leaving its cluster.
+func (m Machine) wipedOnLeaving() string {
+	switch {
+	case m.Host.WipesAll:
+		return "its whole system disk, and every other disk of host " + m.Host.Host + " that is neither protected nor in someone else's use"
+	case m.Host.WipesSystem || m.Host.Evict:
+		return "the whole system disk of host " + m.Host.Host
+	default:
+		return "the STATE and EPHEMERAL partitions of its system disk"
+	}
 }
 
 // checkProtected stops an install that would, or for all that is known might, write a protected disk.

@@ -9,11 +9,11 @@ import (
 
 // startInstall gives a machine in maintenance its first config.
 func (p *planner) startInstall(m *member) {
-	if !m.Seen.InMaintenance() || m.installer.Image == "" || m.obstacle != nil && m.obstacle.Code == fleet.WaitDisk {
+	if !m.Seen.InMaintenance() || m.installer.Image == "" || m.obstacle != nil && (m.obstacle.Code == fleet.WaitDisk || m.obstacle.Code == fleet.WaitDiskInUse) {
 		return
 	}
 	// Talos does not install over an installation, so that is upgraded first where it is safe to.
-	if m.Seen.Hardware.Installed() && !m.upToDate() && p.keepsWayHomeWithoutConfig(m) {
+	if m.Seen.Hardware.Installed() && !m.upToDate() && p.keepsWayHomeWithoutConfig(m) && SystemDiskInUse(m.Machine) == nil {
 		p.startUpgrade(m)
 		return
 	}

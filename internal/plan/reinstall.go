@@ -30,6 +30,9 @@ func (p *planner) reinstallObstacle(m *member, scope wipeScope) *fleet.Wait {
 	if p.desire(wiped); wiped.config == nil {
 		return wiped.obstacle
 	}
+	if wait := p.wouldOverwrite(wiped); wait != nil {
+		return wait
+	}
 	faults := wiped.config.Facts.Faults(p.describe(wiped, false))
 	others := slices.DeleteFunc(slices.Clone(p.members), func(other *member) bool { return other == m || other.request.Cluster == nil })
 	if faults = append(faults, p.sharedWith(wiped, others)...); len(faults) > 0 {
@@ -60,8 +63,10 @@ func (p *planner) afterWipe(m *member, set *fleet.Set, scope wipeScope) *member 
 	if scope == wholeDisk {
 		wiped.next.Imported = nil
 		hardware.Disks = slices.Clone(hardware.Disks)
-		for i := range hardware.Disks {
-			hardware.Disks[i].System = false
+		for i, disk := range hardware.Disks {
+			if disk.System {
+				hardware.Disks[i].System, hardware.Disks[i].Contents = false, nil
+			}
 		}
 	}
 	return wiped

@@ -115,8 +115,13 @@ func (n *node) readDisks(ctx context.Context, h *fleet.Hardware) error {
 	if err := n.get(ctx, resources.NamespaceRuntime, resources.TypeSystemDisk, resources.IDSystemDisk, &system); err != nil {
 		return err
 	}
+	contents, err := n.readContents(ctx)
+	if err != nil {
+		return err
+	}
 	var d resources.DiskSpec
-	return n.list(ctx, resources.NamespaceRuntime, resources.TypeDisk, &d, func(id string) {
+	var ids []string
+	err = n.list(ctx, resources.NamespaceRuntime, resources.TypeDisk, &d, func(id string) {
 		if strings.HasPrefix(id, "loop") {
 			return // Talos's own root image, and whatever pods attach
 		}
@@ -128,8 +133,15 @@ func (n *node) readDisks(ctx context.Context, h *fleet.Hardware) error {
 		for _, link := range d.Symlinks[:min(len(d.Symlinks), 16)] {
 			disk.Symlinks = append(disk.Symlinks, Text(link))
 		}
-		h.Disks = appendBounded(h.Disks, disk)
+		for _, beneath := range d.SecondaryDisks {
+			contents.noteStacked(Text(beneath))
+		}
+		h.Disks, ids = appendBounded(h.Disks, disk), appendBounded(ids, Text(id))
 	})
+	for i, id := range ids {
+		contents.fill(id, &h.Disks[i])
+	}
+	return err
 }
 
 func (n *node) readLinks(ctx context.Context, h *fleet.Hardware) error {

@@ -83,7 +83,9 @@ func (n *node) Watch(ctx context.Context, w Watcher) error {
 		return func() { fail(tasks.Try("a watch of "+kind, func() error { return pump(stream, changed) })) }
 	}
 	others.Go(open(resources.NamespaceRuntime, resources.TypeDisk, nil, func(*cosi.Event) { w.Disks() }))
-	if !n.maintenance {
+	if n.maintenance {
+		others.Go(open(resources.NamespaceRuntime, resources.TypeDiscoveredVolume, nil, func(*cosi.Event) { w.Disks() }))
+	} else {
 		others.Go(open(resources.NamespaceConfig, resources.TypeMachineConfig, nil, func(*cosi.Event) { w.Config() }))
 		hardwareIf := func(matters func(*cosi.Resource) bool) func(*cosi.Event) {
 			return func(event *cosi.Event) {

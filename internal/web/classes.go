@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/web/ui"
 	"github.com/roostmetal/roost/proto/cosi"
@@ -20,6 +21,8 @@ type class struct {
 	// provider is set for a class whose machines are made on demand.
 	provider string
 	matches  []*machine
+	// hosts are those that Roost would power on and install for it.
+	hosts []*client.MatchedHost
 	// wrong says which selector cannot be read.
 	wrong    error
 	clusters []string
@@ -43,6 +46,28 @@ func classOf(r *resource.Resource, selectors []string, machines []*machine, sets
 	return c
 }
 
+// addHosts asks the server which hosts each class would have powered on.
+func (v *visit) addHosts(classes ...*class) error {
+	if len(v.list(resource.HostStatuses.Type, "")) == 0 {
+		return nil
+	}
+	classes = slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return c.wrong != nil })
+	for batch := range slices.Chunk(classes, client.MaxMatchedClasses) {
+		var selectors [][]string
+		for _, c := range batch {
+			selectors = append(selectors, c.selectors)
+		}
+		matched, err := v.API.Metal().Match(v.ctx, selectors...)
+		if err != nil {
+			return err
+		}
+		for i, hosts := range matched {
+			batch[i].hosts = hosts
+		}
+	}
+	return nil
+}
+
 func (c *class) free() []*machine { return where(c.matches, groupFree.has) }
 
 // freeFirst puts first the machines that a cluster could take.
@@ -56,7 +81,8 @@ func classesPage(v *visit) (screen, error) {
 	for _, r := range v.list(resource.MachineClasses.Type, "") {
 		all = append(all, classOf(r, resource.MachineClasses.Spec(r).MatchLabels, machines, sets))
 	}
-	return live(classesLink.Text, classesView(v, all)), nil
+	err := v.addHosts(all...)
+	return live(classesLink.Text, classesView(v, all)), err
 }
 
 func classPage(v *visit) (screen, error) {
@@ -70,6 +96,9 @@ func classPage(v *visit) (screen, error) {
 	}
 	machines, title := v.machines(), cmp.Or(r.ID, "New machine class")
 	c := classOf(r, spec.MatchLabels, machines, v.list(resource.MachineSets.Type, ""))
+	if err := v.addHosts(c); err != nil {
+		return screen{}, err
+	}
 	return v.submit(title, classView(v, title, c, commonLabels(machines)), func() (screen, error) {
 		if len(spec.MatchLabels) == 0 {
 			return screen{}, invalid("Give a selector. To match every machine, use `%s`.", resource.LabelAvailable)

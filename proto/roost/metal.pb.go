@@ -75,6 +75,59 @@ func (PowerAction) EnumDescriptor() ([]byte, []int) {
 	return file_roost_metal_proto_rawDescGZIP(), []int{0}
 }
 
+type HostDisk_State int32
+
+const (
+	// Roost may write to it without asking.
+	HostDisk_FREE          HostDisk_State = 0
+	HostDisk_NEEDS_CONSENT HostDisk_State = 1
+	HostDisk_CONSENTED     HostDisk_State = 2
+	HostDisk_PROTECTED     HostDisk_State = 3
+)
+
+// Enum value maps for HostDisk_State.
+var (
+	HostDisk_State_name = map[int32]string{
+		0: "FREE",
+		1: "NEEDS_CONSENT",
+		2: "CONSENTED",
+		3: "PROTECTED",
+	}
+	HostDisk_State_value = map[string]int32{
+		"FREE":          0,
+		"NEEDS_CONSENT": 1,
+		"CONSENTED":     2,
+		"PROTECTED":     3,
+	}
+)
+
+func (x HostDisk_State) Enum() *HostDisk_State {
+	p := new(HostDisk_State)
+	*p = x
+	return p
+}
+
+func (x HostDisk_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (HostDisk_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_roost_metal_proto_enumTypes[1].Descriptor()
+}
+
+func (HostDisk_State) Type() protoreflect.EnumType {
+	return &file_roost_metal_proto_enumTypes[1]
+}
+
+func (x HostDisk_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use HostDisk_State.Descriptor instead.
+func (HostDisk_State) EnumDescriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{11, 0}
+}
+
 type BMCCommand_Action int32
 
 const (
@@ -117,11 +170,11 @@ func (x BMCCommand_Action) String() string {
 }
 
 func (BMCCommand_Action) Descriptor() protoreflect.EnumDescriptor {
-	return file_roost_metal_proto_enumTypes[1].Descriptor()
+	return file_roost_metal_proto_enumTypes[2].Descriptor()
 }
 
 func (BMCCommand_Action) Type() protoreflect.EnumType {
-	return &file_roost_metal_proto_enumTypes[1]
+	return &file_roost_metal_proto_enumTypes[2]
 }
 
 func (x BMCCommand_Action) Number() protoreflect.EnumNumber {
@@ -130,7 +183,7 @@ func (x BMCCommand_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BMCCommand_Action.Descriptor instead.
 func (BMCCommand_Action) EnumDescriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{13, 0}
+	return file_roost_metal_proto_rawDescGZIP(), []int{18, 0}
 }
 
 type BMCCommand_Source int32
@@ -167,11 +220,11 @@ func (x BMCCommand_Source) String() string {
 }
 
 func (BMCCommand_Source) Descriptor() protoreflect.EnumDescriptor {
-	return file_roost_metal_proto_enumTypes[2].Descriptor()
+	return file_roost_metal_proto_enumTypes[3].Descriptor()
 }
 
 func (BMCCommand_Source) Type() protoreflect.EnumType {
-	return &file_roost_metal_proto_enumTypes[2]
+	return &file_roost_metal_proto_enumTypes[3]
 }
 
 func (x BMCCommand_Source) Number() protoreflect.EnumNumber {
@@ -180,7 +233,7 @@ func (x BMCCommand_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BMCCommand_Source.Descriptor instead.
 func (BMCCommand_Source) EnumDescriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{13, 1}
+	return file_roost_metal_proto_rawDescGZIP(), []int{18, 1}
 }
 
 type DecideBootResponse_Verdict int32
@@ -216,11 +269,11 @@ func (x DecideBootResponse_Verdict) String() string {
 }
 
 func (DecideBootResponse_Verdict) Descriptor() protoreflect.EnumDescriptor {
-	return file_roost_metal_proto_enumTypes[3].Descriptor()
+	return file_roost_metal_proto_enumTypes[4].Descriptor()
 }
 
 func (DecideBootResponse_Verdict) Type() protoreflect.EnumType {
-	return &file_roost_metal_proto_enumTypes[3]
+	return &file_roost_metal_proto_enumTypes[4]
 }
 
 func (x DecideBootResponse_Verdict) Number() protoreflect.EnumNumber {
@@ -229,7 +282,7 @@ func (x DecideBootResponse_Verdict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DecideBootResponse_Verdict.Descriptor instead.
 func (DecideBootResponse_Verdict) EnumDescriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{17, 0}
+	return file_roost_metal_proto_rawDescGZIP(), []int{23, 0}
 }
 
 // A physical server. Its labels pass to its machine.
@@ -1106,6 +1159,283 @@ func (x *WipeHostRequest) GetExpiresIn() *durationpb.Duration {
 	return nil
 }
 
+// A disk, and what was last seen on it.
+type HostDisk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Stands for this disk with these contents, and changes with them.
+	Fingerprint string `protobuf:"bytes,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// Its path, size, type and serial, for people.
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// Each partition, or the format that takes the whole disk, for people.
+	Contents []string `protobuf:"bytes,3,rep,name=contents,proto3" json:"contents,omitempty"`
+	// Talos could not read it, so it may hold anything.
+	Unread        bool           `protobuf:"varint,4,opt,name=unread,proto3" json:"unread,omitempty"`
+	State         HostDisk_State `protobuf:"varint,5,opt,name=state,proto3,enum=roost.v1.HostDisk_State" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostDisk) Reset() {
+	*x = HostDisk{}
+	mi := &file_roost_metal_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostDisk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostDisk) ProtoMessage() {}
+
+func (x *HostDisk) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostDisk.ProtoReflect.Descriptor instead.
+func (*HostDisk) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *HostDisk) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *HostDisk) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *HostDisk) GetContents() []string {
+	if x != nil {
+		return x.Contents
+	}
+	return nil
+}
+
+func (x *HostDisk) GetUnread() bool {
+	if x != nil {
+		return x.Unread
+	}
+	return false
+}
+
+func (x *HostDisk) GetState() HostDisk_State {
+	if x != nil {
+		return x.State
+	}
+	return HostDisk_FREE
+}
+
+type HostDisksResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Disks         []*HostDisk            `protobuf:"bytes,1,rep,name=disks,proto3" json:"disks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostDisksResponse) Reset() {
+	*x = HostDisksResponse{}
+	mi := &file_roost_metal_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostDisksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostDisksResponse) ProtoMessage() {}
+
+func (x *HostDisksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostDisksResponse.ProtoReflect.Descriptor instead.
+func (*HostDisksResponse) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *HostDisksResponse) GetDisks() []*HostDisk {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+type OverwriteDisksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A host's name, or a machine's ID.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The disks, as they were shown. The request is refused if one has changed since.
+	Fingerprints []string `protobuf:"bytes,2,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	// Takes back all consent that has not been used, in place of giving any.
+	Withdraw      bool `protobuf:"varint,3,opt,name=withdraw,proto3" json:"withdraw,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OverwriteDisksRequest) Reset() {
+	*x = OverwriteDisksRequest{}
+	mi := &file_roost_metal_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OverwriteDisksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OverwriteDisksRequest) ProtoMessage() {}
+
+func (x *OverwriteDisksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OverwriteDisksRequest.ProtoReflect.Descriptor instead.
+func (*OverwriteDisksRequest) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *OverwriteDisksRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *OverwriteDisksRequest) GetFingerprints() []string {
+	if x != nil {
+		return x.Fingerprints
+	}
+	return nil
+}
+
+func (x *OverwriteDisksRequest) GetWithdraw() bool {
+	if x != nil {
+		return x.Withdraw
+	}
+	return false
+}
+
+type MatchHostsRequest struct {
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Classes       []*MatchHostsRequest_Class `protobuf:"bytes,1,rep,name=classes,proto3" json:"classes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchHostsRequest) Reset() {
+	*x = MatchHostsRequest{}
+	mi := &file_roost_metal_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchHostsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchHostsRequest) ProtoMessage() {}
+
+func (x *MatchHostsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchHostsRequest.ProtoReflect.Descriptor instead.
+func (*MatchHostsRequest) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *MatchHostsRequest) GetClasses() []*MatchHostsRequest_Class {
+	if x != nil {
+		return x.Classes
+	}
+	return nil
+}
+
+type MatchHostsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of the request. Hosts whose machines are in the pool already are left out.
+	Classes       []*MatchHostsResponse_Class `protobuf:"bytes,1,rep,name=classes,proto3" json:"classes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchHostsResponse) Reset() {
+	*x = MatchHostsResponse{}
+	mi := &file_roost_metal_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchHostsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchHostsResponse) ProtoMessage() {}
+
+func (x *MatchHostsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchHostsResponse.ProtoReflect.Descriptor instead.
+func (*MatchHostsResponse) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *MatchHostsResponse) GetClasses() []*MatchHostsResponse_Class {
+	if x != nil {
+		return x.Classes
+	}
+	return nil
+}
+
 type TakeCommandsRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	NetworkBoot bool                   `protobuf:"varint,1,opt,name=network_boot,json=networkBoot,proto3" json:"network_boot,omitempty"`
@@ -1117,7 +1447,7 @@ type TakeCommandsRequest struct {
 
 func (x *TakeCommandsRequest) Reset() {
 	*x = TakeCommandsRequest{}
-	mi := &file_roost_metal_proto_msgTypes[11]
+	mi := &file_roost_metal_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1459,7 @@ func (x *TakeCommandsRequest) String() string {
 func (*TakeCommandsRequest) ProtoMessage() {}
 
 func (x *TakeCommandsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[11]
+	mi := &file_roost_metal_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1472,7 @@ func (x *TakeCommandsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeCommandsRequest.ProtoReflect.Descriptor instead.
 func (*TakeCommandsRequest) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{11}
+	return file_roost_metal_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TakeCommandsRequest) GetNetworkBoot() bool {
@@ -1169,7 +1499,7 @@ type TakeCommandsResponse struct {
 
 func (x *TakeCommandsResponse) Reset() {
 	*x = TakeCommandsResponse{}
-	mi := &file_roost_metal_proto_msgTypes[12]
+	mi := &file_roost_metal_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1511,7 @@ func (x *TakeCommandsResponse) String() string {
 func (*TakeCommandsResponse) ProtoMessage() {}
 
 func (x *TakeCommandsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[12]
+	mi := &file_roost_metal_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1524,7 @@ func (x *TakeCommandsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeCommandsResponse.ProtoReflect.Descriptor instead.
 func (*TakeCommandsResponse) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{12}
+	return file_roost_metal_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TakeCommandsResponse) GetCommands() []*BMCCommand {
@@ -1222,14 +1552,16 @@ type BMCCommand struct {
 	// The command is given up after this long.
 	Timeout *durationpb.Duration `protobuf:"bytes,6,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Picks among several systems behind one BMC.
-	BootMac       string `protobuf:"bytes,7,opt,name=boot_mac,json=bootMac,proto3" json:"boot_mac,omitempty"`
+	BootMac string `protobuf:"bytes,7,opt,name=boot_mac,json=bootMac,proto3" json:"boot_mac,omitempty"`
+	// Makes a READ_POWER fail if the site could not boot the host in this way.
+	BootCheck     *BootCheck `protobuf:"bytes,8,opt,name=boot_check,json=bootCheck,proto3" json:"boot_check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BMCCommand) Reset() {
 	*x = BMCCommand{}
-	mi := &file_roost_metal_proto_msgTypes[13]
+	mi := &file_roost_metal_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1573,7 @@ func (x *BMCCommand) String() string {
 func (*BMCCommand) ProtoMessage() {}
 
 func (x *BMCCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[13]
+	mi := &file_roost_metal_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1586,7 @@ func (x *BMCCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BMCCommand.ProtoReflect.Descriptor instead.
 func (*BMCCommand) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{13}
+	return file_roost_metal_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *BMCCommand) GetId() string {
@@ -1306,6 +1638,98 @@ func (x *BMCCommand) GetBootMac() string {
 	return ""
 }
 
+func (x *BMCCommand) GetBootCheck() *BootCheck {
+	if x != nil {
+		return x.BootCheck
+	}
+	return nil
+}
+
+// A boot that is tried as far as it changes nothing on the host.
+type BootCheck struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Source        BMCCommand_Source      `protobuf:"varint,1,opt,name=source,proto3,enum=roost.v1.BMCCommand_Source" json:"source,omitempty"`
+	Arch          string                 `protobuf:"bytes,2,opt,name=arch,proto3" json:"arch,omitempty"`
+	IsoUrl        string                 `protobuf:"bytes,3,opt,name=iso_url,json=isoUrl,proto3" json:"iso_url,omitempty"`
+	KernelUrl     string                 `protobuf:"bytes,4,opt,name=kernel_url,json=kernelUrl,proto3" json:"kernel_url,omitempty"`
+	InitramfsUrl  string                 `protobuf:"bytes,5,opt,name=initramfs_url,json=initramfsUrl,proto3" json:"initramfs_url,omitempty"`
+	CmdlineUrl    string                 `protobuf:"bytes,6,opt,name=cmdline_url,json=cmdlineUrl,proto3" json:"cmdline_url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BootCheck) Reset() {
+	*x = BootCheck{}
+	mi := &file_roost_metal_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BootCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BootCheck) ProtoMessage() {}
+
+func (x *BootCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BootCheck.ProtoReflect.Descriptor instead.
+func (*BootCheck) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *BootCheck) GetSource() BMCCommand_Source {
+	if x != nil {
+		return x.Source
+	}
+	return BMCCommand_SOURCE_DEFAULT
+}
+
+func (x *BootCheck) GetArch() string {
+	if x != nil {
+		return x.Arch
+	}
+	return ""
+}
+
+func (x *BootCheck) GetIsoUrl() string {
+	if x != nil {
+		return x.IsoUrl
+	}
+	return ""
+}
+
+func (x *BootCheck) GetKernelUrl() string {
+	if x != nil {
+		return x.KernelUrl
+	}
+	return ""
+}
+
+func (x *BootCheck) GetInitramfsUrl() string {
+	if x != nil {
+		return x.InitramfsUrl
+	}
+	return ""
+}
+
+func (x *BootCheck) GetCmdlineUrl() string {
+	if x != nil {
+		return x.CmdlineUrl
+	}
+	return ""
+}
+
 type BMCResult struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1318,7 +1742,7 @@ type BMCResult struct {
 
 func (x *BMCResult) Reset() {
 	*x = BMCResult{}
-	mi := &file_roost_metal_proto_msgTypes[14]
+	mi := &file_roost_metal_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1754,7 @@ func (x *BMCResult) String() string {
 func (*BMCResult) ProtoMessage() {}
 
 func (x *BMCResult) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[14]
+	mi := &file_roost_metal_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1767,7 @@ func (x *BMCResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BMCResult.ProtoReflect.Descriptor instead.
 func (*BMCResult) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{14}
+	return file_roost_metal_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BMCResult) GetId() string {
@@ -1382,7 +1806,7 @@ type FinishCommandResponse struct {
 
 func (x *FinishCommandResponse) Reset() {
 	*x = FinishCommandResponse{}
-	mi := &file_roost_metal_proto_msgTypes[15]
+	mi := &file_roost_metal_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1394,7 +1818,7 @@ func (x *FinishCommandResponse) String() string {
 func (*FinishCommandResponse) ProtoMessage() {}
 
 func (x *FinishCommandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[15]
+	mi := &file_roost_metal_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1407,7 +1831,7 @@ func (x *FinishCommandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishCommandResponse.ProtoReflect.Descriptor instead.
 func (*FinishCommandResponse) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{15}
+	return file_roost_metal_proto_rawDescGZIP(), []int{21}
 }
 
 type DecideBootRequest struct {
@@ -1423,7 +1847,7 @@ type DecideBootRequest struct {
 
 func (x *DecideBootRequest) Reset() {
 	*x = DecideBootRequest{}
-	mi := &file_roost_metal_proto_msgTypes[16]
+	mi := &file_roost_metal_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1859,7 @@ func (x *DecideBootRequest) String() string {
 func (*DecideBootRequest) ProtoMessage() {}
 
 func (x *DecideBootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[16]
+	mi := &file_roost_metal_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1872,7 @@ func (x *DecideBootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideBootRequest.ProtoReflect.Descriptor instead.
 func (*DecideBootRequest) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{16}
+	return file_roost_metal_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DecideBootRequest) GetMac() string {
@@ -1485,7 +1909,7 @@ type DecideBootResponse struct {
 
 func (x *DecideBootResponse) Reset() {
 	*x = DecideBootResponse{}
-	mi := &file_roost_metal_proto_msgTypes[17]
+	mi := &file_roost_metal_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1921,7 @@ func (x *DecideBootResponse) String() string {
 func (*DecideBootResponse) ProtoMessage() {}
 
 func (x *DecideBootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[17]
+	mi := &file_roost_metal_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1934,7 @@ func (x *DecideBootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideBootResponse.ProtoReflect.Descriptor instead.
 func (*DecideBootResponse) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{17}
+	return file_roost_metal_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DecideBootResponse) GetVerdict() DecideBootResponse_Verdict {
@@ -1558,7 +1982,7 @@ type NoteBootRequest struct {
 
 func (x *NoteBootRequest) Reset() {
 	*x = NoteBootRequest{}
-	mi := &file_roost_metal_proto_msgTypes[18]
+	mi := &file_roost_metal_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1994,7 @@ func (x *NoteBootRequest) String() string {
 func (*NoteBootRequest) ProtoMessage() {}
 
 func (x *NoteBootRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[18]
+	mi := &file_roost_metal_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +2007,7 @@ func (x *NoteBootRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteBootRequest.ProtoReflect.Descriptor instead.
 func (*NoteBootRequest) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{18}
+	return file_roost_metal_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *NoteBootRequest) GetMac() string {
@@ -1608,7 +2032,7 @@ type NoteBootResponse struct {
 
 func (x *NoteBootResponse) Reset() {
 	*x = NoteBootResponse{}
-	mi := &file_roost_metal_proto_msgTypes[19]
+	mi := &file_roost_metal_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +2044,7 @@ func (x *NoteBootResponse) String() string {
 func (*NoteBootResponse) ProtoMessage() {}
 
 func (x *NoteBootResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[19]
+	mi := &file_roost_metal_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +2057,7 @@ func (x *NoteBootResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteBootResponse.ProtoReflect.Descriptor instead.
 func (*NoteBootResponse) Descriptor() ([]byte, []int) {
-	return file_roost_metal_proto_rawDescGZIP(), []int{19}
+	return file_roost_metal_proto_rawDescGZIP(), []int{25}
 }
 
 type HostSpec_BMC struct {
@@ -1659,7 +2083,7 @@ type HostSpec_BMC struct {
 
 func (x *HostSpec_BMC) Reset() {
 	*x = HostSpec_BMC{}
-	mi := &file_roost_metal_proto_msgTypes[20]
+	mi := &file_roost_metal_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +2095,7 @@ func (x *HostSpec_BMC) String() string {
 func (*HostSpec_BMC) ProtoMessage() {}
 
 func (x *HostSpec_BMC) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[20]
+	mi := &file_roost_metal_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +2178,7 @@ type HostInventory_Disk struct {
 
 func (x *HostInventory_Disk) Reset() {
 	*x = HostInventory_Disk{}
-	mi := &file_roost_metal_proto_msgTypes[21]
+	mi := &file_roost_metal_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +2190,7 @@ func (x *HostInventory_Disk) String() string {
 func (*HostInventory_Disk) ProtoMessage() {}
 
 func (x *HostInventory_Disk) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[21]
+	mi := &file_roost_metal_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2237,7 @@ type HostInventory_Firmware struct {
 
 func (x *HostInventory_Firmware) Reset() {
 	*x = HostInventory_Firmware{}
-	mi := &file_roost_metal_proto_msgTypes[22]
+	mi := &file_roost_metal_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +2249,7 @@ func (x *HostInventory_Firmware) String() string {
 func (*HostInventory_Firmware) ProtoMessage() {}
 
 func (x *HostInventory_Firmware) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_metal_proto_msgTypes[22]
+	mi := &file_roost_metal_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,6 +2277,157 @@ func (x *HostInventory_Firmware) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+type MatchHostsRequest_Class struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A host must match one of them.
+	Selectors     []string `protobuf:"bytes,1,rep,name=selectors,proto3" json:"selectors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchHostsRequest_Class) Reset() {
+	*x = MatchHostsRequest_Class{}
+	mi := &file_roost_metal_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchHostsRequest_Class) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchHostsRequest_Class) ProtoMessage() {}
+
+func (x *MatchHostsRequest_Class) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchHostsRequest_Class.ProtoReflect.Descriptor instead.
+func (*MatchHostsRequest_Class) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{14, 0}
+}
+
+func (x *MatchHostsRequest_Class) GetSelectors() []string {
+	if x != nil {
+		return x.Selectors
+	}
+	return nil
+}
+
+type MatchHostsResponse_Host struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty if it has never joined.
+	Machine string `protobuf:"bytes,2,opt,name=machine,proto3" json:"machine,omitempty"`
+	// It is installed only after consent, unless a set's own rule chooses a blank disk.
+	DiskInUse     bool `protobuf:"varint,3,opt,name=disk_in_use,json=diskInUse,proto3" json:"disk_in_use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchHostsResponse_Host) Reset() {
+	*x = MatchHostsResponse_Host{}
+	mi := &file_roost_metal_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchHostsResponse_Host) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchHostsResponse_Host) ProtoMessage() {}
+
+func (x *MatchHostsResponse_Host) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchHostsResponse_Host.ProtoReflect.Descriptor instead.
+func (*MatchHostsResponse_Host) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{15, 0}
+}
+
+func (x *MatchHostsResponse_Host) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MatchHostsResponse_Host) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *MatchHostsResponse_Host) GetDiskInUse() bool {
+	if x != nil {
+		return x.DiskInUse
+	}
+	return false
+}
+
+type MatchHostsResponse_Class struct {
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Hosts         []*MatchHostsResponse_Host `protobuf:"bytes,1,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchHostsResponse_Class) Reset() {
+	*x = MatchHostsResponse_Class{}
+	mi := &file_roost_metal_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchHostsResponse_Class) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchHostsResponse_Class) ProtoMessage() {}
+
+func (x *MatchHostsResponse_Class) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_metal_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchHostsResponse_Class.ProtoReflect.Descriptor instead.
+func (*MatchHostsResponse_Class) Descriptor() ([]byte, []int) {
+	return file_roost_metal_proto_rawDescGZIP(), []int{15, 1}
+}
+
+func (x *MatchHostsResponse_Class) GetHosts() []*MatchHostsResponse_Host {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
 }
 
 var File_roost_metal_proto protoreflect.FileDescriptor
@@ -1949,13 +2524,42 @@ const file_roost_metal_proto_rawDesc = "" +
 	"\fdecommission\x18\x02 \x01(\bR\fdecommission\x12\x14\n" +
 	"\x05quick\x18\x03 \x01(\bR\x05quick\x128\n" +
 	"\n" +
-	"expires_in\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\texpiresIn\"T\n" +
+	"expires_in\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\texpiresIn\"\xf6\x01\n" +
+	"\bHostDisk\x12 \n" +
+	"\vfingerprint\x18\x01 \x01(\tR\vfingerprint\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1a\n" +
+	"\bcontents\x18\x03 \x03(\tR\bcontents\x12\x16\n" +
+	"\x06unread\x18\x04 \x01(\bR\x06unread\x12.\n" +
+	"\x05state\x18\x05 \x01(\x0e2\x18.roost.v1.HostDisk.StateR\x05state\"B\n" +
+	"\x05State\x12\b\n" +
+	"\x04FREE\x10\x00\x12\x11\n" +
+	"\rNEEDS_CONSENT\x10\x01\x12\r\n" +
+	"\tCONSENTED\x10\x02\x12\r\n" +
+	"\tPROTECTED\x10\x03\"=\n" +
+	"\x11HostDisksResponse\x12(\n" +
+	"\x05disks\x18\x01 \x03(\v2\x12.roost.v1.HostDiskR\x05disks\"k\n" +
+	"\x15OverwriteDisksRequest\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\"\n" +
+	"\ffingerprints\x18\x02 \x03(\tR\ffingerprints\x12\x1a\n" +
+	"\bwithdraw\x18\x03 \x01(\bR\bwithdraw\"w\n" +
+	"\x11MatchHostsRequest\x12;\n" +
+	"\aclasses\x18\x01 \x03(\v2!.roost.v1.MatchHostsRequest.ClassR\aclasses\x1a%\n" +
+	"\x05Class\x12\x1c\n" +
+	"\tselectors\x18\x01 \x03(\tR\tselectors\"\xea\x01\n" +
+	"\x12MatchHostsResponse\x12<\n" +
+	"\aclasses\x18\x01 \x03(\v2\".roost.v1.MatchHostsResponse.ClassR\aclasses\x1aT\n" +
+	"\x04Host\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\amachine\x18\x02 \x01(\tR\amachine\x12\x1e\n" +
+	"\vdisk_in_use\x18\x03 \x01(\bR\tdiskInUse\x1a@\n" +
+	"\x05Class\x127\n" +
+	"\x05hosts\x18\x01 \x03(\v2!.roost.v1.MatchHostsResponse.HostR\x05hosts\"T\n" +
 	"\x13TakeCommandsRequest\x12!\n" +
 	"\fnetwork_boot\x18\x01 \x01(\bR\vnetworkBoot\x12\x1a\n" +
 	"\bgreeting\x18\x02 \x01(\bR\bgreeting\"\\\n" +
 	"\x14TakeCommandsResponse\x120\n" +
 	"\bcommands\x18\x01 \x03(\v2\x14.roost.v1.BMCCommandR\bcommands\x12\x12\n" +
-	"\x04site\x18\x02 \x01(\tR\x04site\"\xce\x03\n" +
+	"\x04site\x18\x02 \x01(\tR\x04site\"\x82\x04\n" +
 	"\n" +
 	"BMCCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12(\n" +
@@ -1964,7 +2568,9 @@ const file_roost_metal_proto_rawDesc = "" +
 	"\x06source\x18\x04 \x01(\x0e2\x1b.roost.v1.BMCCommand.SourceR\x06source\x12\x17\n" +
 	"\aiso_url\x18\x05 \x01(\tR\x06isoUrl\x123\n" +
 	"\atimeout\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x19\n" +
-	"\bboot_mac\x18\a \x01(\tR\abootMac\"g\n" +
+	"\bboot_mac\x18\a \x01(\tR\abootMac\x122\n" +
+	"\n" +
+	"boot_check\x18\b \x01(\v2\x13.roost.v1.BootCheckR\tbootCheck\"g\n" +
 	"\x06Action\x12\x0e\n" +
 	"\n" +
 	"READ_POWER\x10\x00\x12\x12\n" +
@@ -1976,7 +2582,16 @@ const file_roost_metal_proto_rawDesc = "" +
 	"\x06Source\x12\x12\n" +
 	"\x0eSOURCE_DEFAULT\x10\x00\x12\x12\n" +
 	"\x0eSOURCE_NETWORK\x10\x01\x12\x18\n" +
-	"\x14SOURCE_VIRTUAL_MEDIA\x10\x02\"x\n" +
+	"\x14SOURCE_VIRTUAL_MEDIA\x10\x02\"\xd2\x01\n" +
+	"\tBootCheck\x123\n" +
+	"\x06source\x18\x01 \x01(\x0e2\x1b.roost.v1.BMCCommand.SourceR\x06source\x12\x12\n" +
+	"\x04arch\x18\x02 \x01(\tR\x04arch\x12\x17\n" +
+	"\aiso_url\x18\x03 \x01(\tR\x06isoUrl\x12\x1d\n" +
+	"\n" +
+	"kernel_url\x18\x04 \x01(\tR\tkernelUrl\x12#\n" +
+	"\rinitramfs_url\x18\x05 \x01(\tR\finitramfsUrl\x12\x1f\n" +
+	"\vcmdline_url\x18\x06 \x01(\tR\n" +
+	"cmdlineUrl\"x\n" +
 	"\tBMCResult\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x0e\n" +
@@ -2008,13 +2623,17 @@ const file_roost_metal_proto_rawDesc = "" +
 	"\fPOWER_STATUS\x10\x00\x12\f\n" +
 	"\bPOWER_ON\x10\x01\x12\r\n" +
 	"\tPOWER_OFF\x10\x02\x12\x0f\n" +
-	"\vPOWER_CYCLE\x10\x032\x97\x03\n" +
+	"\vPOWER_CYCLE\x10\x032\xe8\x04\n" +
 	"\fMetalService\x12D\n" +
 	"\tHostPower\x12\x1a.roost.v1.HostPowerRequest\x1a\x1b.roost.v1.HostPowerResponse\x12J\n" +
 	"\fMachinePower\x12\x1d.roost.v1.MachinePowerRequest\x1a\x1b.roost.v1.HostPowerResponse\x12<\n" +
 	"\bWipeHost\x12\x19.roost.v1.WipeHostRequest\x1a\x15.roost.v1.HostOutcome\x127\n" +
 	"\n" +
-	"ResumeHost\x12\x12.roost.v1.HostName\x1a\x15.roost.v1.HostOutcome\x12@\n" +
+	"ResumeHost\x12\x12.roost.v1.HostName\x1a\x15.roost.v1.HostOutcome\x12<\n" +
+	"\tHostDisks\x12\x12.roost.v1.HostName\x1a\x1b.roost.v1.HostDisksResponse\x12H\n" +
+	"\x0eOverwriteDisks\x12\x1f.roost.v1.OverwriteDisksRequest\x1a\x15.roost.v1.HostOutcome\x12G\n" +
+	"\n" +
+	"MatchHosts\x12\x1b.roost.v1.MatchHostsRequest\x1a\x1c.roost.v1.MatchHostsResponse\x12@\n" +
 	"\n" +
 	"AttachHost\x12\x1b.roost.v1.AttachHostRequest\x1a\x15.roost.v1.HostOutcome\x12<\n" +
 	"\vExplainHost\x12\x12.roost.v1.HostName\x1a\x19.roost.v1.ExplainResponse2\xb5\x02\n" +
@@ -2037,84 +2656,107 @@ func file_roost_metal_proto_rawDescGZIP() []byte {
 	return file_roost_metal_proto_rawDescData
 }
 
-var file_roost_metal_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_roost_metal_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_roost_metal_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_roost_metal_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_roost_metal_proto_goTypes = []any{
-	(PowerAction)(0),                // 0: roost.v1.PowerAction
-	(BMCCommand_Action)(0),          // 1: roost.v1.BMCCommand.Action
-	(BMCCommand_Source)(0),          // 2: roost.v1.BMCCommand.Source
-	(DecideBootResponse_Verdict)(0), // 3: roost.v1.DecideBootResponse.Verdict
-	(*HostSpec)(nil),                // 4: roost.v1.HostSpec
-	(*HostInventory)(nil),           // 5: roost.v1.HostInventory
-	(*DiskWipe)(nil),                // 6: roost.v1.DiskWipe
-	(*HostStatusSpec)(nil),          // 7: roost.v1.HostStatusSpec
-	(*HostName)(nil),                // 8: roost.v1.HostName
-	(*HostOutcome)(nil),             // 9: roost.v1.HostOutcome
-	(*AttachHostRequest)(nil),       // 10: roost.v1.AttachHostRequest
-	(*HostPowerRequest)(nil),        // 11: roost.v1.HostPowerRequest
-	(*MachinePowerRequest)(nil),     // 12: roost.v1.MachinePowerRequest
-	(*HostPowerResponse)(nil),       // 13: roost.v1.HostPowerResponse
-	(*WipeHostRequest)(nil),         // 14: roost.v1.WipeHostRequest
-	(*TakeCommandsRequest)(nil),     // 15: roost.v1.TakeCommandsRequest
-	(*TakeCommandsResponse)(nil),    // 16: roost.v1.TakeCommandsResponse
-	(*BMCCommand)(nil),              // 17: roost.v1.BMCCommand
-	(*BMCResult)(nil),               // 18: roost.v1.BMCResult
-	(*FinishCommandResponse)(nil),   // 19: roost.v1.FinishCommandResponse
-	(*DecideBootRequest)(nil),       // 20: roost.v1.DecideBootRequest
-	(*DecideBootResponse)(nil),      // 21: roost.v1.DecideBootResponse
-	(*NoteBootRequest)(nil),         // 22: roost.v1.NoteBootRequest
-	(*NoteBootResponse)(nil),        // 23: roost.v1.NoteBootResponse
-	(*HostSpec_BMC)(nil),            // 24: roost.v1.HostSpec.BMC
-	(*HostInventory_Disk)(nil),      // 25: roost.v1.HostInventory.Disk
-	(*HostInventory_Firmware)(nil),  // 26: roost.v1.HostInventory.Firmware
-	(*timestamppb.Timestamp)(nil),   // 27: google.protobuf.Timestamp
-	(*Wait)(nil),                    // 28: roost.v1.Wait
-	(*durationpb.Duration)(nil),     // 29: google.protobuf.Duration
-	(*ExplainResponse)(nil),         // 30: roost.v1.ExplainResponse
+	(PowerAction)(0),                 // 0: roost.v1.PowerAction
+	(HostDisk_State)(0),              // 1: roost.v1.HostDisk.State
+	(BMCCommand_Action)(0),           // 2: roost.v1.BMCCommand.Action
+	(BMCCommand_Source)(0),           // 3: roost.v1.BMCCommand.Source
+	(DecideBootResponse_Verdict)(0),  // 4: roost.v1.DecideBootResponse.Verdict
+	(*HostSpec)(nil),                 // 5: roost.v1.HostSpec
+	(*HostInventory)(nil),            // 6: roost.v1.HostInventory
+	(*DiskWipe)(nil),                 // 7: roost.v1.DiskWipe
+	(*HostStatusSpec)(nil),           // 8: roost.v1.HostStatusSpec
+	(*HostName)(nil),                 // 9: roost.v1.HostName
+	(*HostOutcome)(nil),              // 10: roost.v1.HostOutcome
+	(*AttachHostRequest)(nil),        // 11: roost.v1.AttachHostRequest
+	(*HostPowerRequest)(nil),         // 12: roost.v1.HostPowerRequest
+	(*MachinePowerRequest)(nil),      // 13: roost.v1.MachinePowerRequest
+	(*HostPowerResponse)(nil),        // 14: roost.v1.HostPowerResponse
+	(*WipeHostRequest)(nil),          // 15: roost.v1.WipeHostRequest
+	(*HostDisk)(nil),                 // 16: roost.v1.HostDisk
+	(*HostDisksResponse)(nil),        // 17: roost.v1.HostDisksResponse
+	(*OverwriteDisksRequest)(nil),    // 18: roost.v1.OverwriteDisksRequest
+	(*MatchHostsRequest)(nil),        // 19: roost.v1.MatchHostsRequest
+	(*MatchHostsResponse)(nil),       // 20: roost.v1.MatchHostsResponse
+	(*TakeCommandsRequest)(nil),      // 21: roost.v1.TakeCommandsRequest
+	(*TakeCommandsResponse)(nil),     // 22: roost.v1.TakeCommandsResponse
+	(*BMCCommand)(nil),               // 23: roost.v1.BMCCommand
+	(*BootCheck)(nil),                // 24: roost.v1.BootCheck
+	(*BMCResult)(nil),                // 25: roost.v1.BMCResult
+	(*FinishCommandResponse)(nil),    // 26: roost.v1.FinishCommandResponse
+	(*DecideBootRequest)(nil),        // 27: roost.v1.DecideBootRequest
+	(*DecideBootResponse)(nil),       // 28: roost.v1.DecideBootResponse
+	(*NoteBootRequest)(nil),          // 29: roost.v1.NoteBootRequest
+	(*NoteBootResponse)(nil),         // 30: roost.v1.NoteBootResponse
+	(*HostSpec_BMC)(nil),             // 31: roost.v1.HostSpec.BMC
+	(*HostInventory_Disk)(nil),       // 32: roost.v1.HostInventory.Disk
+	(*HostInventory_Firmware)(nil),   // 33: roost.v1.HostInventory.Firmware
+	(*MatchHostsRequest_Class)(nil),  // 34: roost.v1.MatchHostsRequest.Class
+	(*MatchHostsResponse_Host)(nil),  // 35: roost.v1.MatchHostsResponse.Host
+	(*MatchHostsResponse_Class)(nil), // 36: roost.v1.MatchHostsResponse.Class
+	(*timestamppb.Timestamp)(nil),    // 37: google.protobuf.Timestamp
+	(*Wait)(nil),                     // 38: roost.v1.Wait
+	(*durationpb.Duration)(nil),      // 39: google.protobuf.Duration
+	(*ExplainResponse)(nil),          // 40: roost.v1.ExplainResponse
 }
 var file_roost_metal_proto_depIdxs = []int32{
-	24, // 0: roost.v1.HostSpec.bmc:type_name -> roost.v1.HostSpec.BMC
-	25, // 1: roost.v1.HostInventory.disks:type_name -> roost.v1.HostInventory.Disk
-	26, // 2: roost.v1.HostInventory.firmware:type_name -> roost.v1.HostInventory.Firmware
-	27, // 3: roost.v1.DiskWipe.at:type_name -> google.protobuf.Timestamp
-	28, // 4: roost.v1.HostStatusSpec.wait:type_name -> roost.v1.Wait
-	5,  // 5: roost.v1.HostStatusSpec.inventory:type_name -> roost.v1.HostInventory
-	6,  // 6: roost.v1.HostStatusSpec.wipe:type_name -> roost.v1.DiskWipe
+	31, // 0: roost.v1.HostSpec.bmc:type_name -> roost.v1.HostSpec.BMC
+	32, // 1: roost.v1.HostInventory.disks:type_name -> roost.v1.HostInventory.Disk
+	33, // 2: roost.v1.HostInventory.firmware:type_name -> roost.v1.HostInventory.Firmware
+	37, // 3: roost.v1.DiskWipe.at:type_name -> google.protobuf.Timestamp
+	38, // 4: roost.v1.HostStatusSpec.wait:type_name -> roost.v1.Wait
+	6,  // 5: roost.v1.HostStatusSpec.inventory:type_name -> roost.v1.HostInventory
+	7,  // 6: roost.v1.HostStatusSpec.wipe:type_name -> roost.v1.DiskWipe
 	0,  // 7: roost.v1.HostPowerRequest.action:type_name -> roost.v1.PowerAction
 	0,  // 8: roost.v1.MachinePowerRequest.action:type_name -> roost.v1.PowerAction
-	29, // 9: roost.v1.WipeHostRequest.expires_in:type_name -> google.protobuf.Duration
-	17, // 10: roost.v1.TakeCommandsResponse.commands:type_name -> roost.v1.BMCCommand
-	24, // 11: roost.v1.BMCCommand.bmc:type_name -> roost.v1.HostSpec.BMC
-	1,  // 12: roost.v1.BMCCommand.action:type_name -> roost.v1.BMCCommand.Action
-	2,  // 13: roost.v1.BMCCommand.source:type_name -> roost.v1.BMCCommand.Source
-	29, // 14: roost.v1.BMCCommand.timeout:type_name -> google.protobuf.Duration
-	5,  // 15: roost.v1.BMCResult.inventory:type_name -> roost.v1.HostInventory
-	3,  // 16: roost.v1.DecideBootResponse.verdict:type_name -> roost.v1.DecideBootResponse.Verdict
-	11, // 17: roost.v1.MetalService.HostPower:input_type -> roost.v1.HostPowerRequest
-	12, // 18: roost.v1.MetalService.MachinePower:input_type -> roost.v1.MachinePowerRequest
-	14, // 19: roost.v1.MetalService.WipeHost:input_type -> roost.v1.WipeHostRequest
-	8,  // 20: roost.v1.MetalService.ResumeHost:input_type -> roost.v1.HostName
-	10, // 21: roost.v1.MetalService.AttachHost:input_type -> roost.v1.AttachHostRequest
-	8,  // 22: roost.v1.MetalService.ExplainHost:input_type -> roost.v1.HostName
-	15, // 23: roost.v1.MetalAgentService.TakeCommands:input_type -> roost.v1.TakeCommandsRequest
-	18, // 24: roost.v1.MetalAgentService.FinishCommand:input_type -> roost.v1.BMCResult
-	20, // 25: roost.v1.MetalAgentService.DecideBoot:input_type -> roost.v1.DecideBootRequest
-	22, // 26: roost.v1.MetalAgentService.NoteBoot:input_type -> roost.v1.NoteBootRequest
-	13, // 27: roost.v1.MetalService.HostPower:output_type -> roost.v1.HostPowerResponse
-	13, // 28: roost.v1.MetalService.MachinePower:output_type -> roost.v1.HostPowerResponse
-	9,  // 29: roost.v1.MetalService.WipeHost:output_type -> roost.v1.HostOutcome
-	9,  // 30: roost.v1.MetalService.ResumeHost:output_type -> roost.v1.HostOutcome
-	9,  // 31: roost.v1.MetalService.AttachHost:output_type -> roost.v1.HostOutcome
-	30, // 32: roost.v1.MetalService.ExplainHost:output_type -> roost.v1.ExplainResponse
-	16, // 33: roost.v1.MetalAgentService.TakeCommands:output_type -> roost.v1.TakeCommandsResponse
-	19, // 34: roost.v1.MetalAgentService.FinishCommand:output_type -> roost.v1.FinishCommandResponse
-	21, // 35: roost.v1.MetalAgentService.DecideBoot:output_type -> roost.v1.DecideBootResponse
-	23, // 36: roost.v1.MetalAgentService.NoteBoot:output_type -> roost.v1.NoteBootResponse
-	27, // [27:37] is the sub-list for method output_type
-	17, // [17:27] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	39, // 9: roost.v1.WipeHostRequest.expires_in:type_name -> google.protobuf.Duration
+	1,  // 10: roost.v1.HostDisk.state:type_name -> roost.v1.HostDisk.State
+	16, // 11: roost.v1.HostDisksResponse.disks:type_name -> roost.v1.HostDisk
+	34, // 12: roost.v1.MatchHostsRequest.classes:type_name -> roost.v1.MatchHostsRequest.Class
+	36, // 13: roost.v1.MatchHostsResponse.classes:type_name -> roost.v1.MatchHostsResponse.Class
+	23, // 14: roost.v1.TakeCommandsResponse.commands:type_name -> roost.v1.BMCCommand
+	31, // 15: roost.v1.BMCCommand.bmc:type_name -> roost.v1.HostSpec.BMC
+	2,  // 16: roost.v1.BMCCommand.action:type_name -> roost.v1.BMCCommand.Action
+	3,  // 17: roost.v1.BMCCommand.source:type_name -> roost.v1.BMCCommand.Source
+	39, // 18: roost.v1.BMCCommand.timeout:type_name -> google.protobuf.Duration
+	24, // 19: roost.v1.BMCCommand.boot_check:type_name -> roost.v1.BootCheck
+	3,  // 20: roost.v1.BootCheck.source:type_name -> roost.v1.BMCCommand.Source
+	6,  // 21: roost.v1.BMCResult.inventory:type_name -> roost.v1.HostInventory
+	4,  // 22: roost.v1.DecideBootResponse.verdict:type_name -> roost.v1.DecideBootResponse.Verdict
+	35, // 23: roost.v1.MatchHostsResponse.Class.hosts:type_name -> roost.v1.MatchHostsResponse.Host
+	12, // 24: roost.v1.MetalService.HostPower:input_type -> roost.v1.HostPowerRequest
+	13, // 25: roost.v1.MetalService.MachinePower:input_type -> roost.v1.MachinePowerRequest
+	15, // 26: roost.v1.MetalService.WipeHost:input_type -> roost.v1.WipeHostRequest
+	9,  // 27: roost.v1.MetalService.ResumeHost:input_type -> roost.v1.HostName
+	9,  // 28: roost.v1.MetalService.HostDisks:input_type -> roost.v1.HostName
+	18, // 29: roost.v1.MetalService.OverwriteDisks:input_type -> roost.v1.OverwriteDisksRequest
+	19, // 30: roost.v1.MetalService.MatchHosts:input_type -> roost.v1.MatchHostsRequest
+	11, // 31: roost.v1.MetalService.AttachHost:input_type -> roost.v1.AttachHostRequest
+	9,  // 32: roost.v1.MetalService.ExplainHost:input_type -> roost.v1.HostName
+	21, // 33: roost.v1.MetalAgentService.TakeCommands:input_type -> roost.v1.TakeCommandsRequest
+	25, // 34: roost.v1.MetalAgentService.FinishCommand:input_type -> roost.v1.BMCResult
+	27, // 35: roost.v1.MetalAgentService.DecideBoot:input_type -> roost.v1.DecideBootRequest
+	29, // 36: roost.v1.MetalAgentService.NoteBoot:input_type -> roost.v1.NoteBootRequest
+	14, // 37: roost.v1.MetalService.HostPower:output_type -> roost.v1.HostPowerResponse
+	14, // 38: roost.v1.MetalService.MachinePower:output_type -> roost.v1.HostPowerResponse
+	10, // 39: roost.v1.MetalService.WipeHost:output_type -> roost.v1.HostOutcome
+	10, // 40: roost.v1.MetalService.ResumeHost:output_type -> roost.v1.HostOutcome
+	17, // 41: roost.v1.MetalService.HostDisks:output_type -> roost.v1.HostDisksResponse
+	10, // 42: roost.v1.MetalService.OverwriteDisks:output_type -> roost.v1.HostOutcome
+	20, // 43: roost.v1.MetalService.MatchHosts:output_type -> roost.v1.MatchHostsResponse
+	10, // 44: roost.v1.MetalService.AttachHost:output_type -> roost.v1.HostOutcome
+	40, // 45: roost.v1.MetalService.ExplainHost:output_type -> roost.v1.ExplainResponse
+	22, // 46: roost.v1.MetalAgentService.TakeCommands:output_type -> roost.v1.TakeCommandsResponse
+	26, // 47: roost.v1.MetalAgentService.FinishCommand:output_type -> roost.v1.FinishCommandResponse
+	28, // 48: roost.v1.MetalAgentService.DecideBoot:output_type -> roost.v1.DecideBootResponse
+	30, // 49: roost.v1.MetalAgentService.NoteBoot:output_type -> roost.v1.NoteBootResponse
+	37, // [37:50] is the sub-list for method output_type
+	24, // [24:37] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_roost_metal_proto_init() }
@@ -2128,8 +2770,8 @@ func file_roost_metal_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_metal_proto_rawDesc), len(file_roost_metal_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   23,
+			NumEnums:      5,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

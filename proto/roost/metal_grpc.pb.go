@@ -19,12 +19,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MetalService_HostPower_FullMethodName    = "/roost.v1.MetalService/HostPower"
-	MetalService_MachinePower_FullMethodName = "/roost.v1.MetalService/MachinePower"
-	MetalService_WipeHost_FullMethodName     = "/roost.v1.MetalService/WipeHost"
-	MetalService_ResumeHost_FullMethodName   = "/roost.v1.MetalService/ResumeHost"
-	MetalService_AttachHost_FullMethodName   = "/roost.v1.MetalService/AttachHost"
-	MetalService_ExplainHost_FullMethodName  = "/roost.v1.MetalService/ExplainHost"
+	MetalService_HostPower_FullMethodName      = "/roost.v1.MetalService/HostPower"
+	MetalService_MachinePower_FullMethodName   = "/roost.v1.MetalService/MachinePower"
+	MetalService_WipeHost_FullMethodName       = "/roost.v1.MetalService/WipeHost"
+	MetalService_ResumeHost_FullMethodName     = "/roost.v1.MetalService/ResumeHost"
+	MetalService_HostDisks_FullMethodName      = "/roost.v1.MetalService/HostDisks"
+	MetalService_OverwriteDisks_FullMethodName = "/roost.v1.MetalService/OverwriteDisks"
+	MetalService_MatchHosts_FullMethodName     = "/roost.v1.MetalService/MatchHosts"
+	MetalService_AttachHost_FullMethodName     = "/roost.v1.MetalService/AttachHost"
+	MetalService_ExplainHost_FullMethodName    = "/roost.v1.MetalService/ExplainHost"
 )
 
 // MetalServiceClient is the client API for MetalService service.
@@ -41,6 +44,12 @@ type MetalServiceClient interface {
 	WipeHost(ctx context.Context, in *WipeHostRequest, opts ...grpc.CallOption) (*HostOutcome, error)
 	// Calls off a wipe, and lets a parked or decommissioned host be used again.
 	ResumeHost(ctx context.Context, in *HostName, opts ...grpc.CallOption) (*HostOutcome, error)
+	// Says what was last seen on the disks of a host, or of the machine with this ID.
+	HostDisks(ctx context.Context, in *HostName, opts ...grpc.CallOption) (*HostDisksResponse, error)
+	// Records consent to overwrite disks that hold something Roost did not put there, or withdraws it.
+	OverwriteDisks(ctx context.Context, in *OverwriteDisksRequest, opts ...grpc.CallOption) (*HostOutcome, error)
+	// Says which hosts Roost would power on and install for a class. It changes nothing.
+	MatchHosts(ctx context.Context, in *MatchHostsRequest, opts ...grpc.CallOption) (*MatchHostsResponse, error)
 	// Checks that a host's BMC is a machine's, and records that it is. Nothing is rebooted.
 	AttachHost(ctx context.Context, in *AttachHostRequest, opts ...grpc.CallOption) (*HostOutcome, error)
 	// Takes a host's name, or the MAC of any network card that has asked to boot.
@@ -95,6 +104,36 @@ func (c *metalServiceClient) ResumeHost(ctx context.Context, in *HostName, opts 
 	return out, nil
 }
 
+func (c *metalServiceClient) HostDisks(ctx context.Context, in *HostName, opts ...grpc.CallOption) (*HostDisksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HostDisksResponse)
+	err := c.cc.Invoke(ctx, MetalService_HostDisks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *metalServiceClient) OverwriteDisks(ctx context.Context, in *OverwriteDisksRequest, opts ...grpc.CallOption) (*HostOutcome, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HostOutcome)
+	err := c.cc.Invoke(ctx, MetalService_OverwriteDisks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *metalServiceClient) MatchHosts(ctx context.Context, in *MatchHostsRequest, opts ...grpc.CallOption) (*MatchHostsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MatchHostsResponse)
+	err := c.cc.Invoke(ctx, MetalService_MatchHosts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *metalServiceClient) AttachHost(ctx context.Context, in *AttachHostRequest, opts ...grpc.CallOption) (*HostOutcome, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(HostOutcome)
@@ -129,6 +168,12 @@ type MetalServiceServer interface {
 	WipeHost(context.Context, *WipeHostRequest) (*HostOutcome, error)
 	// Calls off a wipe, and lets a parked or decommissioned host be used again.
 	ResumeHost(context.Context, *HostName) (*HostOutcome, error)
+	// Says what was last seen on the disks of a host, or of the machine with this ID.
+	HostDisks(context.Context, *HostName) (*HostDisksResponse, error)
+	// Records consent to overwrite disks that hold something Roost did not put there, or withdraws it.
+	OverwriteDisks(context.Context, *OverwriteDisksRequest) (*HostOutcome, error)
+	// Says which hosts Roost would power on and install for a class. It changes nothing.
+	MatchHosts(context.Context, *MatchHostsRequest) (*MatchHostsResponse, error)
 	// Checks that a host's BMC is a machine's, and records that it is. Nothing is rebooted.
 	AttachHost(context.Context, *AttachHostRequest) (*HostOutcome, error)
 	// Takes a host's name, or the MAC of any network card that has asked to boot.
@@ -154,6 +199,15 @@ func (UnimplementedMetalServiceServer) WipeHost(context.Context, *WipeHostReques
 }
 func (UnimplementedMetalServiceServer) ResumeHost(context.Context, *HostName) (*HostOutcome, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResumeHost not implemented")
+}
+func (UnimplementedMetalServiceServer) HostDisks(context.Context, *HostName) (*HostDisksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method HostDisks not implemented")
+}
+func (UnimplementedMetalServiceServer) OverwriteDisks(context.Context, *OverwriteDisksRequest) (*HostOutcome, error) {
+	return nil, status.Error(codes.Unimplemented, "method OverwriteDisks not implemented")
+}
+func (UnimplementedMetalServiceServer) MatchHosts(context.Context, *MatchHostsRequest) (*MatchHostsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MatchHosts not implemented")
 }
 func (UnimplementedMetalServiceServer) AttachHost(context.Context, *AttachHostRequest) (*HostOutcome, error) {
 	return nil, status.Error(codes.Unimplemented, "method AttachHost not implemented")
@@ -254,6 +308,60 @@ func _MetalService_ResumeHost_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MetalService_HostDisks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HostName)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MetalServiceServer).HostDisks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MetalService_HostDisks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MetalServiceServer).HostDisks(ctx, req.(*HostName))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MetalService_OverwriteDisks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(OverwriteDisksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MetalServiceServer).OverwriteDisks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MetalService_OverwriteDisks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MetalServiceServer).OverwriteDisks(ctx, req.(*OverwriteDisksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MetalService_MatchHosts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MatchHostsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MetalServiceServer).MatchHosts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MetalService_MatchHosts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MetalServiceServer).MatchHosts(ctx, req.(*MatchHostsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MetalService_AttachHost_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AttachHostRequest)
 	if err := dec(in); err != nil {
@@ -312,6 +420,18 @@ var MetalService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResumeHost",
 			Handler:    _MetalService_ResumeHost_Handler,
+		},
+		{
+			MethodName: "HostDisks",
+			Handler:    _MetalService_HostDisks_Handler,
+		},
+		{
+			MethodName: "OverwriteDisks",
+			Handler:    _MetalService_OverwriteDisks_Handler,
+		},
+		{
+			MethodName: "MatchHosts",
+			Handler:    _MetalService_MatchHosts_Handler,
 		},
 		{
 			MethodName: "AttachHost",

@@ -72,6 +72,11 @@ func (c *Client) InsertMedia(ctx context.Context, image string) error {
 	})
 }
 
+// CheckDrive fails unless the host has a virtual CD drive.
+func (c *Client) CheckDrive(ctx context.Context) error {
+	return c.visitDrive(ctx, func(*redfishSession, drive) error { return nil })
+}
+
 // EjectMedia empties the host's virtual CD drive.
 func (c *Client) EjectMedia(ctx context.Context) error {
 	var empty bool

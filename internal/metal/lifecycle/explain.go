@@ -14,6 +14,10 @@ const BootRemedy = "serve network boot at its site with --netboot-listen and giv
 
 // explain gives a reason where the step has none yet.
 func (d *decision) explain() {
+	var inUse *fleet.Wait
+	if member := d.Machine.Member; member == nil || !member.Touched {
+		inUse = plan.DiskInUse(d.Machine, "")
+	}
 	switch h, m := d.next, d.Machine; {
 	case h.Parked != "":
 		d.wait(fleet.WaitHostParked, "it is parked: "+h.Parked,
@@ -21,6 +25,8 @@ func (d *decision) explain() {
 	case d.Power.Error != "":
 		d.wait(fleet.WaitBMC, d.Power.Error, "")
 	case h.Retired || d.Spec.Paused || h.Wipe != nil || h.Start != nil || !h.Stopping.IsZero() || !d.Power.Known():
+	case inUse != nil:
+		d.wait(inUse.Code, inUse.Message, inUse.Remedy)
 	case m.Member != nil && !d.Power.On:
 		d.wait(fleet.WaitOffline, "its machine is a member of cluster "+m.Member.Cluster+", and it is off", "roost machine power-on "+m.ID)
 	case m.Identity == nil && !d.Power.On && !d.CanBoot():

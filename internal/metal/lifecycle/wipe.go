@@ -19,9 +19,13 @@ func Leaving(member *fleet.Member) bool {
 
 func (d *decision) continueWipe() {
 	h, w, m := d.next, d.next.Wipe, d.Machine
+	w.Stalled = w.Evict && m.Member != nil && !Leaving(m.Member) && d.cannotComeBack() != ""
 	switch {
 	case !Leaving(m.Member) && d.reached(w.Expires):
 		d.expireWipe()
+	case w.Stalled:
+		d.wait(fleet.WaitBMC, fmt.Sprintf("its machine stays in cluster %s for now: %s", m.Member.Cluster, d.cannotComeBack()),
+			fmt.Sprintf("correct that, or run `roost metal resume %s` to call the reimage off", h.Name))
 	case m.Member != nil && d.Power.Off():
 		d.wait(fleet.WaitOffline, fmt.Sprintf("its machine must leave cluster %s first, and it is off", m.Member.Cluster),
 			fmt.Sprintf("run `roost machine power-on %s`; if it cannot start, run `roost cluster machine delete %[1]s --force`", m.ID))
@@ -59,9 +63,23 @@ func (d *decision) continueWipe() {
 	}
 }
 
+// cannotComeBack says what has gone wrong since a reimage was checked and accepted, or returns "".
+func (in Input) cannotComeBack() string {
+	switch {
+	case in.Power.Error != "":
+		return in.Power.Error
+	case in.Power.Known() && !in.CanBoot():
+		return "Roost has no way to boot it"
+	case in.Spec.Paused:
+		return "it is paused"
+	default:
+		return ""
+	}
+}
+
 func (d *decision) expireWipe() {
 	h, w := d.next, d.next.Wipe
-	if d.Machine.Member != nil || w.Purpose == fleet.WipeReimage && w.ListedOn == "" {
+	if d.Machine.Member != nil || (w.Purpose == fleet.WipeReimage || w.Purpose == fleet.WipeOverwrite) && w.ListedOn == "" {
 		h.Wipe = nil
 		d.note("the request to %s it expired, and no disk was wiped", w.Purpose)
 	} else if left := describeDisks(w.Disks, fleet.DiskPending, fleet.DiskFailed); left != "" {
@@ -157,6 +175,12 @@ func (d *decision) wipeDisk(index int, present []fleet.Disk) {
 		settle(fleet.DiskProtected, "")
 	case disk.ReadOnly:
 		settle(fleet.DiskFailed, "it is read-only")
+	case disk.Unread && !d.reached(d.Machine.Seen.Since.Add(d.Timing.Settle/4)):
+		// Talos may not have got to it yet.
+	case seenBlank && disk.Unread:
+		settle(fleet.DiskFailed, "Talos cannot read it, so it was not seen to be blank")
+	case w.Purpose.SparesDisksInUse() && d.boot() != h.ResetBoot && d.Machine.Host.Spares(disk):
+		settle(fleet.DiskSkipped, "there is no consent to overwrite this disk, which "+plan.DescribeUse(disk))
 	case seenBlank && w.Zeroes:
 		entry.Disk.System, entry.Attempts, entry.Detail = false, 0, ""
 	case seenBlank:

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -49,7 +48,7 @@ func RunAgent(ctx context.Context, conn grpc.ClientConnInterface, options BootOp
 
 func (s *Site) takeCommands(ctx context.Context, service roost.MetalAgentServiceClient, logger *slog.Logger) error {
 	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
+	var running tasks.Group
 	defer running.Wait()
 	defer cancel()
 	for connected, everConnected, complained := false, false, false; ; {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/metal/bmc"
 	"github.com/roostmetal/roost/internal/metal/netboot"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -49,9 +50,10 @@ func (s *Site) Run(ctx context.Context) error {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() { s.boots.forward(ctx); close(done) }()
-	defer func() { cancel(); <-done }()
+	var forwarding tasks.Group
+	forwarding.Go(func() { tasks.Persist(ctx, "the trails of network boot", func() { s.boots.forward(ctx) }) })
+	defer forwarding.Wait()
+	defer cancel()
 	return s.netboot.Serve(ctx)
 }
 
@@ -60,10 +62,13 @@ func (s *Site) Do(ctx context.Context, command *roost.BMCCommand) *roost.BMCResu
 	ctx, cancel := context.WithTimeout(ctx, command.Timeout.AsDuration())
 	defer cancel()
 	result := &roost.BMCResult{Id: command.Id}
-	client, err := s.pool.Client(bmc.ConfigOf(command.Bmc, command.BootMac))
-	if err == nil {
-		err = s.do(ctx, client, command, result)
-	}
+	err := tasks.Try("BMC "+command.Bmc.GetAddress(), func() error {
+		client, err := s.pool.Client(bmc.ConfigOf(command.Bmc, command.BootMac))
+		if err != nil {
+			return err
+		}
+		return s.do(ctx, client, command, result)
+	})
 	if err != nil {
 		result.Error = err.Error()
 		if command.IsoUrl != "" { // whoever knows it can read the join token
@@ -77,7 +82,9 @@ func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCom
 	switch command.Action {
 	case roost.BMCCommand_READ_POWER:
 		power, err := client.Power(ctx)
-		result.On = power == bmc.On
+		if result.On = power == bmc.On; err == nil && command.BootCheck != nil {
+			err = s.checkBoot(ctx, client, command.BootCheck)
+		}
 		return err
 	case roost.BMCCommand_READ_INVENTORY:
 		inventory, err := client.Inventory(ctx)
@@ -106,6 +113,22 @@ func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCom
 		return nil
 	default:
 		return errors.New("the site's agent is too old for this command; upgrade it")
+	}
+}
+
+// checkBoot does all of a boot that changes nothing on the host, and leaves its files in the cache.
+func (s *Site) checkBoot(ctx context.Context, client *bmc.Client, check *roost.BootCheck) error {
+	switch {
+	case check.Source == roost.BMCCommand_SOURCE_VIRTUAL_MEDIA:
+		err := client.CheckDrive(ctx)
+		if err == nil && s.netboot != nil {
+			_, err = s.netboot.Publish(ctx, check.IsoUrl)
+		}
+		return err
+	case s.netboot == nil:
+		return errors.New("its site no longer serves network boot")
+	default:
+		return s.netboot.Prepare(ctx, check.Arch, netboot.Decision{Kernel: check.KernelUrl, Initramfs: check.InitramfsUrl, CmdlineURL: check.CmdlineUrl})
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/roostmetal/roost/internal/talos/version"
 )
 
-// language is the CEL that Talos offers at one place in a config. Roost only checks expressions
+// language is the CEL that Talos offers at one place in a config. It only checks expressions
 // and never runs one, so constants are declared as variables, and functions have no bodies.
 type language struct {
 	result  *cel.Type
@@ -25,8 +25,10 @@ type language struct {
 	functions func() []cel.EnvOption
 }
 
+const byteUnitNames = "kB MB GB TB PB EB KiB MiB GiB TiB PiB EiB"
+
 var (
-	byteUnits     = declared("uint", "kB MB GB TB PB EB KiB MiB GiB TiB PiB EiB")
+	byteUnits     = declared("uint", byteUnitNames)
 	cgroupClasses = declared("int", "Besteffort Burstable Guaranteed Podruntime System")
 
 	diskLanguage = &language{

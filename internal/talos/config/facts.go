@@ -14,6 +14,7 @@ import (
 type Facts struct {
 	size       size
 	volumes    []declaredVolume
+	diskClaims []DiskClaim
 	identities []identity
 	addressing addressing
 	filters    []addressFilter
@@ -35,7 +36,7 @@ func (ds documents) facts(bytes int) *Facts {
 	}
 	f := &Facts{size: ds.size(bytes), volumes: ds.volumes(main), addressing: ds.addressing(main)}
 	f.identities = append(ds.names(main), f.addressing.identities()...)
-	f.filters = ds.addressFilters(main)
+	f.filters, f.diskClaims = ds.addressFilters(main), ds.diskClaims(main)
 	return f
 }
 
