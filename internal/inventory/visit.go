@@ -337,6 +337,7 @@ func (v *visit) save(ctx context.Context, hardware *fleet.Hardware) {
 		if store.Machines.Get(tx, id) != nil {
 			store.Hardware.Put(tx, id, hardware)
 			intent.SpendDiskConsent(tx, id, hardware)
+			intent.NoteExposedTokens(tx, id, hardware)
 		}
 		return nil
 	})

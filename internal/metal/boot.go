@@ -49,7 +49,7 @@ func (c *Controller) DecideBoot(ctx context.Context, site string, request *roost
 		arch, release = cmp.Or(arch, archOf(in)), cmp.Or(in.Host.Start, in.Start(true, release)).Release
 	}
 	if reply.Verdict == roost.DecideBootResponse_TALOS {
-		files, err := c.talosFor(ctx, in.Spec, release, arch, roost.BMCCommand_SOURCE_NETWORK)
+		files, err := c.talosFor(ctx, site, in.Spec, release, arch, roost.BMCCommand_SOURCE_NETWORK)
 		if err != nil {
 			reply.Verdict, reply.Reason = roost.DecideBootResponse_IGNORE, "Talos cannot be had for it: "+err.Error()
 		} else {

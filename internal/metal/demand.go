@@ -37,6 +37,7 @@ func (c *Controller) allHosts() []*host {
 // tendDemand tells each host whether a cluster waits for it.
 func (c *Controller) tendDemand() {
 	for again := (time.Time{}); c.demandBell.Wait(c.ctx, again); {
+		c.giveTokens()
 		began, r := time.Now(), c.Store.Snapshot()
 		found := c.survey(r, began)
 		for _, h := range c.allHosts() {
@@ -146,7 +147,7 @@ func expectedLabels(r store.Reader, in input) resource.Labels {
 		identity = *in.Machine.Identity
 	} else {
 		known, preset := in.Host.Inventory, presetOf(r, in.Spec)
-		identity.JoinTokenName = intent.TokenName(r, cmp.Or(preset.GetJoinToken(), intent.DefaultToken(r)))
+		identity.JoinTokenName = intent.TokenName(r, intent.BootToken(r, in.Spec.Site, preset.GetJoinToken()))
 		seen.Hardware = &fleet.Hardware{
 			Arch: cmp.Or(in.Spec.Arch, known.Arch, defaultArch), Platform: fleet.Platform{Name: "metal"}, Disks: known.Disks, ReportsEvents: true,
 			Processors: []fleet.Processor{{Cores: known.Cores}}, Memory: []fleet.MemoryModule{{MiB: uint32(known.MemoryMiB)}},

@@ -51,7 +51,7 @@ func (c *Controller) bootFiles(ctx context.Context, in input, start *fleet.HostS
 	if !start.Talos {
 		return media.BootFiles{}, nil
 	}
-	return c.talosFor(ctx, in.Spec, start.Release, archOf(in), in.Source)
+	return c.talosFor(ctx, in.Spec.Site, in.Spec, start.Release, archOf(in), in.Source)
 }
 
 func archOf(in input) string {
@@ -66,10 +66,13 @@ func archOf(in input) string {
 }
 
 // talosFor returns a host's Talos, with the arguments that bring it home. spec is nil for a stranger.
-func (c *Controller) talosFor(ctx context.Context, spec *roost.HostSpec, release version.Version, arch string, source roost.BMCCommand_Source) (media.BootFiles, error) {
+func (c *Controller) talosFor(ctx context.Context, site string, spec *roost.HostSpec, release version.Version, arch string, source roost.BMCCommand_Source) (media.BootFiles, error) {
+	if err := c.giveToken(ctx, site); err != nil {
+		return media.BootFiles{}, err
+	}
 	r := c.Store.Snapshot()
 	preset := presetOf(r, spec)
-	token := cmp.Or(preset.GetJoinToken(), intent.DefaultToken(r))
+	token := intent.BootToken(r, site, preset.GetJoinToken())
 	switch {
 	case preset == nil && spec.GetPreset() != "":
 		return media.BootFiles{}, fmt.Errorf("its media preset %q is gone", spec.Preset)
@@ -78,7 +81,7 @@ func (c *Controller) talosFor(ctx context.Context, spec *roost.HostSpec, release
 	case preset.GetSecureBoot() && source != roost.BMCCommand_SOURCE_VIRTUAL_MEDIA:
 		return media.BootFiles{}, fmt.Errorf("its media preset %q is for Secure Boot, which needs a redfish-virtualmedia:// address", spec.Preset)
 	case intent.TokenState(r, token, time.Now()) != omni.JoinTokenStatusSpec_ACTIVE:
-		return media.BootFiles{}, errors.New("its join token is revoked, expired or gone")
+		return media.BootFiles{}, errors.New("its join token, which is its preset's or its site's, is revoked, expired or gone; see `roost jointoken list`")
 	}
 	mode := preset.GetGrpcTunnel()
 	order := media.Order{KernelArgs: c.Home.KernelArgs(token, c.Home.Tunnel || mode == omni.GrpcTunnelMode_ENABLED)}

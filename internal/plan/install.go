@@ -17,7 +17,7 @@ func (p *planner) startInstall(m *member) {
 		p.startUpgrade(m)
 		return
 	}
-	if m.config == nil || !p.mayChange(m, m.config.Risky) {
+	if m.config == nil || !p.mayChange(m, m.config.Risky) || !p.mayHaveConfig(m) {
 		return
 	}
 	if !p.etcdWouldStart(m, m.talos, m.config.Data) {
@@ -36,6 +36,9 @@ func (p *planner) startInstall(m *member) {
 }
 
 func (p *planner) sendFirstConfig(m *member) {
+	if !p.mayHaveConfig(m) {
+		return
+	}
 	// What an earlier installation left in etcd would keep this one out.
 	if _, seated := p.etcd.seatOf(m); (seated || m.next.EtcdID != 0) && !p.outOfEtcd(m) || !p.call(m, fleet.CallInstall) {
 		return
