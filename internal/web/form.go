@@ -3,7 +3,6 @@ package web
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -216,5 +215,3 @@ func (v *visit) names(fullType string, first ...ui.Option) []ui.Option {
 	}
 	return first
 }
-
-func versionOf(r *resource.Resource) string { return fmt.Sprint(r.Version) }
