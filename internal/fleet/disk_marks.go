@@ -63,6 +63,8 @@ func (d Disk) mayHaveMoved(known, absent []Disk) bool {
 type Custody struct {
 	// Configured means that the machine runs one of Roost's configs now.
 	Configured bool
+	// Imported means that its cluster ran before Roost first saw it, and had made its volumes by then.
+	Imported bool
 	// InstallDisk is where Roost has sent an install, if it has.
 	InstallDisk DiskRef
 	// Consented has the fingerprints of the disks that it may overwrite.
@@ -87,7 +89,7 @@ func (h *Hardware) MarkOwnDisks(earlier *Hardware, custody Custody) {
 		before, seenBefore := findDisk(known, *disk)
 		wasFree := seenBefore && (before.Own || !before.Foreign())
 		writtenByConsent := seenBefore && slices.Contains(custody.Consented, before.Fingerprint()) && !slices.Equal(disk.Contents, before.Contents)
-		disk.Own = disk.System || len(disk.Contents) == 0 || wasFree || writtenByConsent
+		disk.Own = disk.System || len(disk.Contents) == 0 || wasFree || writtenByConsent || custody.Imported && onlyTalos
 	}
 }
 

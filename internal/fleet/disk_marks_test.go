@@ -56,6 +56,7 @@ func TestWhoseADiskIs(t *testing.T) {
 		"written while it was free":       {[]reading{member(nil), idle(ubuntu)}, true},
 		"written by its cluster":          {[]reading{idle(nil), member(ceph), idle(ceph)}, false},
 		"there before its cluster":        {[]reading{idle(ceph), member(ceph), idle(ceph)}, true},
+		"an imported cluster's volume":    {[]reading{{Custody{Configured: true, Imported: true}, []Disk{disk([]Content{{Partition: 1, PartitionLabel: "u-data"}})}}}, false},
 		"plugged into a member":           {[]reading{{custody: Custody{Configured: true}}, member(ubuntu)}, true},
 		"written by its cluster, allowed": {[]reading{idle(ubuntu), consented}, false},
 	} {

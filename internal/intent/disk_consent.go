@@ -34,7 +34,7 @@ func DiskRuleOfNode(r store.Reader, machine string) string {
 func CustodyOf(r store.Reader, machine string, configured bool) fleet.Custody {
 	custody := fleet.Custody{Configured: configured, Consented: store.DiskConsents.Get(r, machine).Fingerprints(time.Now())}
 	if member := store.Members.Get(r, machine); member != nil && member.Touched {
-		custody.InstallDisk = member.Disk
+		custody.InstallDisk, custody.Imported = member.Disk, member.Imported != nil
 	}
 	return custody
 }

@@ -7,29 +7,38 @@ import (
 	"github.com/roostmetal/roost/internal/fleet"
 )
 
-// markInstalledDisks marks the system disks that Roost installed as its own. Format 1 has no
-// partitions but the volumes, so they are listed by label alone until the machine is read again.
+// markInstalledDisks marks what Roost installed as its own. Format 1 knows volumes but not their
+// disks, so each disk lists by label alone what it may hold, until the machine is read again.
 func markInstalledDisks(tx *Tx) {
 	for _, machine := range Hardware.IDs(tx) {
-		hardware := *Hardware.Get(tx, machine)
-		system := slices.IndexFunc(hardware.Disks, func(d fleet.Disk) bool { return d.System })
-		if system < 0 || !hasBeenInACluster(tx, machine) {
+		if !hasBeenInACluster(tx, machine) {
 			continue
 		}
-		labels := slices.Concat(fleet.BootPartitions, []string{"STATE", "EPHEMERAL"})
+		hardware := *Hardware.Get(tx, machine)
+		var volumes []string
 		for _, volume := range hardware.Volumes {
-			if !slices.Contains(labels, volume.ID) {
-				labels = append(labels, volume.ID)
+			if !volume.WipedByReset() {
+				volumes = append(volumes, volume.ID)
 			}
 		}
 		hardware.Disks = slices.Clone(hardware.Disks)
-		disk := &hardware.Disks[system]
-		disk.Own = true
-		for i, label := range labels {
-			disk.Contents = append(disk.Contents, fleet.Content{Partition: uint64(i + 1), PartitionLabel: label})
+		for i, disk := range hardware.Disks {
+			if disk.System {
+				hardware.Disks[i] = ownDisk(disk, slices.Concat(fleet.BootPartitions, []string{"STATE", "EPHEMERAL"}, volumes))
+			} else if disk.Data {
+				hardware.Disks[i] = ownDisk(disk, volumes)
+			}
 		}
 		Hardware.Put(tx, machine, &hardware)
 	}
+}
+
+func ownDisk(disk fleet.Disk, labels []string) fleet.Disk {
+	disk.Own = true
+	for i, label := range labels {
+		disk.Contents = append(disk.Contents, fleet.Content{Partition: uint64(i + 1), PartitionLabel: label})
+	}
+	return disk
 }
 
 func hasBeenInACluster(r Reader, machine string) bool {
