@@ -82,7 +82,7 @@ func (n *node) readSystem(ctx context.Context, h *fleet.Hardware) error {
 		Name: Text(p.Platform), Hostname: Text(p.Hostname), Region: Text(p.Region), Zone: Text(p.Zone),
 		InstanceType: Text(p.InstanceType), InstanceID: Text(p.InstanceId), ProviderID: Text(p.ProviderId), Spot: p.Spot,
 	}
-	h.Security = fleet.Security{SecureBoot: s.SecureBoot, UKI: s.BootedWithUki || s.SecureBoot}
+	h.Security = fleet.Security{SecureBoot: s.SecureBoot, UKI: s.BootedWithUki || s.SecureBoot, SignedPCRs: s.PcrSigningKeyFingerprint != ""}
 	switch s.FipsState {
 	case resources.FIPSState_FIPS_STATE_ENABLED:
 		h.Security.FIPS = "enabled"
