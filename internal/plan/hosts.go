@@ -79,7 +79,7 @@ func CheckStop(in Input, machine string) error {
 		if m.ID != machine || !m.next.Joined || !p.cluster.Bootstrapped {
 			continue
 		}
-		if voters, healthy := p.etcd.count(m); healthy < quorum(voters) {
+		if voters, healthy := p.freshVotes(m); healthy < quorum(voters) {
 			return fmt.Errorf("without it, the etcd of cluster %s would have %d healthy members, and needs %d", in.Intent.Name, healthy, quorum(voters))
 		}
 	}
