@@ -76,9 +76,6 @@ func (r *patchReader) mismatch(node *yaml.Node, at place, want, fix string) {
 	if node.Kind != yaml.ScalarNode || want == "a list" || want == "a mapping" {
 		message += ", not " + yamlfile.Describe(node)
 	}
-	if HoldsMask(node.Value) {
-		message, fix = subject+" is a masked secret, as shown to those who may only read it", "write the real value in its place"
-	}
 	r.refuse(at.line, message, fix)
 }
 
@@ -88,6 +85,8 @@ func (r *patchReader) read(node *yaml.Node, s *shape, at place) *value {
 	switch directive := yamlfile.Lookup(node, directiveKey); {
 	case directive != nil && !r.belongsToContent(directive, s):
 		r.directive(node, directive, s, at)
+	case strings.Contains(node.Value, withheld):
+		r.refuse(at.line, describe(r.id, at.path)+" holds a masked secret, as shown to those who may only read it", "write the real value in its place, or read it again as an Operator")
 	case mentionsSecret(node) && (s == anything || s.class == classScalar):
 		v = r.withSecrets(node, s, at)
 	case s == anything && node.Kind == yaml.ScalarNode:

@@ -53,7 +53,7 @@ func TestHoldsMask(t *testing.T) {
 	assert.True(t, HoldsMask(`anything: "<redacted-3>"`))
 	assert.False(t, HoldsMask(`scrub: {replacement: "<redacted>"}`))
 	_, err := ParsePatch("p.yaml", []byte(Withhold("machine: {registries: {config: {r: {tls: {clientIdentity: {key: s3cretAA}}}}}}")))
-	assert.ErrorContains(t, err, "is a masked secret")
+	assert.ErrorContains(t, err, "holds a masked secret")
 }
 
 func TestADiffDoesNotPickTheRightOneOfManyGuesses(t *testing.T) {
