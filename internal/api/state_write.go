@@ -126,7 +126,8 @@ func (b *Backend) awaitGone(ctx context.Context, ref resource.Ref) error {
 	}
 }
 
-// letGo takes an offline machine out of its cluster by force, as tearing down its Link does in Omni.
+// letGo gives up on an offline member whose removal has begun, as tearing down its Link does in Omni.
+// It begins none, or forgetting the machines of a site without its uplink would dismantle its cluster.
 func (b *Backend) letGo(ctx context.Context, id string) error {
 	r := b.Store.Snapshot()
 	member := store.Members.Get(r, id)
@@ -141,6 +142,10 @@ func (b *Backend) letGo(ctx context.Context, id string) error {
 	}
 	node := resource.MachineSetNodes.Ref(id)
 	if _, err := b.commit(ctx, func(edit *intent.Edit) error {
+		if stored := store.Resources(node.Type).Get(edit.Reader(), id); stored != nil && stored.Phase != resource.TearingDown {
+			return fmt.Errorf("%w: machine %s is in cluster %q, and may only be cut off from Roost; "+
+				"if it is gone for good, remove it first with `roost cluster machine delete %[2]s --force`", intent.ErrConflict, id, member.Cluster)
+		}
 		return errors.Join(edit.Remove(node, ""), edit.Abandon(member.Cluster, func(machine string) bool { return machine == id }))
 	}); err != nil {
 		return err
