@@ -208,6 +208,7 @@ func TestEveryKindOfImage(t *testing.T) {
 	r := s.run("media", "download", "full", "--output", dir+"/")
 	require.Equal(t, filepath.Join(dir, "full-v1.12.6-metal-amd64-secureboot.iso")+"\n", r.stdout)
 	assert.Contains(t, r.stderr, "100%  1.0 MiB of 1.0 MiB\n")
+	assert.Contains(t, r.stderr, "it matches the factory's SHA-256\n")
 	assert.NotContains(t, r.stderr, "\r")
 	files, err := os.ReadDir(dir)
 	require.NoError(t, err)

@@ -36,7 +36,7 @@ type site struct {
 
 func newSite(t *testing.T, changes ...func(*server.Config)) *site {
 	t.Helper()
-	s, images := &site{t: t, factoryDown: new(atomic.Bool)}, factory.New()
+	s, images := &site{t: t, factoryDown: new(atomic.Bool)}, factory.NewEnterprise()
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.factoryDown.Load() {
 			http.Error(w, "down for maintenance", http.StatusServiceUnavailable)

@@ -1,9 +1,10 @@
 // Package download fetches a large file over HTTP.
 //
-// The file appears under its name only when it is whole and on disk. Until then the bytes are in
-// NAME.part, and where they came from in NAME.part.json, so that a later run goes on from there.
-// Bytes are kept only if the server vouches that the file is still the same. Errors never repeat
-// the URL, since an image's URL gives away its join token.
+// The file appears under its name only when it is whole, on disk, and matches the checksum that the
+// server has beside it, if it has one. Until then the bytes are in NAME.part, and where they came
+// from in NAME.part.json, so that a later run goes on from there. Bytes are kept only if the server
+// vouches that the file is still the same. Errors never repeat the URL, since an image's URL gives
+// away its join token.
 package download
 
 import (
@@ -32,7 +33,7 @@ const (
 type Observer interface {
 	// Progress gives the bytes on disk, and the total or -1.
 	Progress(done, total int64)
-	// Note tells of a retry, a resumption or a restart.
+	// Note tells of a retry, a resumption or a restart, and of what was checked.
 	Note(text string)
 }
 
@@ -50,8 +51,15 @@ func File(ctx context.Context, url, path string, observer Observer) error {
 		return err
 	}
 	defer p.close()
+	var sum checksum
 	for failures, furthest := 0, p.size; ; {
-		err := fetch(ctx, url, p, observer)
+		err := sum.ask(ctx, url)
+		if err == nil {
+			err = fetch(ctx, url, p, observer)
+		}
+		if err == nil {
+			err = sum.verify(p, observer)
+		}
 		if err == nil {
 			return p.finish()
 		}
@@ -81,18 +89,18 @@ func fetch(ctx context.Context, url string, p *partial, observer Observer) error
 	silence := time.AfterFunc(buildTime, func() { cancel(errStalled) })
 	defer silence.Stop()
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	request, err := newRequest(ctx, url)
 	if err != nil {
-		return finalError{errors.New("the image's address is not a URL")}
+		return err
 	}
 	request.Header.Set("Accept-Encoding", "identity") // offsets must be those of the file
 	if p.resumable() {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", p.size))
 		request.Header.Set("If-Range", p.source.Validator)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := send(request)
 	if err != nil {
-		return fmt.Errorf("%s does not answer: %w", request.URL.Host, errors.Unwrap(err))
+		return err
 	}
 	defer response.Body.Close()
 	silence.Reset(stallTime)
@@ -119,6 +127,22 @@ func fetch(ctx context.Context, url string, p *partial, observer Observer) error
 	}
 }
 
+func newRequest(ctx context.Context, url string) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, finalError{errors.New("the image's address is not a URL")}
+	}
+	return request, nil
+}
+
+func send(request *http.Request) (*http.Response, error) {
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("%s does not answer: %w", request.URL.Host, errors.Unwrap(err))
+	}
+	return response, nil
+}
+
 // position readies the partial file for a response's body.
 func position(response *http.Response, p *partial, observer Observer) error {
 	switch code := response.StatusCode; {
@@ -133,9 +157,18 @@ func position(response *http.Response, p *partial, observer Observer) error {
 	case code == http.StatusPartialContent || code == http.StatusRequestedRangeNotSatisfiable:
 		return errors.Join(errors.New("the server's part does not fit what was downloaded before"), p.restart("", -1))
 	}
+	return refusal(response)
+}
+
+// passing reports whether a response is a failure that another try may not meet.
+func passing(response *http.Response) bool {
+	return response.StatusCode >= http.StatusInternalServerError || response.StatusCode == http.StatusTooManyRequests
+}
+
+func refusal(response *http.Response) error {
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 1024)) // the status says enough
 	err := fmt.Errorf("%s answered %s: %.200q", response.Request.URL.Host, response.Status, redact.String(redact.Credentials, strings.TrimSpace(string(text))))
-	if response.StatusCode < http.StatusInternalServerError && response.StatusCode != http.StatusTooManyRequests {
+	if !passing(response) {
 		return finalError{err}
 	}
 	return err

@@ -2,6 +2,7 @@ package download_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -66,11 +67,32 @@ func status(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
 }
 
-// serve answers each request with the next handler, and then always with the last.
+func sumOf(content string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, "%x  image.iso\n", sha256.Sum256([]byte(content)))
+	}
+}
+
+// inTurn answers each request with the next handler, and then always with the last.
+func inTurn(requests *atomic.Int64, handlers ...http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		handlers[min(int(requests.Add(1)), len(handlers))-1](w, r)
+	}
+}
+
+// serve is a factory that gives no checksums.
 func serve(t *testing.T, handlers ...http.HandlerFunc) (url, path string, requests *atomic.Int64) {
+	return serveWith(t, status(http.StatusPaymentRequired), handlers...)
+}
+
+func serveWith(t *testing.T, checksum http.HandlerFunc, handlers ...http.HandlerFunc) (url, path string, requests *atomic.Int64) {
 	requests = new(atomic.Int64)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		handlers[min(int(requests.Add(1)), len(handlers))-1](w, r)
+		if strings.HasSuffix(r.URL.Path, ".sha256") {
+			checksum(w, r)
+		} else {
+			inTurn(requests, handlers...)(w, r)
+		}
 	}))
 	t.Cleanup(server.Close)
 	return server.URL + "/secret-id", filepath.Join(t.TempDir(), "image.iso"), requests
@@ -158,4 +180,51 @@ func TestAFailureLeavesTheOldFileAlone(t *testing.T) {
 func TestOnlyARegularFileIsReplaced(t *testing.T) {
 	url, path, _ := serve(t, whole(first, `"1"`))
 	require.ErrorContains(t, download.File(t.Context(), url, filepath.Dir(path), &observer{}), "not a regular file")
+}
+
+func TestAnImageMustMatchItsChecksum(t *testing.T) {
+	type handlers = []http.HandlerFunc
+	good, bad := whole(first, `"1"`), whole(second, `"1"`)
+	for name, tt := range map[string]struct {
+		checksums, images handlers
+		want, said        string
+	}{
+		"it does":                     {handlers{sumOf(first)}, handlers{good}, first, "matches"},
+		"it is altered once":          {handlers{sumOf(first)}, handlers{bad, good}, first, "starting over"},
+		"a resumed one is spliced":    {handlers{sumOf(first)}, handlers{firstHalf(`"1"`, false), bad, good}, first, "starting over"},
+		"it was rebuilt meanwhile":    {handlers{sumOf(second), sumOf(first)}, handlers{good}, first, "matches"},
+		"it is always altered":        {handlers{sumOf(first)}, handlers{bad}, "old", "does not match"},
+		"the checksum is withdrawn":   {handlers{sumOf(first), status(http.StatusNotFound)}, handlers{bad}, "old", "does not match"},
+		"the checksum is down":        {handlers{status(http.StatusBadGateway)}, handlers{bad}, "old", "502"},
+		"the checksum comes back":     {handlers{status(http.StatusBadGateway), sumOf(first)}, handlers{good}, first, "matches"},
+		"the factory has none":        {handlers{status(http.StatusPaymentRequired)}, handlers{good}, first, "gives no checksum"},
+		"a mirror answers every path": {handlers{good}, handlers{good}, first, "gives no checksum"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url, path, _ := serveWith(t, inTurn(new(atomic.Int64), tt.checksums...), tt.images...)
+			require.NoError(t, os.WriteFile(path, []byte("old"), 0o600))
+			var o observer
+			err := download.File(t.Context(), url, path, &o)
+			requireOnly(t, path, tt.want)
+			require.Equal(t, tt.want == "old", err != nil, err)
+			require.Contains(t, fmt.Sprint(o.notes, err), tt.said)
+			require.NotContains(t, fmt.Sprint(o.notes, err), "secret-id")
+		})
+	}
+}
+
+func TestWhatAnEarlierRunLeftIsCheckedToo(t *testing.T) {
+	t.Parallel()
+	url, path, _ := serveWith(t, sumOf(first), firstHalf(`"1"`, true), whole(first, `"1"`))
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	require.ErrorIs(t, download.File(ctx, url, path, &observer{progress: func(done int64) {
+		if done == half {
+			interrupt()
+		}
+	}}), context.Canceled)
+	require.NoError(t, os.WriteFile(path+".part", make([]byte, half), 0o600))
+	require.NoError(t, download.File(t.Context(), url, path, &observer{}))
+	requireOnly(t, path, first)
 }

@@ -40,7 +40,7 @@ func openPartial(path, url string) (p *partial, err error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if p.data, err = os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE, 0o600); err == nil {
+	if p.data, err = os.OpenFile(path+".part", os.O_RDWR|os.O_CREATE, 0o600); err == nil {
 		p.size, err = p.data.Seek(0, io.SeekEnd)
 	}
 	if err != nil {

@@ -2,6 +2,8 @@ package netboot
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -75,7 +77,11 @@ func TestHostsShareOneDownloadWhichOutlivesTheFirst(t *testing.T) {
 	var requests atomic.Int32
 	impatient, hangUp := context.WithCancel(t.Context())
 	release := make(chan struct{})
-	factory := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	factory := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path.Ext(r.URL.Path) == ".sha256" {
+			w.WriteHeader(http.StatusPaymentRequired)
+			return
+		}
 		requests.Add(1)
 		hangUp()
 		<-release
@@ -98,4 +104,21 @@ func TestHostsShareOneDownloadWhichOutlivesTheFirst(t *testing.T) {
 	close(release)
 	hosts.Wait()
 	require.EqualValues(t, 1, requests.Load())
+}
+
+func TestAnImageThatDoesNotMatchItsChecksumIsNeverServed(t *testing.T) {
+	factory := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if path.Ext(r.URL.Path) == ".sha256" {
+			fmt.Fprintf(w, "%x  metal-amd64.iso\n", sha256.Sum256([]byte("image")))
+			return
+		}
+		_, _ = io.WriteString(w, "imagf")
+	}))
+	defer factory.Close()
+	dir := t.TempDir()
+	_, err := newCache(t, dir, 1000).fetch(t.Context(), factory.URL+"/metal-amd64.iso", cacheKey("a")+isoSuffix)
+	require.ErrorContains(t, err, "does not match")
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, left)
 }

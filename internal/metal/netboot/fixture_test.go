@@ -67,6 +67,10 @@ func newSite(tb testing.TB, changes ...func(*Config)) *site {
 	s := &site{tb: tb, version: "v1", fetches: map[string]int{}, files: map[string]string{"cmdline": joinArgs + "\n"}}
 	factory := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name := strings.TrimPrefix(r.URL.Path, "/planted/")
+		if strings.HasSuffix(name, ".sha256") {
+			w.WriteHeader(http.StatusPaymentRequired)
+			return
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.fetches[name]++

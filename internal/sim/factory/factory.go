@@ -19,11 +19,18 @@ const maxSchematicBytes = 1 << 20
 type factory struct {
 	mu         sync.Mutex
 	schematics map[string][]byte
+	// checksums is what the enterprise edition adds.
+	checksums bool
 }
 
 // New returns a factory that knows only the stock schematic.
-func New() http.Handler {
-	f := &factory{schematics: map[string][]byte{}}
+func New() http.Handler { return (&factory{}).handler() }
+
+// NewEnterprise is New for the edition that gives the checksum of each image.
+func NewEnterprise() http.Handler { return (&factory{checksums: true}).handler() }
+
+func (f *factory) handler() http.Handler {
+	f.schematics = map[string][]byte{}
 	id, text, _ := Schematic{}.Canonical() // an empty struct always encodes
 	f.schematics[id] = text
 
@@ -33,7 +40,7 @@ func New() http.Handler {
 	mux.HandleFunc("GET /versions", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, versions()) })
 	mux.HandleFunc("GET /version/{version}/extensions/official", catalogue(extensions()))
 	mux.HandleFunc("GET /version/{version}/overlays/official", catalogue(overlays()))
-	mux.HandleFunc("GET /image/{id}/{version}/{name}", f.image)
+	mux.HandleFunc("GET /image/{id}/{version}/{name}", f.imageOrChecksum)
 	mux.HandleFunc("GET /pxe/{id}/{version}/{name}", f.script)
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	return mux

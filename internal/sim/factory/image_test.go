@@ -1,6 +1,8 @@
 package factory_test
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -25,7 +27,12 @@ func TestImagesAreTheSameEverywhereAndComeInParts(t *testing.T) {
 	require.NotEqual(t, whole.Header().Get("ETag"), get("/image"+stock+"/v1.12.5/metal-amd64.iso", "").Header().Get("ETag"))
 	require.Contains(t, get("/pxe"+stock+"/v1.12.6/metal-arm64", "").Body.String(), stock+"/v1.12.6/initramfs-arm64.xz\nboot\n")
 
+	checksum := httptest.NewRecorder()
+	factory.NewEnterprise().ServeHTTP(checksum, httptest.NewRequest(http.MethodGet, iso+".sha256", nil))
+	require.Equal(t, fmt.Sprintf("%x  metal-amd64.iso\n", sha256.Sum256(whole.Body.Bytes())), checksum.Body.String())
+
 	for path, want := range map[string]int{
+		iso + ".sha256":                               http.StatusPaymentRequired,
 		"/image/unknown/v1.12.6/metal-amd64.iso":      http.StatusNotFound,
 		"/image" + stock + "/v1.99.0/metal-amd64.iso": http.StatusNotFound,
 		"/image" + stock + "/v1.12.6/metal-x86.iso":   http.StatusBadRequest,
