@@ -12,12 +12,13 @@ import (
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/sim"
+	"github.com/roostmetal/roost/internal/testtool"
 )
 
 // run runs a command of the binary that needs no server.
 func (p *process) run(args ...string) (string, error) {
 	cmd := exec.CommandContext(p.t.Context(), p.args[0], args...)
-	cmd.Env = []string{}
+	cmd.Env = []string{testtool.NoCloudRole}
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }

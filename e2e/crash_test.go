@@ -55,7 +55,7 @@ func startProcess(t *testing.T, dataDir string) *process {
 
 func (p *process) start() {
 	p.cmd = exec.Command(p.args[0], p.args[1:]...)
-	p.cmd.Env, p.cmd.Stderr = []string{}, p.t.Output()
+	p.cmd.Env, p.cmd.Stderr = []string{testtool.NoCloudRole}, p.t.Output()
 	require.NoError(p.t, p.cmd.Start())
 }
 

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"net/url"
 	"os"
 	"path"
 	"strings"
 
 	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 )
 
@@ -23,7 +23,8 @@ const partSize = 16 << 20
 // S3 says where a bucket is and how to get in.
 type S3 struct {
 	// Endpoint is a URL. Without one, the bucket is Amazon's.
-	Endpoint, Region, Bucket, Prefix   string
+	Endpoint, Region, Bucket, Prefix string
+	// Without keys, the role of the pod, container or instance is used.
 	AccessKey, SecretKey, SessionToken string
 }
 
@@ -63,12 +64,11 @@ func OpenS3(s S3) (Shelf, error) {
 	if strings.Trim(endpoint.Path, "/") != "" || endpoint.User != nil {
 		return nil, errors.New("the S3 endpoint takes no path and no password; give the bucket and the keys apart from it")
 	}
-	if s.AccessKey == "" || s.SecretKey == "" {
-		return nil, errors.New("S3 needs an access key and a secret key (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)")
+	creds, err := s.credentials()
+	if err != nil {
+		return nil, err
 	}
-	client, err := minio.New(endpoint.Host, &minio.Options{
-		Creds: credentials.NewStaticV4(s.AccessKey, s.SecretKey, s.SessionToken), Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: 3,
-	})
+	client, err := minio.New(endpoint.Host, &minio.Options{Creds: creds, Secure: endpoint.Scheme == "https", Region: s.Region, MaxRetries: 3})
 	return bucket{client, s.Bucket, strings.Trim(s.Prefix, "/")}, err
 }
 
@@ -90,7 +90,8 @@ func (b bucket) Put(ctx context.Context, name string, write func(io.Writer) erro
 		w.Close()
 		written <- err
 	}()
-	_, err := b.client.PutObject(ctx, b.name, b.key(name), r, -1, minio.PutObjectOptions{PartSize: partSize})
+	// Object Lock demands a checksum on each part, and MD5 is the one that every S3 server takes.
+	_, err := b.client.PutObject(ctx, b.name, b.key(name), r, -1, minio.PutObjectOptions{PartSize: partSize, SendContentMd5: true})
 	r.CloseWithError(err)
 	return cmp.Or(<-written, err)
 }
@@ -106,8 +107,13 @@ func (b bucket) Get(ctx context.Context, name string) (io.ReadCloser, error) {
 	return body, err
 }
 
+// Delete names no version, so a bucket with versions keeps what its owner wants it to.
 func (b bucket) Delete(ctx context.Context, name string) error {
-	return b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{})
+	err := b.client.RemoveObject(ctx, b.name, b.key(name), minio.RemoveObjectOptions{})
+	if refusal := minio.ToErrorResponse(err); refusal.Code == minio.AccessDenied || refusal.StatusCode == http.StatusConflict {
+		return fmt.Errorf("%w: %w", ErrLocked, err)
+	}
+	return err
 }
 
 func (b bucket) List(ctx context.Context, folder string) ([]Item, error) {

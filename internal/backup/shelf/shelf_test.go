@@ -65,6 +65,8 @@ func TestS3(t *testing.T) {
 	t.Setenv("AWS_SECRET_ACCESS_KEY", s3test.SecretKey)
 	t.Setenv("AWS_SESSION_TOKEN", "")
 	testShelf(t, open(t, "s3://"+s3test.Bucket+"/some/prefix/?endpoint="+endpoint))
+	t.Run("Object Lock", func(t *testing.T) { testObjectLock(t, endpoint) })
+	t.Run("roles", func(t *testing.T) { testRoles(t, endpoint) })
 
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
 	s := open(t, "s3://"+s3test.Bucket+"?endpoint="+endpoint)
@@ -133,6 +135,10 @@ func testShelf(t *testing.T, s shelf.Shelf) {
 		checked, err := backup.Check(bytes.NewReader(content), state.Keys())
 		require.NoError(t, err)
 		require.Equal(t, "the hub's key", store.Installations.Get(checked.Rows, store.InstallationID).WireGuardKey)
+		found, err := backup.Find(t.Context(), s, state.Keys())
+		require.NoError(t, err)
+		defer found.Close()
+		require.Equal(t, shelf.Locate(s, items[0].Name), found.File)
 	})
 }
 
