@@ -45,6 +45,7 @@ func (c *Config) errNoDatabase() error {
 
 // setAsideBadRows lets the server start without the rows that it cannot read.
 func (s *Server) setAsideBadRows(ctx context.Context, rows []store.BadRow) error {
+	s.metrics.Gauge("roost_store_rows_set_aside", "Damaged rows that this start went on without.", func() float64 { return float64(len(rows)) })
 	if len(rows) == 0 {
 		return nil
 	}
