@@ -7,8 +7,11 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/backup"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/proto/roost"
@@ -67,4 +70,25 @@ func (s backupService) ResumeCluster(ctx context.Context, request *roost.ResumeC
 		return nil, noCluster(request.Cluster)
 	}
 	return &roost.ResumeClusterResponse{}, statusOf(s.Engine.Resume(ctx, request.Cluster))
+}
+
+func (s backupService) SkipUpgradeSnapshot(ctx context.Context, request *roost.SkipUpgradeSnapshotRequest) (*roost.SkipUpgradeSnapshotResponse, error) {
+	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
+		return nil, noCluster(request.Cluster)
+	}
+	held, err := s.Engine.HeldUpgrade(request.Cluster)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	reply := &roost.SkipUpgradeSnapshotResponse{Upgrade: held.Upgrade.String(), Reason: held.Reason}
+	switch request.Upgrade {
+	case "":
+		access.Describe(ctx, access.Target{Cluster: request.Cluster, Detail: "dry run"})
+		return reply, nil
+	case reply.Upgrade:
+		access.Describe(ctx, access.Target{Cluster: request.Cluster, Detail: "no snapshot before " + reply.Upgrade})
+		return reply, statusOf(s.Engine.SkipSnapshot(ctx, request.Cluster, held.Upgrade, access.CallerOf(ctx).Name))
+	default:
+		return nil, status.Errorf(codes.FailedPrecondition, "the upgrade that waits is to %s, not to %.40q; nothing was changed", reply.Upgrade, request.Upgrade)
+	}
 }

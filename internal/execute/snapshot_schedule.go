@@ -147,7 +147,7 @@ func (l *loop) tendSnapshots(slots chan struct{}) (time.Time, error) {
 	case <-l.ctx.Done():
 		return time.Time{}, l.ctx.Err()
 	}
-	_, err := l.takeSnapshot(l.ctx)
+	_, err := l.takeSnapshot(l.ctx, false)
 	return now, err
 }
 

@@ -28,12 +28,12 @@ var (
 // TakeSnapshot returns once a snapshot of a cluster's etcd is stored and has been read back.
 func (e *Engine) TakeSnapshot(ctx context.Context, cluster string) (fleet.Snapshot, error) {
 	if l := e.loop(cluster); l != nil {
-		return l.takeSnapshot(ctx)
+		return l.takeSnapshot(ctx, false)
 	}
 	return fleet.Snapshot{}, errNoSuchCluster
 }
 
-func (l *loop) takeSnapshot(ctx context.Context) (fleet.Snapshot, error) {
+func (l *loop) takeSnapshot(ctx context.Context, beforeUpgrade bool) (fleet.Snapshot, error) {
 	select {
 	case l.snapshots.turn <- struct{}{}:
 		defer func() { <-l.snapshots.turn }()
@@ -43,7 +43,7 @@ func (l *loop) takeSnapshot(ctx context.Context) (fleet.Snapshot, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	l.editSnapshots(func(s *fleet.SnapshotState) { s.Running, s.Tried = true, time.Now() })
-	saved, err := l.fetchSnapshot(ctx)
+	saved, err := l.fetchSnapshot(ctx, beforeUpgrade)
 	var left []fleet.Snapshot
 	problem := err
 	if err == nil {
@@ -65,7 +65,7 @@ func (l *loop) takeSnapshot(ctx context.Context) (fleet.Snapshot, error) {
 }
 
 // fetchSnapshot asks one healthy member after another.
-func (l *loop) fetchSnapshot(ctx context.Context) (saved fleet.Snapshot, err error) {
+func (l *loop) fetchSnapshot(ctx context.Context, beforeUpgrade bool) (saved fleet.Snapshot, err error) {
 	report := l.report()
 	if report == nil {
 		return saved, errNoSuchCluster
@@ -75,7 +75,7 @@ func (l *loop) fetchSnapshot(ctx context.Context) (saved fleet.Snapshot, err err
 		if !m.Seen.Reachable || m.Seen.Etcd == nil || !m.Seen.Etcd.Healthy {
 			continue
 		}
-		if saved, err = l.save(ctx, in, m, false, talos.SnapshotEtcd); err == nil {
+		if saved, err = l.save(ctx, in, m, snapshot.Source{BeforeUpgrade: beforeUpgrade}, talos.SnapshotEtcd); err == nil {
 			break
 		}
 		err = fmt.Errorf("take a snapshot on %s: %w", m.ID, err)
@@ -83,14 +83,15 @@ func (l *loop) fetchSnapshot(ctx context.Context) (saved fleet.Snapshot, err err
 	return saved, err
 }
 
-func (l *loop) save(ctx context.Context, in plan.Input, m plan.Machine, rescued bool, read talos.EtcdReader) (fleet.Snapshot, error) {
+// save needs of the source only what the snapshot is for.
+func (l *loop) save(ctx context.Context, in plan.Input, m plan.Machine, source snapshot.Source, read talos.EtcdReader) (fleet.Snapshot, error) {
 	node, err := l.reach(ctx, in, m)
 	if err != nil {
 		return fleet.Snapshot{}, err
 	}
 	defer node.Close()
-	etcd := fleet.EtcdData(store.Members.By(l.Store.Snapshot(), in.Cluster.Name))
-	source := snapshot.Source{Cluster: in.Cluster, Machine: m.ID, Nodes: nodeNames(in), Etcd: etcd, Rescued: rescued}
+	source.Cluster, source.Machine, source.Nodes = in.Cluster, m.ID, nodeNames(in)
+	source.Etcd = fleet.EtcdData(store.Members.By(l.Store.Snapshot(), in.Cluster.Name))
 	return l.Snapshots.Save(ctx, source, func(w io.Writer) error { return read(ctx, node.Conn(), w) })
 }
 
@@ -99,11 +100,11 @@ func (l *loop) rescue(ctx context.Context, in plan.Input, m plan.Machine) (fleet
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	defer l.snapshots.relist()
-	saved, err := l.save(ctx, in, m, true, talos.SnapshotEtcd)
+	saved, err := l.save(ctx, in, m, snapshot.Source{Rescued: true}, talos.SnapshotEtcd)
 	if err == nil || m.Seen.Etcd != nil && m.Seen.Etcd.Healthy {
 		return saved, err
 	}
-	saved, copyErr := l.save(ctx, in, m, true, talos.CopyEtcd)
+	saved, copyErr := l.save(ctx, in, m, snapshot.Source{Rescued: true}, talos.CopyEtcd)
 	if copyErr != nil {
 		return saved, fmt.Errorf("%w; nor can its database be copied: %w", err, copyErr)
 	}

@@ -16,6 +16,8 @@ type Intent struct {
 	EmbeddedDiscovery bool
 	NoPublicDiscovery bool
 	DiskEncryption    bool
+	// SnapshotUpgrades has each upgrade wait for a snapshot of etcd. It is the server's setting.
+	SnapshotUpgrades bool
 	// Restore is the snapshot that the cluster starts from, or nil.
 	Restore *SnapshotRef
 	// Sets has the control planes first.

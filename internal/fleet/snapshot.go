@@ -21,6 +21,8 @@ type Snapshot struct {
 	Size    int64
 	// Rescued means that a recovery saved it from a member. Retention leaves it alone.
 	Rescued bool
+	// BeforeUpgrade means that an upgrade waited for it. Retention counts those apart.
+	BeforeUpgrade bool
 }
 
 // SnapshotHeader is what a snapshot's file holds before etcd's data, so that it outlives its cluster.

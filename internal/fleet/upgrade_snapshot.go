@@ -23,6 +23,14 @@ type Upgrade struct {
 
 func (u Upgrade) String() string { return string(u.Of) + " " + u.To.String() }
 
+// UpgradeOf returns the move to the version that is declared.
+func (i *Intent) UpgradeOf(software Software) Upgrade {
+	if software == SoftwareTalos {
+		return Upgrade{software, i.Talos}
+	}
+	return Upgrade{software, i.Kubernetes}
+}
+
 // Clearance says that an upgrade need not wait for a snapshot of etcd: it has one, none can be
 // had, or someone consented to go without.
 type Clearance struct {

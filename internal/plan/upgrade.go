@@ -74,6 +74,9 @@ func (p *planner) startUpgrade(m *member) {
 	if m.next.Joined && (!p.inUpgradeOrder(m, op.Target.Talos) || !p.hasTurn(m, op.Action) || !p.mayInterrupt(m, true) || !p.checksPassFor(m)) {
 		return
 	}
+	if !p.clearedForTalos(m, op.Target.Talos) {
+		return
+	}
 	p.open(m, op, note)
 	p.sendUpgrade(m)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 
@@ -27,6 +26,8 @@ type Snapshots struct {
 	To string
 	// Keep is zero to keep all.
 	Keep int
+	// NotBeforeUpgrades lets upgrades begin without one.
+	NotBeforeUpgrades bool
 }
 
 // snapshotShelf is nil for a replica with no shared place: its successor could not finish a recovery.
@@ -48,7 +49,9 @@ func (c *Config) snapshotShelf() (shelf.Shelf, error) {
 }
 
 func (s *Server) openSnapshots(ctx context.Context) *snapshot.Library {
-	return snapshot.NewLibrary(ctx, s.store, s.snapshotShelf, cmp.Or(s.config.Snapshots.Keep, math.MaxInt))
+	library := snapshot.NewLibrary(ctx, s.store, s.snapshotShelf, cmp.Or(s.config.Snapshots.Keep, snapshot.KeepAll))
+	library.BeforeUpgrades, library.Spare = !s.config.Snapshots.NotBeforeUpgrades, localShelf{shelf.Directory(s.config.DataDir)}
+	return library
 }
 
 // ExtractSnapshot writes what talosctl needs of a snapshot's file into a new directory.

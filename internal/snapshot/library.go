@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -30,7 +31,14 @@ const (
 	root        = "snapshots"
 	indexFolder = root + "/clusters"
 
-	takenExtension, rescuedExtension = ".snapshot", ".rescued"
+	takenExtension, rescuedExtension, upgradeExtension = ".snapshot", ".rescued", ".upgrade"
+
+	// KeepAll is the number of snapshots to keep that deletes none.
+	KeepAll = math.MaxInt
+	// upgradesKept is how many of a cluster's upgrades keep their snapshot.
+	upgradesKept = 3
+	// maxUpgrading bounds the upgrades' snapshots under way. Each takes tens of MiB of buffers.
+	maxUpgrading = 8
 
 	maxChecked   = 256
 	checkTimeout = 10 * time.Minute
@@ -46,10 +54,16 @@ var (
 
 // Library is safe for concurrent use.
 type Library struct {
-	ctx      context.Context
-	store    *store.Store
-	fallback shelf.Shelf
-	keep     int
+	// BeforeUpgrades has a snapshot taken before each upgrade. Spare takes those while there is no
+	// other place. Set them before the first use.
+	BeforeUpgrades bool
+	Spare          shelf.Shelf
+
+	upgrading chan struct{}
+	ctx       context.Context
+	store     *store.Store
+	fallback  shelf.Shelf
+	keep      int
 
 	mu sync.Mutex
 	// bucket was opened from settings.
@@ -62,7 +76,10 @@ type Library struct {
 // NewLibrary keeps the newest snapshots of each cluster in the store's EtcdBackupS3Config, or
 // without one on a shelf, which may be nil. Check gives up when ctx ends.
 func NewLibrary(ctx context.Context, s *store.Store, fallback shelf.Shelf, keep int) *Library {
-	return &Library{ctx: ctx, store: s, fallback: fallback, keep: keep, checked: map[fleet.SnapshotRef]*fleet.SnapshotHeader{}}
+	return &Library{
+		ctx: ctx, store: s, fallback: fallback, keep: keep,
+		checked: map[fleet.SnapshotRef]*fleet.SnapshotHeader{}, upgrading: make(chan struct{}, maxUpgrading),
+	}
 }
 
 // OpenBucket returns the shelf that an EtcdBackupS3Config describes. It contacts nothing.
@@ -94,36 +111,57 @@ func (l *Library) Shelf() (shelf.Shelf, error) {
 	return l.bucket, nil
 }
 
+func (l *Library) shelfFor(beforeUpgrade bool) (shelf.Shelf, error) {
+	s, err := l.Shelf()
+	if errors.Is(err, ErrNoPlace) && beforeUpgrade && l.Spare != nil {
+		return l.Spare, nil
+	}
+	return s, err
+}
+
+// UpgradeTurn waits until one more upgrade's snapshot may be under way.
+func (l *Library) UpgradeTurn(ctx context.Context) (leave func(), err error) {
+	select {
+	case l.upgrading <- struct{}{}:
+		return func() { <-l.upgrading }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Locate names a snapshot for its cluster's history, with its file if no listing would show it.
+func (l *Library) Locate(saved fleet.Snapshot) string {
+	if _, err := l.Shelf(); errors.Is(err, ErrNoPlace) && l.Spare != nil {
+		return shelf.Locate(l.Spare, path.Join(root, saved.ClusterUUID, saved.Name)) + " of the active replica"
+	}
+	return saved.Name
+}
+
 // Source says what a snapshot is of.
 type Source struct {
 	Cluster *fleet.Cluster
 	Machine string
 	Nodes   []string
 	Etcd    version.Etcd
-	Rescued bool
+	// Rescued and BeforeUpgrade are those of fleet.Snapshot.
+	Rescued, BeforeUpgrade bool
 }
 
 // Save stores what fetch reads from one of a cluster's machines.
 func (l *Library) Save(ctx context.Context, from Source, fetch func(io.Writer) error) (fleet.Snapshot, error) {
-	s, err := l.Shelf()
+	s, err := l.shelfFor(from.BeforeUpgrade)
 	if err != nil {
 		return fleet.Snapshot{}, err
 	}
 	cluster := from.Cluster
-	saved, extension := fleet.Snapshot{Cluster: cluster.Name, Taken: l.uniqueTime(), Rescued: from.Rescued}, takenExtension
-	if from.Rescued {
-		extension = rescuedExtension
-	}
-	name := shelf.Name(path.Join(root, cluster.UUID), saved.Taken, extension)
+	saved := fleet.Snapshot{Cluster: cluster.Name, Taken: l.uniqueTime(), Rescued: from.Rescued, BeforeUpgrade: from.BeforeUpgrade}
+	name := shelf.Name(path.Join(root, cluster.UUID), saved.Taken, extensionOf(saved))
 	saved.SnapshotRef = fleet.SnapshotRef{ClusterUUID: cluster.UUID, Name: path.Base(name)}
 	header := fleet.SnapshotHeader{
 		SnapshotRef: saved.SnapshotRef, Cluster: cluster.Name, Machine: from.Machine, Nodes: from.Nodes,
 		Kubernetes: cluster.Kubernetes.APIServer, Secrets: cluster.Secrets, Etcd: from.Etcd,
 	}
-	if err := s.Put(ctx, path.Join(indexFolder, cluster.UUID+"."+cluster.Name), func(w io.Writer) error {
-		_, err := fmt.Fprintf(w, "The snapshots of cluster %s are in %s.\n", cluster.Name, path.Dir(name))
-		return err
-	}); err != nil {
+	if err := index(ctx, s, cluster); err != nil {
 		return fleet.Snapshot{}, fmt.Errorf("cannot write to %s: %w", s, err)
 	}
 	if err := s.Put(ctx, name, func(w io.Writer) error {
@@ -136,6 +174,29 @@ func (l *Library) Save(ctx context.Context, from Source, fetch func(io.Writer) e
 		return fleet.Snapshot{}, fmt.Errorf("it does not read back: %w", err)
 	}
 	return saved, nil
+}
+
+func extensionOf(s fleet.Snapshot) string {
+	switch {
+	case s.Rescued:
+		return rescuedExtension
+	case s.BeforeUpgrade:
+		return upgradeExtension
+	default:
+		return takenExtension
+	}
+}
+
+// index writes a cluster's entry only once, since a locked bucket would keep or refuse every copy.
+func index(ctx context.Context, s shelf.Shelf, cluster *fleet.Cluster) error {
+	name := path.Join(indexFolder, cluster.UUID+"."+cluster.Name)
+	if entry, err := s.Get(ctx, name); err == nil {
+		return entry.Close()
+	}
+	return s.Put(ctx, name, func(w io.Writer) error {
+		_, err := fmt.Fprintf(w, "The snapshots of cluster %s are in %s.\n", cluster.Name, path.Join(root, cluster.UUID))
+		return err
+	})
 }
 
 type counter struct {
@@ -224,14 +285,20 @@ func (l *Library) Of(ctx context.Context, cluster, uuid string) ([]fleet.Snapsho
 	if err != nil {
 		return nil, err
 	}
+	return snapshotsOn(ctx, s, cluster, uuid)
+}
+
+func snapshotsOn(ctx context.Context, s shelf.Shelf, cluster, uuid string) ([]fleet.Snapshot, error) {
 	items, err := shelf.Series(ctx, s, path.Join(root, uuid))
 	var all []fleet.Snapshot
 	for _, item := range items {
-		if extension := path.Ext(item.Name); extension == takenExtension || extension == rescuedExtension {
-			all = append(all, fleet.Snapshot{
-				SnapshotRef: fleet.SnapshotRef{ClusterUUID: uuid, Name: path.Base(item.Name)},
-				Cluster:     cluster, Taken: item.Taken, Size: item.Size, Rescued: extension == rescuedExtension,
-			})
+		extension := path.Ext(item.Name)
+		found := fleet.Snapshot{
+			SnapshotRef: fleet.SnapshotRef{ClusterUUID: uuid, Name: path.Base(item.Name)}, Cluster: cluster, Taken: item.Taken, Size: item.Size,
+			Rescued: extension == rescuedExtension, BeforeUpgrade: extension == upgradeExtension,
+		}
+		if extensionOf(found) == extension {
+			all = append(all, found)
 		}
 	}
 	return all, err
@@ -243,12 +310,12 @@ func (l *Library) List(ctx context.Context, wanted func(cluster string) bool) ([
 	if err != nil {
 		return nil, err
 	}
-	index, err := s.List(ctx, indexFolder)
+	entries, err := s.List(ctx, indexFolder)
 	if err != nil {
 		return nil, fmt.Errorf("list %s: %w", s, err)
 	}
 	var all []fleet.Snapshot
-	for _, entry := range index {
+	for _, entry := range entries {
 		if uuid, cluster, _ := strings.Cut(path.Base(entry.Name), "."); uuidPattern.MatchString(uuid) && wanted(cluster) {
 			more, err := l.Of(ctx, cluster, uuid)
 			if err != nil {
@@ -261,24 +328,31 @@ func (l *Library) List(ctx context.Context, wanted func(cluster string) bool) ([
 	return all, nil
 }
 
-// Trim deletes the oldest snapshots of the cluster that newest was just taken of, unless they were
-// rescued or are needed. It returns what is left.
+// Trim deletes the oldest snapshots of the cluster and the kind that newest is of, unless they are
+// needed or locked. It returns what is left of every kind.
 func (l *Library) Trim(ctx context.Context, newest fleet.Snapshot, needed func(fleet.SnapshotRef) bool) ([]fleet.Snapshot, error) {
-	s, err := l.Shelf()
+	s, err := l.shelfFor(newest.BeforeUpgrade)
 	if err != nil {
 		return nil, err
 	}
-	all, err := l.Of(ctx, newest.Cluster, newest.ClusterUUID)
+	all, err := snapshotsOn(ctx, s, newest.Cluster, newest.ClusterUUID)
+	if err != nil {
+		return nil, err
+	}
 	room := l.keep - 1
-	left := slices.DeleteFunc(all, func(old fleet.Snapshot) bool {
-		if old.Rescued || old.Name == newest.Name {
-			return false
+	if newest.BeforeUpgrade && l.keep != KeepAll {
+		room = upgradesKept - 1
+	}
+	fileOf := func(old fleet.Snapshot) string { return path.Join(root, old.ClusterUUID, old.Name) }
+	var surplus []shelf.Item
+	for _, old := range all {
+		if old.Rescued || old.BeforeUpgrade != newest.BeforeUpgrade || old.Name == newest.Name {
+			continue
 		}
-		if room--; room >= 0 || err != nil || needed(old.SnapshotRef) {
-			return false
+		if room--; room < 0 && !needed(old.SnapshotRef) {
+			surplus = append(surplus, shelf.Item{Name: fileOf(old)})
 		}
-		err = s.Delete(ctx, path.Join(root, old.ClusterUUID, old.Name))
-		return err == nil
-	})
-	return left, err
+	}
+	gone, err := shelf.Prune(ctx, s, surplus)
+	return slices.DeleteFunc(all, func(old fleet.Snapshot) bool { return slices.Contains(gone, fileOf(old)) }), err
 }

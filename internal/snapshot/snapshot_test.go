@@ -3,6 +3,7 @@ package snapshot_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -206,4 +207,27 @@ func TestARealEtcdGoesToARealS3AndBack(t *testing.T) {
 		require.ErrorContains(t, err, "damaged")
 		require.Empty(t, uploads)
 	})
+}
+
+func TestAReplicaWithNoPlaceKeepsTheSnapshotsOfItsLastUpgrades(t *testing.T) {
+	spare := shelf.Directory(t.TempDir())
+	library := snapshot.NewLibrary(t.Context(), storetest.Open(t), nil, 48)
+	library.Spare = spare
+	cluster := &fleet.Cluster{Name: "prod", UUID: uuid.NewString(), Secrets: &config.Secrets{}}
+	fetch := func(w io.Writer) error {
+		page := make([]byte, 4096)
+		sum := sha256.Sum256(page)
+		_, err := w.Write(append(page, sum[:]...))
+		return err
+	}
+	_, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster}, fetch)
+	require.ErrorIs(t, err, snapshot.ErrNoPlace)
+	for upgrades := 1; upgrades <= 5; upgrades++ {
+		saved, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster, BeforeUpgrade: true}, fetch)
+		require.NoError(t, err)
+		require.Contains(t, library.Locate(saved), spare.String())
+		left, err := library.Trim(t.Context(), saved, func(fleet.SnapshotRef) bool { return false })
+		require.NoError(t, err)
+		require.Len(t, left, min(upgrades, 3))
+	}
 }
