@@ -23,6 +23,7 @@ var migrations = map[int][]func(*Tx){
 		giveHomeTokens,
 		pinStateKeys,
 		nameManifests,
+		markInstalledDisks,
 	},
 }
 
