@@ -36,6 +36,7 @@ func TestAnArrivalWithoutALinkExpires(t *testing.T) {
 			s := &Service{Config: Config{Store: storetest.Open(t), Hub: hub, Logger: slog.New(slog.NewTextHandler(&warnings, nil))}}
 			a := &fleet.Arrival{Peer: fleet.Peer{Address: netip.IPv6Loopback(), Boot: "key"}, UUID: "m", Since: time.Now()}
 			require.NoError(t, s.Store.Update(t.Context(), func(tx *store.Tx) error {
+				store.Installations.Put(tx, store.InstallationID, &fleet.Installation{})
 				intent.CreateFirstToken(tx, time.Now())
 				a.JoinToken = intent.DefaultToken(tx)
 				store.Arrivals.Put(tx, a.Peer.Address.String(), a)
