@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/audit"
+	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/proto/omni/management"
 	"github.com/roostmetal/roost/proto/roost"
@@ -63,7 +65,12 @@ func describeAccount(ctx context.Context, event audit.Event, name, detail string
 
 func (s managementService) DestroyServiceAccount(ctx context.Context, request *management.DestroyServiceAccountRequest) (*emptypb.Empty, error) {
 	describeAccount(ctx, audit.Destroy, request.Name, "")
-	err := s.Store.Update(ctx, func(tx *store.Tx) error { return access.DestroyAccount(tx, request.Name, time.Now()) })
+	err := s.Store.Update(ctx, func(tx *store.Tx) error {
+		if site, isProvider := strings.CutPrefix(request.Name, intent.ProviderAccountPrefix); isProvider {
+			intent.DropSiteToken(tx, site)
+		}
+		return access.DestroyAccount(tx, request.Name, time.Now())
+	})
 	return &emptypb.Empty{}, statusOf(err)
 }
 

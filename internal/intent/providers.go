@@ -50,7 +50,7 @@ func DeleteProvider(tx *store.Tx, id string, force bool) (leaks []Leak, err erro
 		}
 	}
 	store.ServiceAccounts.Delete(tx, ProviderAccountPrefix+id)
-	dropSiteToken(tx, id)
+	DropSiteToken(tx, id)
 	return leaks, nil
 }
 

@@ -53,8 +53,8 @@ func siteTokenName(r store.Reader, site string) string {
 	return name
 }
 
-// dropSiteToken ends what a provider that is deleted has been told.
-func dropSiteToken(tx *store.Tx, site string) {
+// DropSiteToken ends what a provider that is deleted has been told.
+func DropSiteToken(tx *store.Tx, site string) {
 	if token := BootToken(tx, site, ""); token != "" {
 		joinTokens.Delete(tx, token)
 	}
