@@ -26,6 +26,9 @@ func Labels(r store.Reader, identity *fleet.Machine, seen *fleet.Observation) re
 		unreserved(seen.Hardware.ImageLabels)
 		hardwareLabels(labels, seen.Hardware)
 	}
+	if key := identity.BestStateKey(seen.Hardware); key != fleet.StateKeyNone {
+		labels[resource.LabelStateKey] = string(key)
+	}
 	host, _ := intent.HostOf(r, identity.ID)
 	maps.Copy(labels, intent.HostLabels(host))
 	unreserved(intent.UserLabels(r, identity.ID))
