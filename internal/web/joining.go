@@ -23,6 +23,8 @@ type token struct {
 	id string
 	*omni.JoinTokenStatusSpec
 	stored *resource.Resource
+	// exposed means that some cluster can read it.
+	exposed bool
 }
 
 func handle(id string) string {
@@ -33,13 +35,16 @@ func handle(id string) string {
 func (t token) url(action string) string { return at("/joining/tokens", handle(t.id), action) }
 
 func (t token) state() state {
+	if t.exposed && t.State == omni.JoinTokenStatusSpec_ACTIVE {
+		return state{ui.Warning, "Active, and readable by pods"}
+	}
 	return state{choose(t.State == omni.JoinTokenStatusSpec_ACTIVE, ui.Good, ui.Idle), spoken(t.State.String())}
 }
 
 func (v *visit) tokens() (all []token) {
 	stored := byID(v.list(resource.JoinTokens.Type, ""))
 	for _, r := range v.list(resource.JoinTokenStatuses.Type, "") {
-		all = append(all, token{r.ID, resource.JoinTokenStatuses.Spec(r), stored[r.ID]})
+		all = append(all, token{r.ID, resource.JoinTokenStatuses.Spec(r), stored[r.ID], r.Labels.Has(resource.LabelExposedToken)})
 	}
 	slices.SortFunc(all, func(a, b token) int { return natural(a.Name, b.Name) })
 	return all
