@@ -66,6 +66,9 @@ func (t Terminal) Deletions(deletions []*client.Deletion, dryRun bool) error {
 // Diff writes a change as a unified diff of the YAML form, without what the server manages.
 func (t Terminal) Diff(change client.Change) error {
 	diff, err := unified(change)
+	if err == nil && diff == "" { // an empty diff would pass for no change
+		diff = fmt.Sprintf("--- %s\n+++ %[1]s\n@@ changes only in what is not shown, such as a secret @@\n", name(change.Ref()))
+	}
 	if err == nil {
 		_, err = io.WriteString(t, t.paintDiff(diff, ""))
 	}
