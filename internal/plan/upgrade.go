@@ -43,6 +43,9 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 		p.wait(m, obstacle.Code, obstacle.Message, obstacle.Remedy)
 		return fleet.Operation{}, "", false
 	}
+	if !p.opensAfterUpgrade(m, installer) {
+		return fleet.Operation{}, "", false
+	}
 	target := fleet.Target{Talos: next, Schematic: installer.Schematic}
 	note := fmt.Sprintf("upgrading Talos from %s to %s", m.running(), next)
 	switch {
