@@ -187,7 +187,8 @@ func hold(tx *store.Tx, restore fleet.Restore) {
 	store.Installations.Put(tx, store.InstallationID, &installation)
 	for _, stored := range store.Clusters.All(tx) {
 		cluster := *stored
-		cluster.Restored = true
+		cluster.Restored, cluster.Cleared = true, fleet.Clearances{}
+		cluster.DropDeletionConsents()
 		store.Clusters.Put(tx, cluster.Name, &cluster)
 		store.Record(tx, fleet.Event{Cluster: cluster.Name, At: restore.At, Text: "Roost was restored from a backup of " + restore.Taken.Format(time.RFC3339)})
 	}
