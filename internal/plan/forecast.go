@@ -161,6 +161,8 @@ func (f *forecaster) annotate(m Machine, step Step) {
 		return
 	}
 	switch s := &f.out.Steps[at]; {
+	case step.Call == fleet.CallReset && s.Action == fleet.ActionRecover && m.Member.Wipe != fleet.WipeEphemeral:
+		s.Reboot, s.Wipes = true, "its config and etcd's data"
 	case step.Call == fleet.CallReset:
 		s.Reboot, s.Wipes = true, "the STATE and EPHEMERAL partitions of its system disk"
 	case step.Quarantine:
