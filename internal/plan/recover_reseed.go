@@ -41,6 +41,8 @@ func (p *planner) reseed(m *member) {
 	case withFlag && p.hasNewEtcdCA(m) && !bytes.Contains(m.Seen.Config, []byte(reseedFlag)):
 		// It has been through this. Roost was restored from a backup that caught it halfway.
 		m.edit().Reseed, m.op = fleet.ReseedWithoutFlag, nil
+	case m.op != nil && !m.op.Landed.IsZero() && m.current():
+		p.finish(m, "") // Kubernetes is not watched until etcd is back, so only etcd is waited for
 	case m.op != nil || m.setbackStands() || m.obstacle != nil:
 		// explain says why.
 	case !m.wanted:
@@ -71,7 +73,6 @@ func (p *planner) startReseedBoot(m *member) {
 		p.wait(m, fleet.WaitBootstrap, "etcd starts on its data once no other machine holds the old one", "")
 	case p.bootsAgain(m):
 		op, note := p.configureOperation(m)
-		op.Health = fleet.HealthDown // reseed judges its etcd, and nothing else matters yet
 		p.openConfigure(m, op, note)
 	}
 }
