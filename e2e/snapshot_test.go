@@ -230,6 +230,23 @@ func TestALostUplinkCostsAHealthySiteNothing(t *testing.T) {
 	require.Equal(t, before, l.all.counts())
 }
 
+func TestASiteThatIsGoneIsRebuiltOnOtherMachines(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, noticeDeaths, func(c *server.Config) { c.Timing.Patience = 500 * time.Millisecond })
+	c := l.create(1, 0)
+	dead, spare := c.controlPlanes[0], l.boot(1)
+	l.mark("saved")
+	l.roost("cluster", "snapshot", "create", name)
+	dead.PowerOff()
+	l.until("it counts as lost", func() bool { return l.start("cluster", "recover", name, "--declare-dead", "-y")().status == 0 })
+	l.roost("cluster", "machine", "delete", dead.UUID(), "--force", "-y")
+	c.controlPlanes = spare
+	l.sync(c)
+	l.verifyRestored(c)
+	require.Contains(t, l.marks(name), "saved")
+	require.False(t, store.Machines.Get(l.server.Store().Snapshot(), dead.UUID()).Quarantine.Wipe, "should it return, it is left as it is")
+}
+
 func TestARollBackKeepsEphemeralWhereTalosAllows(t *testing.T) {
 	t.Parallel()
 	ownPartition := patch("etcd", "{apiVersion: v1alpha1, kind: VolumeConfig, name: ETCD, provisioning: {minSize: 1GiB, maxSize: 2GiB}}")

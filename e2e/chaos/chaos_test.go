@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -296,6 +297,34 @@ func TestRevertingAnUpgradeThatWasWrittenAndPutOff(t *testing.T) {
 		o.change(func(t *template) { t.talos = "1.13.4" })
 		o.converge()
 	})
+}
+
+func TestALostUplinkNeverDrawsDestructiveAdvice(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(5) {
+		play(t, seed, func(o *operator) {
+			o.sync(base("main", 3, 2))
+			o.converge()
+			// The machines drop together, and come back one by one.
+			o.mu.Lock()
+			for _, m := range o.machines {
+				m.partitioned = true
+				o.after(3*time.Minute+o.between(0, 30), func() { m.partitioned = false })
+			}
+			o.after(o.between(0, 240), func() { o.server.crashed = true })
+			o.mu.Unlock()
+			said := ""
+			for range 300 {
+				o.run(time.Second)
+				if report := o.server.engine.Report("main"); report != nil {
+					said += fmt.Sprintln(report.Plan.Waits)
+				}
+			}
+			assert.Contains(t, said, fleet.WaitSiteDark)
+			assert.Empty(t, regexp.MustCompile(`.*(recover|--force).*`).FindString(said))
+			o.converge()
+		})
+	}
 }
 
 func TestAPlannerPanicStopsOnlyItsOwnCluster(t *testing.T) {

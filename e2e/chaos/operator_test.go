@@ -196,8 +196,11 @@ func (o *operator) remedy(cluster string, wait fleet.Wait) {
 		o.note("reinstall: %s, %v", outcome, err)
 	case fleet.WaitLocked:
 		o.lock(wait.Machine, false)
-	case fleet.WaitOffline:
-		if m := o.machine(wait.Machine); wait.Remedy != "" && (m.dead || o.stranded(m)) {
+	case fleet.WaitOffline, fleet.WaitSiteDark:
+		if wait.Machine == "" || wait.Remedy == "" {
+			return
+		}
+		if m := o.machine(wait.Machine); m.dead || o.stranded(m) {
 			o.lock(wait.Machine, false)
 			o.force(wait.Machine)
 		}
