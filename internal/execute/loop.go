@@ -101,7 +101,7 @@ func (l *loop) replan(in *plan.Input) *Report {
 		return nil
 	}
 	report := &Report{Input: *in, Plan: plan.Make(*in)}
-	l.mentionHosts(report.Plan.Waits)
+	report.Plan.Waits = l.withHosts(l.name, report.Plan.Waits)
 	l.mentionSnapshots(report)
 	return report
 }

@@ -85,7 +85,7 @@ func (e *Engine) candidate(r store.Reader, id string, labelled bool) allocate.Ma
 	if c.Claimed {
 		c.Since, c.Leader = m.Member.Since, m.Seen.Etcd != nil && m.Seen.Etcd.Leader
 	} else if c.Usable = plan.Unclaimed(m).Code == fleet.WaitWorking; c.Usable {
-		c.Preferred = plan.Installable(m.Seen.Hardware)
+		c.Preferred, c.Obstacle = plan.Installable(m.Seen.Hardware), DiskObstacle(r, m)
 	}
 	if labelled && (c.Claimed || c.Usable) {
 		c.Labels = inventory.Labels(r, m.Identity, m.Seen)

@@ -212,6 +212,8 @@ func Unclaimed(machine Machine) fleet.Wait {
 	case identity.AwaitingApproval:
 		wait.Code, wait.Message = fleet.WaitApproval, "it has not been approved"
 		wait.Remedy = fmt.Sprintf("if it is yours, run `roost machine approve %s`", machine.ID)
+	case seen.InMaintenance() && machine.Host.Hold == "" && SystemDiskInUse(machine) != nil:
+		return *SystemDiskInUse(machine)
 	case machine.Host.Hold != "":
 		wait.Code, wait.Message, wait.Remedy = fleet.WaitHostHeld, "host "+machine.Host.Host+" "+machine.Host.Hold, "roost explain host "+machine.Host.Host
 	case !seen.Connected:
