@@ -16,7 +16,8 @@ import (
 func (a *app) snapshotCommand() *cobra.Command {
 	return group("snapshot", "Take and list snapshots of clusters' etcd",
 		&cobra.Command{Use: "create NAME", Short: "Take a snapshot of a cluster's etcd now", Args: arguments(1, 1), RunE: a.connected(a.createSnapshot)},
-		&cobra.Command{Use: "list [NAME]", Short: "List snapshots, those of deleted clusters too", Args: arguments(0, 1), RunE: a.connected(a.listSnapshots)})
+		&cobra.Command{Use: "list [NAME]", Short: "List snapshots, those of deleted clusters too", Args: arguments(0, 1), RunE: a.connected(a.listSnapshots)},
+		a.snapshotSkipCommand())
 }
 
 func (a *app) createSnapshot(ctx context.Context, c *client.Client, args []string) error {

@@ -174,6 +174,6 @@ func (e *Edit) checkBucket(_, r *resource.Resource) {
 		e.refuse(r, "has another ID than the one that counts", "call it "+resource.EtcdBackupS3ConfigID)
 	}
 	if _, err := snapshot.OpenBucket(r); err != nil {
-		e.refuse(r, err.Error(), "give bucket, endpoint, accesskeyid and secretaccesskey")
+		e.refuse(r, err.Error(), "give bucket and endpoint, and accesskeyid and secretaccesskey unless the server has a role")
 	}
 }
