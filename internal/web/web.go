@@ -86,6 +86,7 @@ var sections = map[string][]route{
 		{asks, "/clusters/{id}/delete", clusterOperator, editing(deleteClusterPage)},
 		{asks, "/clusters/{id}/take-over", clusterOperator, onCluster(takeOverPage)},
 		{asks, "/clusters/{id}/resume", clusterOperator, onCluster(resumePage)},
+		{asks, "/clusters/{id}/deletions", clusterOperator, onCluster(deletionsPage)},
 		{acts, "/clusters/{id}/retry", clusterOperator, onCluster(retryCluster)},
 		{acts, "/clusters/{id}/lock", clusterOperator, lockCluster(true)},
 		{acts, "/clusters/{id}/unlock", clusterOperator, lockCluster(false)},
