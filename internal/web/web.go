@@ -135,6 +135,7 @@ var sections = map[string][]route{
 		{shows, "/hosts/{id}", readers, onHost(hostPage)},
 		{asks, "/new/host", admins, editHostPage},
 		{asks, "/hosts/{id}/edit", admins, merging(editHostPage)},
+		{asks, "/hosts/{id}/overwrite", admins, overwritePage},
 		{asks, "/hosts/{id}/{action}", operators, onHost(hostActionPage)},
 	},
 	"/users": {
