@@ -85,6 +85,7 @@ var sections = map[string][]route{
 		{asks, "/clusters/{id}/delete-patch", clusterOperator, editing(deletePatchPage)},
 		{asks, "/clusters/{id}/delete", clusterOperator, editing(deleteClusterPage)},
 		{asks, "/clusters/{id}/take-over", clusterOperator, onCluster(takeOverPage)},
+		{asks, "/clusters/{id}/skip-snapshot", clusterOperator, onCluster(skipSnapshotPage)},
 		{asks, "/clusters/{id}/resume", clusterOperator, onCluster(resumePage)},
 		{asks, "/clusters/{id}/deletions", clusterOperator, onCluster(deletionsPage)},
 		{acts, "/clusters/{id}/retry", clusterOperator, onCluster(retryCluster)},
