@@ -164,7 +164,7 @@ func (f *forecaster) annotate(m Machine, step Step) {
 	case step.Call == fleet.CallReset && s.Action == fleet.ActionRecover && m.Member.Wipe != fleet.WipeEphemeral:
 		s.Reboot, s.Wipes = true, "its config and etcd's data"
 	case step.Call == fleet.CallReset:
-		s.Reboot, s.Wipes = true, "the STATE and EPHEMERAL partitions of its system disk"
+		s.Reboot, s.Wipes = true, m.wipedOnLeaving()
 	case step.Quarantine:
 		s.Detail = step.Note
 	case step.Config == nil || s.Diff != "" || step.Call == fleet.CallConfirm:
