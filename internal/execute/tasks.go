@@ -63,6 +63,8 @@ func (l *loop) runTask(ctx context.Context, in plan.Input, task plan.Task, clust
 	case plan.TaskObserve:
 		l.observe(ctx, cluster)
 		return nil
+	case plan.TaskSnapshot:
+		return l.snapshotBeforeUpgrade(task)
 	case plan.TaskAdopt:
 		return l.adopt(ctx, in, task.ID)
 	case plan.TaskCheckCA:

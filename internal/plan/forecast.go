@@ -204,6 +204,8 @@ func (p *planner) quorumMargin(m *member) *int {
 func (f *forecaster) describeTask(task Task) string {
 	groups := f.in.Intent.Manifests
 	switch at := slices.IndexFunc(groups, func(group fleet.Manifest) bool { return group.ID == task.ID }); {
+	case task.Kind == TaskSnapshot:
+		return describeSnapshot(task)
 	case task.Kind == TaskPrecheck:
 		return "checking for removed APIs, and pulling the images of Kubernetes " + task.Revision
 	case task.Kind == TaskTalosManifests:

@@ -95,6 +95,9 @@ func (p *planner) nextComponent() {
 	if next == 0 && !p.mayUpgradeKubernetes() || next > 0 && !p.rolledOut(p.controlPlanes, components[next].name) {
 		return
 	}
+	if next == 0 && !p.clearedForKubernetes() {
+		return
+	}
 	p.editCluster(fmt.Sprintf("upgrading %s to %s", components[next].name, want))
 	*components[next].version = want
 }
