@@ -99,9 +99,8 @@ func loadNode(r store.Reader, stored *resource.Resource, set *fleet.Set, scoped 
 	node := &fleet.NodeIntent{
 		Machine: stored.ID, Set: set.ID, Patches: set.Patches,
 		Locked: stored.Annotations.Has(resource.AnnotationLocked), Deleting: leaving(stored),
-		Force: forceRequests.Get(r, stored.ID) != nil,
-		DiskRule: cmp.Or(stored.Annotations[resource.AnnotationInstallDisk],
-			sets.Get(r, set.ID).Annotations[resource.AnnotationInstallDisk]),
+		Force:      forceRequests.Get(r, stored.ID) != nil,
+		DiskRule:   DiskRuleOfNode(r, stored.ID),
 		KernelArgs: resource.KernelArgs.Spec(kernelArgs.Get(r, stored.ID)).GetArgs(),
 	}
 	own := slices.Clone(scoped[scope{machine: stored.ID}])
