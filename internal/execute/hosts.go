@@ -174,9 +174,3 @@ func waitsFor(hosts []ComingHost, subject fleet.Wait) (waits []fleet.Wait) {
 	}
 	return append([]fleet.Wait{subject}, waits...)
 }
-
-func (e *Engine) mentionHosts(waits []fleet.Wait) { copy(waits, e.withHosts("", waits)) }
-
-func (e *Engine) foreseeHosts(sandbox store.Reader, waits []fleet.Wait) {
-	copy(waits, e.withForeseenHosts(sandbox, "", waits))
-}
