@@ -119,6 +119,14 @@ func TestEncryptedDisksOpenOnlyForTheirMembers(t *testing.T) {
 	ready()
 	cycle(worker)
 	ready()
+
+	// Forgetting a machine loses nothing: its keys are derived.
+	worker.PowerOff()
+	l.awaitOffline(worker)
+	l.roost("delete", "link", worker.UUID(), "--force")
+	l.roost("machine", "release-disk-key", worker.UUID())
+	worker.PowerOn()
+	l.until("it opens STATE", func() bool { return len(worker.State().ActiveConfig) > 0 })
 }
 
 func TestStateIsSealedByTheTPMOrTheMachineWaits(t *testing.T) {
