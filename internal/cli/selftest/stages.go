@@ -161,6 +161,9 @@ func (t *Test) delete(ctx context.Context) (string, error) {
 
 func (t *Test) snapshotsDeleted(ctx context.Context) error {
 	stored, err := t.client.ListSnapshots(ctx, t.cluster.name)
+	if client.IsNotFound(err) { // nothing is left under its name
+		return nil
+	}
 	if err == nil && len(stored.Snapshots) > 0 {
 		return fmt.Errorf("%s still has %d of its snapshots; the server's log says why", stored.Location, len(stored.Snapshots))
 	}
