@@ -1,7 +1,10 @@
 package server_test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"net"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -62,4 +65,23 @@ func TestAMoveThatWouldLockDisksNeedsConsent(t *testing.T) {
 	s.Restart()
 	s.Config.ConfirmMove = ""
 	s.Restart()
+}
+
+func TestACertificateThatWouldLockDisksIsNotReloaded(t *testing.T) {
+	t.Parallel()
+	var log servertest.Log
+	known, stranger := issue(t, nil), server.Config{}
+	s := withEncryptedMember(t, fromFiles(t, []*certificate{known}), log.Capture(t))
+	fromFiles(t, []*certificate{issue(t, nil)})(&stranger)
+	require.NoError(t, os.Rename(stranger.TLSCert, s.Config.TLSCert))
+	require.NoError(t, os.Rename(stranger.TLSKey, s.Config.TLSKey))
+
+	roots := x509.NewCertPool()
+	roots.AddCert(known.Certificate)
+	s.Await("the files are read again", func() bool {
+		conn, err := tls.Dial("tcp", strings.TrimPrefix(s.URL, "https://"), &tls.Config{RootCAs: roots})
+		require.NoError(t, err)
+		conn.Close()
+		return strings.Contains(log.String(), "kept the former certificate")
+	})
 }
