@@ -123,7 +123,8 @@ func TestEncryptedDisksOpenOnlyForTheirMembers(t *testing.T) {
 	// Forgetting a machine loses nothing: its keys are derived.
 	worker.PowerOff()
 	l.awaitOffline(worker)
-	l.roost("delete", "link", worker.UUID(), "--force")
+	l.roost("cluster", "machine", "delete", worker.UUID(), "--force", "-y")
+	l.roost("delete", "link", worker.UUID())
 	l.roost("machine", "release-disk-key", worker.UUID())
 	worker.PowerOn()
 	l.until("it opens STATE", func() bool { return len(worker.State().ActiveConfig) > 0 })
