@@ -197,6 +197,9 @@ func hold(tx *store.Tx, restore fleet.Restore) {
 		member.Reinstall = false
 		store.Members.Put(tx, member.Machine, &member)
 	}
+	for _, machine := range store.Machines.All(tx) {
+		store.DiskConsents.Delete(tx, machine.ID)
+	}
 	for _, stored := range store.Machines.By(tx, store.ToWipe) {
 		machine, quarantine := *stored, *stored.Quarantine
 		machine.Quarantine, quarantine.Wipe = &quarantine, false

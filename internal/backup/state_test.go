@@ -23,6 +23,7 @@ func filledStore(tb testing.TB) *store.Store {
 		store.Clusters.Put(tx, "prod", &fleet.Cluster{Name: "prod"})
 		store.Members.Put(tx, "blank", &fleet.Member{Machine: "blank", Cluster: "prod", Reinstall: true})
 		store.Machines.Put(tx, "left", &fleet.Machine{ID: "left", Quarantine: &fleet.Quarantine{Cluster: "prod", Wipe: true}})
+		store.DiskConsents.Put(tx, "left", &fleet.DiskConsent{})
 		store.Hosts.Put(tx, "evicted", &fleet.Host{Name: "evicted", Machine: "blank", Wipe: &fleet.Wipe{Purpose: fleet.WipeReimage, Evict: true}})
 		store.Hosts.Put(tx, "released", &fleet.Host{Name: "released", Wipe: &fleet.Wipe{Purpose: fleet.WipeRelease}, Start: &fleet.HostStart{Talos: true}})
 		return nil
@@ -66,6 +67,7 @@ func TestARestoreKeepsEverythingButConsentsToWipe(t *testing.T) {
 	require.True(t, store.Clusters.Get(r, "prod").Restored)
 	require.False(t, store.Members.Get(r, "blank").Reinstall)
 	require.Equal(t, &fleet.Quarantine{Cluster: "prod"}, store.Machines.Get(r, "left").Quarantine)
+	require.Nil(t, store.DiskConsents.Get(r, "left"))
 	for name, parked := range map[string]bool{"evicted": false, "released": true} {
 		host := store.Hosts.Get(r, name)
 		require.Nil(t, host.Wipe, name)
