@@ -124,6 +124,7 @@ func (e *Engine) gather(in *plan.Input, r store.Reader, name string, busy map[st
 	if in.Intent == nil || in.Cluster == nil {
 		return false
 	}
+	in.Intent.SnapshotUpgrades = e.snapshotsUpgrades()
 	in.Started, in.Timing, in.Configs, in.Installer = e.started, e.Timing, e.Configs, e.installers.lookup(r)
 	ids := slices.Collect(maps.Keys(in.Intent.Nodes))
 	for _, member := range store.Members.By(r, name) {
