@@ -134,7 +134,21 @@ func (c Coming) reword(cluster string, waits []fleet.Wait) (reworded []fleet.Wai
 	for _, set := range unlimited {
 		reworded = append(reworded, waitsFor(c[set], fleet.Wait{Set: set})...)
 	}
-	return reworded
+	return withoutRepeats(reworded)
+}
+
+// withoutRepeats names a disk in use once, though several sets would take its machine.
+func withoutRepeats(waits []fleet.Wait) []fleet.Wait {
+	said := map[[2]string]bool{}
+	return slices.DeleteFunc(waits, func(wait fleet.Wait) bool {
+		if wait.Code != fleet.WaitDiskInUse {
+			return false
+		}
+		key := [2]string{wait.Machine, wait.Message}
+		repeated := said[key]
+		said[key] = true
+		return repeated
+	})
 }
 
 // maxNamed bounds the hosts that are named for one set.
@@ -156,7 +170,7 @@ func waitsFor(hosts []ComingHost, subject fleet.Wait) (waits []fleet.Wait) {
 	}
 	if more := len(waits) - maxNamed; more > 0 {
 		waits = waits[:maxNamed]
-		waits[maxNamed-1].Remedy += fmt.Sprintf("; %d more hosts wait like this, and `roost get hoststatus` lists them", more)
+		waits[maxNamed-1].Remedy += fmt.Sprintf("; %d more hosts wait like this, and `roost get hoststatus -o yaml` has their waits", more)
 	}
 	switch {
 	case len(unapproved) > 0:

@@ -68,7 +68,7 @@ func (c *Controller) Overwrite(ctx context.Context, request *roost.OverwriteDisk
 		}
 		if machine = m.ID; request.Withdraw {
 			store.DiskConsents.Delete(tx, m.ID)
-			outcome = fmt.Sprintf("no disk of %s that is still in use may be overwritten", request.Host)
+			outcome = fmt.Sprintf("the consent to overwrite disks of %s is withdrawn, as far as it was unused", request.Host)
 			return c.noteConsent(tx, m, fmt.Sprintf("consent to overwrite its disks withdrawn by %q", by), false)
 		}
 		disks, err := disksShown(m, request)

@@ -68,7 +68,7 @@ func (r *reader) tinkerbellSigns(o *object, card string) []sign {
 	return []sign{
 		{o.hasKey("metadata.labels", prefix+"ownerName", prefix+"ownerNamespace"), "metadata.labels", "has given it to a cluster"},
 		{o.hasKey("metadata.annotations", prefix+"provisioned"), "metadata.annotations", "has provisioned it"},
-		{!mayNetboot(o, card), "spec.interfaces", "would not boot it from the network, as it does not once a host is installed"},
+		{!mayNetboot(o, card), "spec.interfaces", "would not boot it from the network, which is how it treats an installed host"},
 		{o.peek(allowWorkflow) != nil && !o.mayBeTrue(allowWorkflow), allowWorkflow, "allows no workflow on it"},
 		{!o.isOneOf("spec.metadata.state", idle...) || !o.isOneOf("spec.metadata.instance.state", idle...), "spec.metadata", "has it in a state of use"},
 		{!o.isOneOf("status.state", idle...), "status", "does not report it as ready"},
