@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -111,9 +112,28 @@ func checkManifests(l *lab, c cluster) {
 	require.NotNil(t, data("kept"))
 
 	c.onKubernetes = ""
-	l.converge(c)
+	planned := l.roost(l.templateCommand("plan", c)...)
+	require.Contains(t, planned, `ConfigMap/apps/kept, of manifest group "full"`)
+	require.NotContains(t, planned, "seeded")
+	l.sync(c)
+	wait := l.awaitWait(name, fleet.WaitDeletion)
+	require.Contains(t, planned, wait.Remedy)
 	require.Nil(t, data("kept"))
 	require.NotNil(t, data("seeded"))
+
+	// With no controller, a namespace that is deleted stays, with a time of deletion.
+	deleted := func(path string) bool {
+		var object metav1.PartialObjectMetadata
+		body, err := api.CoreV1().RESTClient().Get().AbsPath(path).DoRaw(t.Context())
+		return apierrors.IsNotFound(err) || json.Unmarshal(body, &object) == nil && object.DeletionTimestamp != nil
+	}
+	const namespace, definition = "/api/v1/namespaces/apps", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com"
+	require.False(t, deleted(namespace) || deleted(definition))
+	require.Contains(t, l.refused("cluster", "deletions", name, "--confirm", "Namespace/apps,Namespace/default"), "nothing was decided")
+	l.roost("cluster", "deletions", name, "--confirm", "Namespace/apps", "--keep", "CustomResourceDefinition/widgets.example.com")
+	l.settle(name)
+	require.True(t, deleted(namespace))
+	require.False(t, deleted(definition))
 }
 
 func checkBlockedDrain(l *lab, c cluster) cluster {
