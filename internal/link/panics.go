@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // ContainPanics fails the one call that meets a bug. Otherwise a caller that repeats it, as Talos
@@ -16,7 +17,11 @@ import (
 func ContainPanics() []grpc.ServerOption {
 	report := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
 		method, _ := grpc.Method(ctx)
-		return status.Error(codes.Internal, tasks.Recovered(method, cause).Error())
+		failure := status.New(codes.Internal, tasks.Recovered(method, cause).Error())
+		if unsure, err := failure.WithDetails(&roost.OutcomeUnknown{}); err == nil { // the call may have stored something first
+			failure = unsure
+		}
+		return failure.Err()
 	})
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(report)), grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(report)),
