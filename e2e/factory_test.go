@@ -25,8 +25,6 @@ const (
 	givesWrongID
 	// takesNoSchematics still serves those that it has, as a registry's mirror would.
 	takesNoSchematics
-	// servesNoImages takes schematics, and answers every pull with 404.
-	servesNoImages
 )
 
 // faultyFactory is the stand-in image factory, with faults.
@@ -63,8 +61,6 @@ func (f *faultyFactory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"id": %q}`, strings.Repeat("0", 64))
 	case registers && f.fault == takesNoSchematics:
 		http.Error(w, "down", http.StatusServiceUnavailable)
-	case strings.HasPrefix(r.URL.Path, "/schematics/") && f.fault == servesNoImages:
-		http.NotFound(w, r)
 	default:
 		f.sound.ServeHTTP(w, r)
 	}
@@ -94,7 +90,7 @@ func TestAFactoryThatLostASchematicIsToldAgain(t *testing.T) {
 	l.converge(c)
 }
 
-func TestAWrongIDIsCorrectedAndTheFailedInstallNeedsNoAdmin(t *testing.T) {
+func TestAWrongIDIsCorrectedAndTheFailedInstallIsRepeatedOnceApproved(t *testing.T) {
 	t.Parallel()
 	l, images := labWithFaultyFactory(t, noticeDeaths)
 	images.set(givesWrongID)
@@ -106,25 +102,12 @@ func TestAWrongIDIsCorrectedAndTheFailedInstallNeedsNoAdmin(t *testing.T) {
 	require.Contains(t, wait.Remedy, "roost cluster retry "+name)
 
 	images.set(working)
+	applies := l.all[0].State().Applies
 	l.roost("cluster", "retry", name)
-	l.verify(c)
-}
-
-func TestAnApprovedMachineIsNotTakenAtItsWordAfterAFailedInstall(t *testing.T) {
-	t.Parallel()
-	l, images := labWithFaultyFactory(t, noticeDeaths)
-	c := cluster{talos: talosReleases[0], kubernetes: kubernetes132, controlPlanes: l.bootWith(sim.Options{TalosVersion: talosReleases[0]})}
+	// Whoever has the join token and knows its hardware could have come back in its place.
+	require.Contains(t, l.awaitWait(name, fleet.WaitApproval).Remedy, "roost machine approve "+l.all[0].UUID())
+	require.Equal(t, applies, l.all[0].State().Applies)
 	l.roost("machine", "approve", l.all[0].UUID())
-	images.set(servesNoImages)
-	l.sync(c)
-	l.until("it is back without its token", func() bool { return strings.Contains(l.roost("get", "joinfailures"), "member-held") })
-	remedy := l.awaitWait(name, fleet.WaitIdentity).Remedy
-	require.Contains(t, remedy, "--reset-node-unique-token")
-
-	images.set(working)
-	l.roost("configure", "machine", l.all[0].UUID(), "--reset-node-unique-token")
-	l.awaitWait(name, fleet.WaitInstallFailed)
-	l.roost("cluster", "retry", name)
 	l.verify(c)
 }
 

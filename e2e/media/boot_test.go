@@ -2,6 +2,7 @@ package media
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,6 +49,8 @@ func TestWhatTheMediaHoldSurvivesInstallUpgradeAndReset(t *testing.T) {
 				"--extensions", "iscsi-tools", "--initial-labels", "site=berlin,gpu")
 			want := strings.Fields(resource.InstallationMediaConfigs.Spec(s.preset("edge")).KernelArgs)
 			require.Len(t, want, 3)
+			// The link goes past this proxy, so its password moves to the config.
+			want = slices.DeleteFunc(want, func(arg string) bool { return strings.Contains(arg, password) })
 			m := s.boot(s.download(append([]string{"media", "download", "edge"}, tt.flags...)...), tt.hardware)
 			requireMedia := func(when, talos string) {
 				t.Helper()
@@ -71,6 +74,8 @@ func TestWhatTheMediaHoldSurvivesInstallUpgradeAndReset(t *testing.T) {
 			s.sync(m, tt.to, "")
 			s.settle()
 			requireMedia("upgraded", tt.to)
+			require.NotContains(t, strings.Join(m.State().KernelArgs, " "), password)
+			require.Contains(t, string(m.State().ActiveConfig), "https_proxy: "+s.proxy)
 			require.NotContains(t, strings.Join(m.State().KernelArgs, " "), "INSTALLER_META", "an upgrade would write META again")
 			require.NotContains(t, s.as("Reader").roost("get", "machinestatus", "-o", "yaml"), password)
 
@@ -78,6 +83,18 @@ func TestWhatTheMediaHoldSurvivesInstallUpgradeAndReset(t *testing.T) {
 			s.AwaitMachines(inPool, 1)
 			require.Equal(t, 1, m.State().Resets)
 			requireMedia("reset", tt.to)
+
+			// In the pool it has no proxy to pull an installer through, so its config comes first.
+			upgrades := m.State().Upgrades
+			s.sync(m, tt.to, "systemExtensions: [siderolabs/zfs]")
+			s.Await("its config", func() bool {
+				state := m.State()
+				configured := strings.Contains(string(state.PersistedConfig), "https_proxy: "+s.proxy)
+				require.True(t, configured || state.Upgrades == upgrades)
+				return configured
+			})
+			s.settle()
+			require.Equal(t, []string{"siderolabs/zfs"}, m.State().Extensions)
 		})
 	}
 }
