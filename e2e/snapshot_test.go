@@ -198,6 +198,44 @@ func TestLostQuorumIsRecoveredFromTheSurvivor(t *testing.T) {
 	require.Equal(t, workers, c.workers.counts())
 }
 
+func TestASurvivorThatFailsAndAQuorumThatReturnsAreWipedOnlyWithConsent(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, noticeDeaths)
+	c := l.create(3, 0)
+	survivor, lost := c.controlPlanes[0], c.controlPlanes[1:]
+	l.roost("cluster", "snapshot", "create", name)
+	lost[0].PowerOff()
+	lost[1].PowerOff()
+	l.awaitOffline(lost...)
+	broken := c
+	broken.onControlPlane = patch("etcd", "cluster: {etcd: {extraArgs: {no-such-flag: 'true'}}}")
+	l.sync(broken)
+	boots := survivor.State().Boots
+	l.until("they count as lost", func() bool { return l.start("cluster", "recover", name, "-y")().status == 0 })
+	l.until("the survivor has rebooted", func() bool { return survivor.State().Boots > boots })
+	l.awaitWait(name, fleet.WaitEtcd, survivor)
+	require.Contains(t, l.refused("cluster", "recover", name, "--abort"), "must run its course")
+	require.Zero(t, survivor.State().Resets)
+
+	require.Contains(t, l.roost("cluster", "recover", name, "--snapshot", "latest", "-y"), "STATE and EPHEMERAL are wiped")
+	l.sync(c)
+	l.until("etcd is back", func() bool { return strings.Contains(l.roost("explain", "cluster", name), "etcd is recovered") })
+	require.Equal(t, 1, survivor.State().Resets)
+
+	lost[0].PowerOn()
+	lost[1].PowerOn()
+	for _, m := range lost {
+		l.until("the old quorum is noticed", func() bool {
+			return strings.Contains(l.awaitWait(name, fleet.WaitRecovery, m).Remedy, "roost machine reinstall")
+		})
+		require.Zero(t, m.State().Resets)
+	}
+	for _, m := range lost {
+		l.roost("machine", "reinstall", m.UUID())
+	}
+	l.verifyRestored(c)
+}
+
 func TestALostUplinkCostsAHealthySiteNothing(t *testing.T) {
 	t.Parallel()
 	l := newLab(t, noticeDeaths, func(c *server.Config) { c.Timing.Patience = 500 * time.Millisecond })
@@ -239,10 +277,12 @@ func TestASiteThatIsGoneIsRebuiltOnOtherMachines(t *testing.T) {
 	l.roost("cluster", "snapshot", "create", name)
 	dead.PowerOff()
 	l.until("it counts as lost", func() bool { return l.start("cluster", "recover", name, "--declare-dead", "-y")().status == 0 })
-	l.roost("cluster", "machine", "delete", dead.UUID(), "--force", "-y")
 	c.controlPlanes = spare
-	l.sync(c)
-	l.verifyRestored(c)
+	synced := l.start(l.templateCommand("sync", c)...) // it waits for the dead machine to go
+	l.until("the spare has started etcd", func() bool { return spare[0].State().Bootstraps > 0 })
+	l.roost("cluster", "machine", "delete", dead.UUID(), "--force", "-y")
+	l.succeeded(synced())
+	l.settle(name)
 	require.Contains(t, l.marks(name), "saved")
 	require.False(t, store.Machines.Get(l.server.Store().Snapshot(), dead.UUID()).Quarantine.Wipe, "should it return, it is left as it is")
 }

@@ -77,6 +77,7 @@ func TestAnOldReadingIsNoVote(t *testing.T) {
 			c.Machine("c2").Seen.At = c.Now.Add(-20 * time.Second)
 			calls, _ = c.next()
 			require.Empty(t, calls)
+			require.Error(t, plan.CheckStop(c.Input, "c1"), "nor for a shutdown")
 		})
 	}
 }
