@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/operator/v1alpha1"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -105,4 +106,14 @@ func TestPlanReboots(t *testing.T) {
 		require.Equal(t, tt.next, next, name)
 		require.Equal(t, tt.reason, plan.pending["b"].Reason, name)
 	}
+}
+
+func TestConsentToADeletionReachesTheCluster(t *testing.T) {
+	declared := &v1alpha1.OmniCluster{ObjectMeta: metav1.ObjectMeta{
+		Name: "edge", Annotations: map[string]string{resource.AnnotationConfirmDeletion: "Namespace/shop"},
+	}}
+	wanted, err := translate(declared)
+	require.NoError(t, err)
+	require.Equal(t, resource.Clusters.Ref("edge"), wanted.resources[0].Ref())
+	require.Equal(t, "Namespace/shop", wanted.resources[0].Annotations[resource.AnnotationConfirmDeletion])
 }
