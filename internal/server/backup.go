@@ -20,7 +20,7 @@ const (
 	backupsDir = "backups"
 	// latestKept is how many of the latest backups stay, however close together they were made.
 	latestKept = 5
-	// defaultLocalBytes has room for every tier of a fleet of a thousand clusters.
+	// defaultLocalBytes has room for all tiers while a backup is under about 25 MiB.
 	defaultLocalBytes = 1 << 30
 )
 
