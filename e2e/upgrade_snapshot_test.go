@@ -11,6 +11,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/server"
+	"github.com/roostmetal/roost/internal/web/login/logintest"
 )
 
 func TestEachUpgradeHasASnapshotOrAConsent(t *testing.T) {
@@ -33,6 +34,8 @@ func TestEachUpgradeHasASnapshotOrAConsent(t *testing.T) {
 		return strings.Contains(l.awaitWait(name, fleet.WaitSnapshot, c.controlPlanes...).Remedy, "roost cluster snapshot skip "+name)
 	})
 	require.ErrorContains(t, l.admin.SkipUpgradeSnapshot(t.Context(), name, "Talos 1.12.8"), "the upgrade that waits is to Talos 1.12.7")
+	offer := logintest.SignIn(t, l.server, "admin@example.com", "Admin").Open("/clusters/" + name).Follow("Go without…")
+	require.Contains(t, offer.Text, "to Talos 1.12.7 without a snapshot?")
 	require.Equal(t, boots, l.all.boots())
 	l.roost("cluster", "snapshot", "skip", name, "-y")
 	l.succeeded(syncing())

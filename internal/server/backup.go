@@ -63,7 +63,7 @@ func (b Backups) open() (shelf.Shelf, error) {
 
 func (c *Config) backupsPath() string { return filepath.Join(c.DataDir, backupsDir) }
 
-func (c *Config) backupsShelf() shelf.Shelf { return localShelf{shelf.Directory(c.backupsPath())} }
+func (c *Config) backupsShelf() shelf.Shelf { return newLocalShelf(c.backupsPath()) }
 
 // hasLocalBackups reports whether a Roost has ever backed itself up into the data directory.
 func (c *Config) hasLocalBackups() bool {

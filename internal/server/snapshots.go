@@ -44,13 +44,13 @@ func (c *Config) snapshotShelf() (shelf.Shelf, error) {
 	case c.Etcd.external():
 		return nil, nil
 	default:
-		return localShelf{shelf.Directory(c.DataDir)}, nil
+		return newLocalShelf(c.DataDir), nil
 	}
 }
 
 func (s *Server) openSnapshots(ctx context.Context) *snapshot.Library {
 	library := snapshot.NewLibrary(ctx, s.store, s.snapshotShelf, cmp.Or(s.config.Snapshots.Keep, snapshot.KeepAll))
-	library.BeforeUpgrades, library.Spare = !s.config.Snapshots.NotBeforeUpgrades, localShelf{shelf.Directory(s.config.DataDir)}
+	library.BeforeUpgrades, library.Spare = !s.config.Snapshots.NotBeforeUpgrades, newLocalShelf(s.config.DataDir)
 	return library
 }
 
