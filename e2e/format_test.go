@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/testtool"
 	"github.com/roostmetal/roost/internal/web/login/logintest"
 )
 
@@ -27,6 +29,9 @@ import (
 var writeFixture = flag.Bool("write-fixture", false, "write the fixture of a new format version")
 
 func fixturePath(version int) string { return fmt.Sprintf("testdata/format-%d.zip", version) }
+
+// snapshotPath is a snapshot of etcd under that fixture's master key.
+func snapshotPath(version int) string { return fmt.Sprintf("testdata/format-%d.snapshot", version) }
 
 // contents returns all that a data directory holds, as JSON would show it.
 func contents(t *testing.T, dataDir string) (all map[string]any) {
@@ -49,6 +54,8 @@ func contents(t *testing.T, dataDir string) (all map[string]any) {
 		"schematics": schematics, "accounts": store.ServiceAccounts.All(r), "users": store.Users.All(r),
 		"hosts": store.Hosts.All(r), "host passwords": store.HostPasswords.All(r), "tokens": store.KubeTokens.All(r),
 		"secrets": store.SecretValues.All(r), "requests": store.MachineRequests.All(r),
+		"homes": store.Homes.All(r), "granted names": store.GrantedNames.All(r), "site tokens": store.SiteTokens.All(r),
+		"exposed tokens": store.ExposedTokens.All(r),
 	}
 	for _, def := range resource.Definitions() {
 		for _, item := range store.Resources(def.Type).All(r) {
@@ -97,6 +104,15 @@ func (l *lab) portableConfig(id string) string {
 	return strings.ReplaceAll(string(config), strings.TrimPrefix(l.server.Config.ImageFactory, "http://"), "factory")
 }
 
+func requireSnapshotOpens(t *testing.T, version int, keyFile string) {
+	dir := filepath.Join(t.TempDir(), "extracted")
+	output, err := exec.CommandContext(t.Context(), testtool.Binary(t, "roost"), "backup", "extract-snapshot", snapshotPath(version), dir, "--master-key-file", keyFile).CombinedOutput()
+	require.NoError(t, err, string(output))
+	secrets, err := os.ReadFile(filepath.Join(dir, "secrets.yaml"))
+	require.NoError(t, err)
+	require.Contains(t, string(secrets), "bootstraptoken")
+}
+
 func TestEveryFormatOpensWhole(t *testing.T) {
 	t.Parallel()
 	for version := 1; version <= store.FormatVersion; version++ {
@@ -108,6 +124,8 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 		stored, restored := filepath.Join(dir, "data"), filepath.Join(dir, "restored")
 		_, err = server.Restore(t.Context(), server.Config{DataDir: restored, MasterKeyFile: filepath.Join(stored, "master.key")}, filepath.Join(dir, "state.backup"))
 		require.NoError(t, err)
+
+		requireSnapshotOpens(t, version, filepath.Join(stored, "master.key"))
 
 		var want map[string]any
 		text, err := os.ReadFile(filepath.Join(dir, "contents.json"))
@@ -148,12 +166,18 @@ func TestWriteFixture(t *testing.T) {
 	for _, id := range c.members().ids() {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "configs", id), []byte(l.portableConfig(id)), 0o600))
 	}
+	l.roost("cluster", "snapshot", "create", name)
 	l.roost("backup", "create", filepath.Join(dir, "state.backup"))
 	l.server.Stop()
+	snapshots, err := filepath.Glob(filepath.Join(l.server.Config.DataDir, "snapshots/*/*.snapshot"))
+	require.NoError(t, err)
+	snapshot, err := os.ReadFile(snapshots[0])
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(snapshotPath(store.FormatVersion), snapshot, 0o644))
 
 	// The store went on for a moment after the backup, so what both must hold is read from the backup.
 	data, restored := l.server.Config.DataDir, t.TempDir()
-	_, err := server.Restore(t.Context(), server.Config{DataDir: restored, MasterKeyFile: filepath.Join(data, "master.key")}, filepath.Join(dir, "state.backup"))
+	_, err = server.Restore(t.Context(), server.Config{DataDir: restored, MasterKeyFile: filepath.Join(data, "master.key")}, filepath.Join(dir, "state.backup"))
 	require.NoError(t, err)
 	held, backedUp := contents(t, data), contents(t, restored)
 	for key := range held {
@@ -165,6 +189,7 @@ func TestWriteFixture(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "contents.json"), text, 0o600))
 	require.NoError(t, os.Remove(filepath.Join(data, server.AdminEnvFile))) // it names this directory
+	require.NoError(t, os.RemoveAll(filepath.Join(data, "backups")))
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "data"), os.DirFS(data)))
 	var packed bytes.Buffer
 	archive := zip.NewWriter(&packed)

@@ -19,6 +19,7 @@ import (
 	"github.com/roostmetal/roost/internal/plan"
 	"github.com/roostmetal/roost/internal/store"
 	"github.com/roostmetal/roost/internal/talos/version"
+	"github.com/roostmetal/roost/internal/testtool"
 )
 
 var (
@@ -30,7 +31,7 @@ const poolSize = 12
 
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(800) // a world is small, and thousands are made
-	m.Run()
+	testtool.Main(m)
 }
 
 func base(name string, controlPlanes, workers int) template {

@@ -14,6 +14,7 @@ import (
 	"github.com/roostmetal/roost/internal/talos/config"
 	"github.com/roostmetal/roost/internal/talos/version"
 	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/testtool"
 )
 
 // kubernetes is a model of one cluster's API, as reached through some of its control planes.
@@ -116,7 +117,7 @@ func (f factory) Predict(ctx context.Context, r fleet.Recipe) (string, error) {
 // Image is called from within the planner.
 func (f factory) Image(r fleet.Recipe, schematic string) string {
 	if r.Talos == f.bugInTalos {
-		panic("a bug")
+		testtool.Panic()
 	}
 	return "factory/metal-installer/" + schematic + ":" + r.Talos.Tag()
 }

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "4"); err != nil {
 		panic(err)
 	}
-	m.Run()
+	testtool.Main(m)
 }
 
 // site is a server and a rack.

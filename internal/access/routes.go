@@ -80,8 +80,11 @@ func (g *Guard) serveRoute(route Route, w http.ResponseWriter, r *http.Request) 
 	if err == nil {
 		err = c.whileAllowed(r.Context(), func(ctx context.Context) error {
 			served, reply.ctx = true, ctx
-			defer func() { c.concludeRequest(cmp.Or(reply.status, http.StatusOK), "") }() // a reverse proxy aborts by panic
+			// A bug ends the handler by a panic, and so does a reverse proxy that aborts.
+			unanswered := http.StatusInternalServerError
+			defer func() { c.concludeRequest(cmp.Or(reply.status, unanswered), "") }()
 			route.Handler.ServeHTTP(reply, r.WithContext(ctx))
+			unanswered = http.StatusOK
 			return nil
 		})
 	}

@@ -8,9 +8,9 @@ import "slices"
 // maxAbsentDisks bounds the disks that are remembered while they do not show.
 const maxAbsentDisks = 64
 
-// MarkDataDisks carries what is known of each disk over to a fresh reading, from the machine's
+// RememberDisks carries what is known of each disk over to a fresh reading, from the machine's
 // reading before, which may be nil. It also marks the disks that are now seen beside the system disk.
-func (h *Hardware) MarkDataDisks(earlier *Hardware) {
+func (h *Hardware) RememberDisks(earlier *Hardware) {
 	known := earlier.knownDisks()
 	h.Absent = slices.DeleteFunc(slices.Clone(known), func(old Disk) bool {
 		// Network disks come and go with the pods that use them.
@@ -72,7 +72,7 @@ type Custody struct {
 }
 
 // MarkOwnDisks marks the disks of a fresh reading that Roost or its cluster has written since the
-// reading before, which may be nil. It follows MarkDataDisks.
+// reading before, which may be nil. It follows RememberDisks.
 func (h *Hardware) MarkOwnDisks(earlier *Hardware, custody Custody) {
 	known := earlier.knownDisks()
 	for i := range h.Disks {

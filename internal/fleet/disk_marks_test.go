@@ -24,7 +24,7 @@ type reading struct {
 func follow(readings ...reading) (last *Hardware) {
 	for _, r := range readings {
 		next := &Hardware{Disks: slices.Clone(r.disks)}
-		next.MarkDataDisks(last)
+		next.RememberDisks(last)
 		next.MarkOwnDisks(last, r.custody)
 		last = next
 	}

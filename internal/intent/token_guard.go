@@ -40,13 +40,13 @@ func (e *Edit) guardToken(before, r *resource.Resource) {
 	}
 	newExpiry := !proto.Equal(was.ExpirationTime, spec.ExpirationTime)
 	if spec.Revoked || newExpiry && TokenState(e.tx, r.ID, e.now) == omni.JoinTokenStatusSpec_EXPIRED {
-		e.refuseCutOff(r, "revoke")
+		e.refuseCutOff(r, fmt.Sprintf("`roost jointoken revoke %q --force`", spec.Name))
 	}
 }
 
 func (e *Edit) guardTokenRemoval(r *resource.Resource) {
 	e.checkTokenRemoval(r)
-	e.refuseCutOff(r, "delete")
+	e.refuseCutOff(r, fmt.Sprintf("`roost jointoken delete %q --force`", resource.JoinTokens.Spec(r).Name))
 	e.callByName(r)
 }
 
@@ -63,7 +63,7 @@ func (e *Edit) refuseCutOff(token *resource.Resource, command string) {
 		lines = append(lines, fmt.Sprintf("and %d more, which `roost get jointokenstatuses -o yaml` lists", more))
 	}
 	e.refuse(token, fmt.Sprintf("machines would be cut off without it (%s)", strings.Join(lines, "; ")),
-		fmt.Sprintf("put them in a cluster first, or run `roost jointoken %s %q --force`", command, resource.JoinTokens.Spec(token).Name))
+		"put them in a cluster first, or run "+command)
 }
 
 // callByName has the problems of a join token go by its name, since its ID is the secret.

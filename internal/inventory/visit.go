@@ -260,7 +260,7 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 		return false, err
 	}
 	if hardware != last.Hardware {
-		hardware.MarkDataDisks(last.Hardware)
+		hardware.RememberDisks(last.Hardware)
 		hardware.MarkOwnDisks(last.Hardware, intent.CustodyOf(v.inv.Store.Snapshot(), v.machine.id, !node.Maintenance()))
 	}
 	if !hardware.ReportsEvents && (heardEvents || last.Hardware != nil && last.Hardware.ReportsEvents) {

@@ -13,10 +13,10 @@ func TestADataDiskThatOutlivesTheSystemDiskMustBeNamed(t *testing.T) {
 		{Path: "/dev/sda", Size: 256e9, Transport: "sata", Serial: "SYSTEM", System: true},
 		{Path: "/dev/sdb", Size: 256e9, Transport: "sata", Serial: "DATA"},
 	}}
-	installed.MarkDataDisks(nil)
+	installed.RememberDisks(nil)
 	left := &fleet.Hardware{Disks: []fleet.Disk{{Path: "/dev/sda", Size: 256e9, Transport: "sata", Serial: "DATA"}}}
 	require.True(t, Installable(left), "as it would be if it were new")
-	left.MarkDataDisks(installed)
+	left.RememberDisks(installed)
 
 	require.False(t, Installable(left))
 	for _, rule := range []string{"", "type=ssd", "serial!=SYSTEM"} {

@@ -27,15 +27,14 @@ func (c *Config) placeFlags() string {
 
 // wayBack is the command that brings a lost or damaged database back.
 func (c *Config) wayBack() string {
-	flags := c.placeFlags()
-	switch {
-	case c.Etcd.external():
+	if c.Etcd.external() {
 		return "empty etcd's /roost/ prefix and run `roost backup restore BACKUP` with this server's --etcd flags"
-	case c.hasLocalBackups():
-		return fmt.Sprintf("run `roost backup restore %s %s`", quoteForShell(c.backupsPath()), flags)
-	default:
-		return fmt.Sprintf("run `roost backup restore BACKUP %s`", flags)
 	}
+	source := "BACKUP"
+	if c.hasLocalBackups() {
+		source = quoteForShell(c.backupsPath())
+	}
+	return fmt.Sprintf("run `roost backup restore %s`", source+" "+c.placeFlags())
 }
 
 func (c *Config) errNoDatabase() error {

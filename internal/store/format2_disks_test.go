@@ -26,7 +26,7 @@ func TestFormat2KnowsTheDisksThatRoostInstalled(t *testing.T) {
 	for machine, want := range own {
 		foreignAtNextBoot := func(contents ...fleet.Content) bool {
 			read := &fleet.Hardware{Disks: []fleet.Disk{{Serial: "A", Contents: contents}}}
-			read.MarkDataDisks(store.Hardware.Get(s.Snapshot(), machine))
+			read.RememberDisks(store.Hardware.Get(s.Snapshot(), machine))
 			return read.Disks[0].Foreign()
 		}
 		require.Equal(t, !want, foreignAtNextBoot(fleet.Content{Partition: 2, PartitionLabel: "META", PartitionUUID: "1", Format: "talosmeta"}), machine)

@@ -77,7 +77,9 @@ func (n *node) Watch(ctx context.Context, w Watcher) error {
 		if err == nil {
 			_, err = stream.Recv() // the empty message that says that the watch is in place
 		}
-		if err != nil {
+		if absent(err) && kind == resources.TypeDiscoveredVolume {
+			return func() {} // its disks then count as unread, which need not make it unreachable
+		} else if err != nil {
 			return func() { fail(plain(err)) }
 		}
 		return func() { fail(tasks.Try("a watch of "+kind, func() error { return pump(stream, changed) })) }

@@ -58,7 +58,7 @@ func describeRestore(r *server.Restored) string {
 	if r.KeyCopy != "" {
 		text += fmt.Sprintf("copied the master key to %s; delete that if you serve with --master-key-file\n", r.KeyCopy)
 	}
-	return text + fmt.Sprintf("now run `roost serve %s`, at the address that the machines know\n", r.ServeFlags)
+	return text + fmt.Sprintf("now run `roost serve` with %s, at the address that the machines know\n", r.ServeFlags)
 }
 
 func rotateKeyCommand() *cobra.Command {

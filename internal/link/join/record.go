@@ -58,7 +58,7 @@ func (s *Service) record(tx *store.Tx, a *fleet.Arrival, former *fleet.Machine, 
 	}
 	m.UniqueToken = newUniqueToken(tx, m)
 	if hardware != nil {
-		hardware.MarkDataDisks(store.Hardware.Get(tx, m.ID))
+		hardware.RememberDisks(store.Hardware.Get(tx, m.ID))
 		store.Hardware.Put(tx, m.ID, hardware)
 	}
 	// What Roost installed was made from the former origin, and another would change its config.
