@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 	kube "sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/roostmetal/roost/internal/operator/v1alpha1"
 	"github.com/roostmetal/roost/internal/server/servertest"
@@ -52,6 +53,7 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	s := &site{t: t, network: sim.NewNetwork()}
+	ctrllog.SetLogger(ctrllog.Log.WithSink(ctrllog.NullLogSink{})) // or a late start prints a stack trace
 	management := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute}
 	management.ControlPlane.Etcd = &envtest.Etcd{Path: testtool.Program(t, "etcd")}
 	management.ControlPlane.KubectlPath = testtool.Program(t, "kubectl")
@@ -70,7 +72,11 @@ func newSite(t *testing.T) *site {
 	s.key = s.roost.Key("Operator")
 	t.Cleanup(func() {
 		assert.Empty(t, s.network.Violations(), "harm that the machines recorded")
-		assert.NotContains(t, s.log.String(), "forbidden", "the RBAC covers all that the operator does")
+		for line := range strings.Lines(s.log.String()) {
+			if !strings.Contains(line, "because it is being terminated") { // a namespace that takes nothing new
+				assert.NotContains(t, line, "forbidden", "the RBAC covers all that the operator does")
+			}
+		}
 		if t.Failed() {
 			out, _ := s.try("kubectl", "get", "omniclusters,machines", "-A", "-o", "wide")
 			t.Log(out, s.log.String())

@@ -98,11 +98,8 @@ func (p *pass) writeMachine(ctx context.Context, stored *v1alpha1.Machine, node 
 		machine.Spec.RebootRequestedAt = at
 	}
 	metav1.SetMetaDataLabel(&machine.ObjectMeta, labelCluster, p.cluster.Name)
-	if !metav1.IsControlledBy(machine, p.cluster) {
-		machine.OwnerReferences = nil // Roost says whose it is
-		if err := controllerutil.SetControllerReference(p.cluster, machine, p.kube.Scheme()); err != nil {
-			return nil, err
-		}
+	if err := p.own(ctx, machine); err != nil {
+		return nil, err
 	}
 	switch {
 	case machine.UID == "":
@@ -111,6 +108,22 @@ func (p *pass) writeMachine(ctx context.Context, stored *v1alpha1.Machine, node 
 		return machine, nil
 	}
 	return machine, p.kube.Update(ctx, machine)
+}
+
+// own makes the OmniCluster a Machine's only owner: Roost says whose it is.
+func (p *pass) own(ctx context.Context, machine *v1alpha1.Machine) error {
+	if metav1.IsControlledBy(machine, p.cluster) {
+		return nil
+	}
+	// A deletion may have begun during this pass, and orphansDependents needs the trace that it left.
+	if machine.UID != "" {
+		latest := new(v1alpha1.OmniCluster)
+		if err := p.live.Get(ctx, kube.ObjectKeyFromObject(p.cluster), latest); err != nil || !latest.DeletionTimestamp.IsZero() {
+			return err
+		}
+	}
+	machine.OwnerReferences = nil
+	return controllerutil.SetControllerReference(p.cluster, machine, p.kube.Scheme())
 }
 
 func (p *pass) reportMachine(ctx context.Context, c candidate, pending metav1.Condition, seen *observed) error {

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"k8s.io/client-go/tools/events"
 	kube "sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/roostmetal/roost/client"
@@ -168,87 +166,4 @@ func (p *pass) obstacleToAdoption(ctx context.Context, stored *resource.Resource
 		return "", nil
 	}
 	return taken + `choose another name, or take it over with the annotation ` + annotationAdopt + `: "true"`, nil
-}
-
-// finalize deletes or orphans the cluster, and lets the OmniCluster go once that is done.
-func (p *pass) finalize(ctx context.Context) error {
-	if !controllerutil.ContainsFinalizer(p.cluster, finalizer) {
-		return nil
-	}
-	if p.cluster.Spec.DeletionPolicy == v1alpha1.Orphan {
-		p.markOrphaned(ctx)
-	} else {
-		stored, err := p.storedCluster(ctx)
-		switch {
-		case err != nil:
-			return err
-		case stored != nil && p.owns(stored):
-			return p.tearDown(ctx, stored)
-		case stored == nil:
-			if err := p.removeRemains(ctx); err != nil {
-				return err
-			}
-		}
-	}
-	if err := p.syncMachines(ctx, &observed{}); err != nil {
-		return err
-	}
-	return p.setFinalizer(ctx, controllerutil.RemoveFinalizer)
-}
-
-// markOrphaned lets an operator that cannot see this namespace adopt the cluster. A failure does not
-// hold up the deletion: Orphan is also the way out when Roost is gone.
-func (p *pass) markOrphaned(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	_, err := p.roost.Resources().Modify(ctx, resource.Clusters.Ref(p.cluster.Name), func(stored *resource.Resource) error {
-		if p.owns(stored) {
-			stored.Annotations[annotationOrphaned] = ""
-		}
-		return nil
-	})
-	if err != nil && !client.IsNotFound(err) {
-		log.FromContext(ctx).Error(err, "cannot tell Roost that the cluster is orphaned")
-	}
-}
-
-func (p *pass) tearDown(ctx context.Context, stored *resource.Resource) error {
-	var err error
-	// A teardown that someone else began stops short of the end, once nothing holds the cluster.
-	if stored.Phase != resource.TearingDown || len(stored.Finalizers) == 0 {
-		_, err = p.roost.Resources().Apply(ctx, client.ApplyRequest{Remove: []resource.Ref{stored.Ref()}})
-	}
-	refused, _ := errors.AsType[*client.RefusedError](err)
-	if err != nil && refused == nil && !client.IsNotFound(err) {
-		return err
-	}
-	seen, err := p.observe(ctx, stored.ID)
-	if err != nil {
-		return err
-	}
-	message := cmp.Or(describeWaits(seen.report.GetWaits()), "its machines are being reset")
-	if refused != nil {
-		message = refused.Error()
-	}
-	err = p.syncMachines(ctx, seen)
-	p.reportDeleting(message)
-	return err
-}
-
-// removeRemains deletes what does not go with a cluster by itself.
-func (p *pass) removeRemains(ctx context.Context) error {
-	var remains []resource.Ref
-	for _, resourceType := range []string{resource.MachineClasses.Type, resource.KernelArgs.Type} {
-		refs, err := p.unwanted(ctx, resourceType, nil)
-		if err != nil {
-			return err
-		}
-		remains = append(remains, refs...)
-	}
-	if len(remains) > 0 {
-		if _, err := p.roost.Resources().Apply(ctx, client.ApplyRequest{Remove: remains}); err != nil {
-			return err
-		}
-	}
-	return p.removeSecrets(ctx)
 }

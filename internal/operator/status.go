@@ -2,6 +2,7 @@ package operator
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -67,6 +68,8 @@ func (p *pass) announce(before []metav1.Condition) {
 func (p *pass) reportError(err error) {
 	reason := "Error"
 	switch {
+	case errors.Is(err, errDeletionUnclear):
+		reason = "DeletionUnclear"
 	case client.IsUnavailable(err):
 		reason = "RoostUnreachable"
 	case client.IsUnauthenticated(err), client.IsPermissionDenied(err):

@@ -14,12 +14,28 @@ rules:
   - {apiGroups: [omni.gitops.dev], resources: [omniclusters/finalizers, machines/status], verbs: [update]}
   - {apiGroups: [omni.gitops.dev], resources: [machines], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: roost-operator-clusters
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: roost-operator-clusters}
+subjects:
+  - {kind: ServiceAccount, name: roost-operator, namespace: omni-gitops-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: roost-operator-omni-gitops-system-definition
+rules:
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [omniclusters.omni.gitops.dev], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: roost-operator-omni-gitops-system-definition
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: roost-operator-omni-gitops-system-definition}
 subjects:
   - {kind: ServiceAccount, name: roost-operator, namespace: omni-gitops-system}
 ---

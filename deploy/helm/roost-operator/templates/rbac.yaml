@@ -10,10 +10,17 @@ metadata:
 - {apiGroups: [omni.gitops.dev], resources: [omniclusters/finalizers, machines/status], verbs: [update]}
 - {apiGroups: [omni.gitops.dev], resources: [machines], verbs: [list, watch, create, update, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 ` }}
 {{- range .Values.watchNamespaces | default (list "") }}
 {{- include "roost-operator.grant" (dict "release" $.Release "purpose" "clusters" "namespace" . "rules" $clusters) }}
 {{- end }}
+
+{{- /* Cluster-wide even with watchNamespaces, so its name keeps releases in different namespaces apart. */}}
+{{- $definition := `
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [omniclusters.omni.gitops.dev], verbs: [get]}
+` }}
+{{- include "roost-operator.grant" (dict "release" .Release "purpose" (printf "%s-definition" .Release.Namespace) "namespace" "" "rules" $definition) }}
 
 {{- $lease := `
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
