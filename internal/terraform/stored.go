@@ -75,6 +75,7 @@ func (s *stored[M, P]) ModifyPlan(ctx context.Context, request tf.ModifyPlanRequ
 	if s.server == nil {
 		return
 	}
+	s.warnOfResets(ctx, request, &response.Diagnostics)
 	if s.warnOfLosses(ctx, request, &response.Diagnostics); request.Plan.Raw.IsNull() {
 		return
 	}
