@@ -84,11 +84,14 @@ func TestScheduledSnapshotsAreKeptAndMissedWhenLate(t *testing.T) {
 	require.NoError(t, err, generated)
 	require.Contains(t, generated, store.Clusters.Get(l.server.Store().Snapshot(), name).Secrets.Kubernetes.SecretboxEncryptionSecret)
 
+	second, err := l.admin.TakeSnapshot(t.Context(), name)
+	require.NoError(t, err)
 	c.onCluster = "features: {backupConfiguration: {interval: 1s}}"
 	l.sync(c)
-	l.until("the first has made room", func() bool {
-		return !strings.Contains(l.roost("cluster", "snapshot", "list"), first) && len(l.snapshots()) == 2
-	})
+	l.until("the schedule has begun", func() bool { return l.snapshots()[0].Name != second.Name })
+	scheduled := l.snapshots()[0].Name
+	l.until("a scheduled one has made room", func() bool { return !strings.Contains(l.roost("cluster", "snapshot", "list"), scheduled) })
+	require.Subset(t, each(l.snapshots(), (*client.Snapshot).GetName), []string{first, second.Name}, "those that a person took stay")
 
 	// A file stands where the folder of the cluster's name should be.
 	index := filepath.Join(dir, "snapshots", "clusters")

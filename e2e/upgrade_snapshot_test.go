@@ -49,7 +49,7 @@ func TestEachUpgradeHasASnapshotOrAConsent(t *testing.T) {
 	for range 2 {
 		l.roost("cluster", "snapshot", "create", name)
 	}
-	require.Equal(t, []string{".snapshot", ".upgrade", ".upgrade"}, kinds(), "other snapshots push none of them out")
+	require.Equal(t, []string{".manual", ".upgrade", ".upgrade"}, kinds(), "other snapshots push none of them out")
 
 	c.talos = "v1.12.9"
 	syncing = l.start(l.templateCommand("sync", c)...)

@@ -35,7 +35,7 @@ func (s snapshotService) wire(stored fleet.Snapshot) *roost.Snapshot {
 	cluster := store.Clusters.Get(s.Store.Snapshot(), stored.Cluster)
 	return &roost.Snapshot{
 		Cluster: stored.Cluster, ClusterUuid: stored.ClusterUUID, Name: stored.Name, Taken: timestamppb.New(stored.Taken),
-		Size: stored.Size, Rescued: stored.Rescued, ClusterDeleted: cluster == nil || cluster.UUID != stored.ClusterUUID,
+		Size: stored.Size, Rescued: stored.Kind == fleet.SnapshotRescued, ClusterDeleted: cluster == nil || cluster.UUID != stored.ClusterUUID,
 	}
 }
 

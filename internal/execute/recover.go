@@ -195,7 +195,7 @@ func (l *loop) findSnapshot(ctx context.Context, cluster *fleet.Cluster, name st
 		return fleet.Snapshot{}, err
 	}
 	latest := name == "" || name == LatestSnapshot
-	at := slices.IndexFunc(all, func(s fleet.Snapshot) bool { return s.Name == name || latest && !s.Rescued })
+	at := slices.IndexFunc(all, func(s fleet.Snapshot) bool { return s.Name == name || latest && s.Kind != fleet.SnapshotRescued })
 	switch {
 	case at < 0 && name == "":
 		return fleet.Snapshot{}, fmt.Errorf("no member of etcd answers, and cluster %q has no snapshot; bring a control plane back", cluster.Name)

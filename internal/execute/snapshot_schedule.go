@@ -127,13 +127,16 @@ func (l *loop) tendSnapshots(slots chan struct{}) (time.Time, error) {
 		l.editSnapshots(func(s *fleet.SnapshotState) { s.Tried, s.Error = now, fmt.Sprintf("%.600s", err) })
 		return time.Time{}, err
 	}
-	latest := l.snapshotState().Latest(now)
+	state, kind := l.snapshotState(), fleet.SnapshotScheduled
 	var due []time.Time
 	if interval > 0 {
-		due = append(due, latest.Add(interval))
+		due = append(due, state.Latest(now).Add(interval))
 	}
-	if asked.After(latest) {
+	if asked.After(state.LatestManual(now)) {
 		due = append(due, asked)
+		if !asked.After(now) {
+			kind = fleet.SnapshotManual
+		}
 	}
 	if len(due) == 0 {
 		return time.Time{}, nil
@@ -147,7 +150,7 @@ func (l *loop) tendSnapshots(slots chan struct{}) (time.Time, error) {
 	case <-l.ctx.Done():
 		return time.Time{}, l.ctx.Err()
 	}
-	_, err := l.takeSnapshot(l.ctx, false)
+	_, err := l.takeSnapshot(l.ctx, kind)
 	return now, err
 }
 

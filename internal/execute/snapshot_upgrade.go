@@ -34,7 +34,7 @@ func (l *loop) snapshotBeforeUpgrade(task plan.Task) error {
 		if l.overtaken(task, asked) {
 			return errors.New("the upgrade had stopped waiting for it")
 		}
-		saved, err := l.takeSnapshot(l.ctx, true)
+		saved, err := l.takeSnapshot(l.ctx, fleet.SnapshotBeforeUpgrade)
 		switch {
 		case err == nil:
 			return l.noteSnapshot(fmt.Sprintf("took a snapshot of etcd before the upgrade to %s: %s", upgrade, l.Snapshots.Locate(saved)))

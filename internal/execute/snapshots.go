@@ -28,12 +28,12 @@ var (
 // TakeSnapshot returns once a snapshot of a cluster's etcd is stored and has been read back.
 func (e *Engine) TakeSnapshot(ctx context.Context, cluster string) (fleet.Snapshot, error) {
 	if l := e.loop(cluster); l != nil {
-		return l.takeSnapshot(ctx, false)
+		return l.takeSnapshot(ctx, fleet.SnapshotManual)
 	}
 	return fleet.Snapshot{}, errNoSuchCluster
 }
 
-func (l *loop) takeSnapshot(ctx context.Context, beforeUpgrade bool) (fleet.Snapshot, error) {
+func (l *loop) takeSnapshot(ctx context.Context, kind fleet.SnapshotKind) (fleet.Snapshot, error) {
 	select {
 	case l.snapshots.turn <- struct{}{}:
 		defer func() { <-l.snapshots.turn }()
@@ -43,7 +43,7 @@ func (l *loop) takeSnapshot(ctx context.Context, beforeUpgrade bool) (fleet.Snap
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	l.editSnapshots(func(s *fleet.SnapshotState) { s.Running, s.Tried = true, time.Now() })
-	saved, err := l.fetchSnapshot(ctx, beforeUpgrade)
+	saved, err := l.fetchSnapshot(ctx, kind)
 	var left []fleet.Snapshot
 	problem := err
 	if err == nil {
@@ -65,7 +65,7 @@ func (l *loop) takeSnapshot(ctx context.Context, beforeUpgrade bool) (fleet.Snap
 }
 
 // fetchSnapshot asks one healthy member after another.
-func (l *loop) fetchSnapshot(ctx context.Context, beforeUpgrade bool) (saved fleet.Snapshot, err error) {
+func (l *loop) fetchSnapshot(ctx context.Context, kind fleet.SnapshotKind) (saved fleet.Snapshot, err error) {
 	report := l.report()
 	if report == nil {
 		return saved, errNoSuchCluster
@@ -75,7 +75,7 @@ func (l *loop) fetchSnapshot(ctx context.Context, beforeUpgrade bool) (saved fle
 		if !m.Seen.Reachable || m.Seen.Etcd == nil || !m.Seen.Etcd.Healthy {
 			continue
 		}
-		if saved, err = l.save(ctx, in, m, snapshot.Source{BeforeUpgrade: beforeUpgrade}, talos.SnapshotEtcd); err == nil {
+		if saved, err = l.save(ctx, in, m, snapshot.Source{Kind: kind}, talos.SnapshotEtcd); err == nil {
 			break
 		}
 		err = fmt.Errorf("take a snapshot on %s: %w", m.ID, err)
@@ -100,11 +100,11 @@ func (l *loop) rescue(ctx context.Context, in plan.Input, m plan.Machine) (fleet
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	defer l.snapshots.relist()
-	saved, err := l.save(ctx, in, m, snapshot.Source{Rescued: true}, talos.SnapshotEtcd)
+	saved, err := l.save(ctx, in, m, snapshot.Source{Kind: fleet.SnapshotRescued}, talos.SnapshotEtcd)
 	if err == nil || m.Seen.Etcd != nil && m.Seen.Etcd.Healthy {
 		return saved, err
 	}
-	saved, copyErr := l.save(ctx, in, m, snapshot.Source{Rescued: true}, talos.CopyEtcd)
+	saved, copyErr := l.save(ctx, in, m, snapshot.Source{Kind: fleet.SnapshotRescued}, talos.CopyEtcd)
 	if copyErr != nil {
 		return saved, fmt.Errorf("%w; nor can its database be copied: %w", err, copyErr)
 	}

@@ -19,11 +19,27 @@ type Snapshot struct {
 	Cluster string
 	Taken   time.Time
 	Size    int64
-	// Rescued means that a recovery saved it from a member. Retention leaves it alone.
-	Rescued bool
-	// BeforeUpgrade means that an upgrade waited for it. Retention counts those apart.
-	BeforeUpgrade bool
+	Kind    SnapshotKind
 }
+
+// SnapshotKind is why a snapshot was taken, and the extension of its file. Retention counts each
+// kind by itself, so that none pushes out another.
+type SnapshotKind string
+
+// The kinds.
+const (
+	// SnapshotScheduled is also the kind of every file from before manual ones had their own.
+	SnapshotScheduled SnapshotKind = ".snapshot"
+	// SnapshotManual was asked for by a person or a program.
+	SnapshotManual SnapshotKind = ".manual"
+	// SnapshotBeforeUpgrade is one that an upgrade waited for.
+	SnapshotBeforeUpgrade SnapshotKind = ".upgrade"
+	// SnapshotRescued was saved from a member by a recovery. Retention leaves it alone.
+	SnapshotRescued SnapshotKind = ".rescued"
+)
+
+// SnapshotKinds has them all.
+var SnapshotKinds = []SnapshotKind{SnapshotScheduled, SnapshotManual, SnapshotBeforeUpgrade, SnapshotRescued}
 
 // SnapshotHeader is what a snapshot's file holds before etcd's data, so that it outlives its cluster.
 type SnapshotHeader struct {
@@ -53,8 +69,17 @@ type SnapshotState struct {
 // Latest returns when the newest snapshot was taken, or zero. One from the future, as a wrong clock
 // leaves, would stop the schedule, and does not count.
 func (s SnapshotState) Latest(now time.Time) time.Time {
+	return s.latest(now, func(kind SnapshotKind) bool { return kind != SnapshotRescued })
+}
+
+// LatestManual is Latest among the snapshots that somebody asked for.
+func (s SnapshotState) LatestManual(now time.Time) time.Time {
+	return s.latest(now, func(kind SnapshotKind) bool { return kind == SnapshotManual })
+}
+
+func (s SnapshotState) latest(now time.Time, counts func(SnapshotKind) bool) time.Time {
 	for _, stored := range s.Stored {
-		if !stored.Rescued && stored.Taken.Before(now.Add(time.Minute)) {
+		if counts(stored.Kind) && stored.Taken.Before(now.Add(time.Minute)) {
 			return stored.Taken
 		}
 	}

@@ -31,8 +31,6 @@ const (
 	root        = "snapshots"
 	indexFolder = root + "/clusters"
 
-	takenExtension, rescuedExtension, upgradeExtension = ".snapshot", ".rescued", ".upgrade"
-
 	// KeepAll is the number of snapshots to keep that deletes none.
 	KeepAll = math.MaxInt
 	// upgradesKept is how many of a cluster's upgrades keep their snapshot.
@@ -111,9 +109,9 @@ func (l *Library) Shelf() (shelf.Shelf, error) {
 	return l.bucket, nil
 }
 
-func (l *Library) shelfFor(beforeUpgrade bool) (shelf.Shelf, error) {
+func (l *Library) shelfFor(kind fleet.SnapshotKind) (shelf.Shelf, error) {
 	s, err := l.Shelf()
-	if errors.Is(err, ErrNoPlace) && beforeUpgrade && l.Spare != nil {
+	if errors.Is(err, ErrNoPlace) && kind == fleet.SnapshotBeforeUpgrade && l.Spare != nil {
 		return l.Spare, nil
 	}
 	return s, err
@@ -143,19 +141,18 @@ type Source struct {
 	Machine string
 	Nodes   []string
 	Etcd    version.Etcd
-	// Rescued and BeforeUpgrade are those of fleet.Snapshot.
-	Rescued, BeforeUpgrade bool
+	Kind    fleet.SnapshotKind
 }
 
 // Save stores what fetch reads from one of a cluster's machines.
 func (l *Library) Save(ctx context.Context, from Source, fetch func(io.Writer) error) (fleet.Snapshot, error) {
-	s, err := l.shelfFor(from.BeforeUpgrade)
+	s, err := l.shelfFor(from.Kind)
 	if err != nil {
 		return fleet.Snapshot{}, err
 	}
 	cluster := from.Cluster
-	saved := fleet.Snapshot{Cluster: cluster.Name, Taken: l.uniqueTime(), Rescued: from.Rescued, BeforeUpgrade: from.BeforeUpgrade}
-	name := shelf.Name(path.Join(root, cluster.UUID), saved.Taken, extensionOf(saved))
+	saved := fleet.Snapshot{Cluster: cluster.Name, Taken: l.uniqueTime(), Kind: from.Kind}
+	name := shelf.Name(path.Join(root, cluster.UUID), saved.Taken, string(saved.Kind))
 	saved.SnapshotRef = fleet.SnapshotRef{ClusterUUID: cluster.UUID, Name: path.Base(name)}
 	header := fleet.SnapshotHeader{
 		SnapshotRef: saved.SnapshotRef, Cluster: cluster.Name, Machine: from.Machine, Nodes: from.Nodes,
@@ -174,17 +171,6 @@ func (l *Library) Save(ctx context.Context, from Source, fetch func(io.Writer) e
 		return fleet.Snapshot{}, fmt.Errorf("it does not read back: %w", err)
 	}
 	return saved, nil
-}
-
-func extensionOf(s fleet.Snapshot) string {
-	switch {
-	case s.Rescued:
-		return rescuedExtension
-	case s.BeforeUpgrade:
-		return upgradeExtension
-	default:
-		return takenExtension
-	}
 }
 
 // index writes a cluster's entry only once, since a locked bucket would keep or refuse every copy.
@@ -292,12 +278,11 @@ func snapshotsOn(ctx context.Context, s shelf.Shelf, cluster, uuid string) ([]fl
 	items, err := shelf.Series(ctx, s, path.Join(root, uuid))
 	var all []fleet.Snapshot
 	for _, item := range items {
-		extension := path.Ext(item.Name)
 		found := fleet.Snapshot{
 			SnapshotRef: fleet.SnapshotRef{ClusterUUID: uuid, Name: path.Base(item.Name)}, Cluster: cluster, Taken: item.Taken, Size: item.Size,
-			Rescued: extension == rescuedExtension, BeforeUpgrade: extension == upgradeExtension,
+			Kind: fleet.SnapshotKind(path.Ext(item.Name)),
 		}
-		if extensionOf(found) == extension {
+		if slices.Contains(fleet.SnapshotKinds, found.Kind) {
 			all = append(all, found)
 		}
 	}
@@ -331,7 +316,7 @@ func (l *Library) List(ctx context.Context, wanted func(cluster string) bool) ([
 // Trim deletes the oldest snapshots of the cluster and the kind that newest is of, unless they are
 // needed or locked. It returns what is left of every kind.
 func (l *Library) Trim(ctx context.Context, newest fleet.Snapshot, needed func(fleet.SnapshotRef) bool) ([]fleet.Snapshot, error) {
-	s, err := l.shelfFor(newest.BeforeUpgrade)
+	s, err := l.shelfFor(newest.Kind)
 	if err != nil {
 		return nil, err
 	}
@@ -340,13 +325,13 @@ func (l *Library) Trim(ctx context.Context, newest fleet.Snapshot, needed func(f
 		return nil, err
 	}
 	room := l.keep - 1
-	if newest.BeforeUpgrade && l.keep != KeepAll {
+	if newest.Kind == fleet.SnapshotBeforeUpgrade && l.keep != KeepAll {
 		room = upgradesKept - 1
 	}
 	fileOf := func(old fleet.Snapshot) string { return path.Join(root, old.ClusterUUID, old.Name) }
 	var surplus []shelf.Item
 	for _, old := range all {
-		if old.Rescued || old.BeforeUpgrade != newest.BeforeUpgrade || old.Name == newest.Name {
+		if old.Kind == fleet.SnapshotRescued || old.Kind != newest.Kind || old.Name == newest.Name {
 			continue
 		}
 		if room--; room < 0 && !needed(old.SnapshotRef) {

@@ -127,8 +127,8 @@ func TestARealEtcdGoesToARealS3AndBack(t *testing.T) {
 	secrets, err := config.NewSecrets(time.Now())
 	require.NoError(t, err)
 	cluster := &fleet.Cluster{Name: "prod", UUID: uuid.NewString(), Secrets: secrets}
-	save := func(n *node, read talos.EtcdReader, rescued bool) (fleet.Snapshot, error) {
-		return library.Save(ctx, snapshot.Source{Cluster: cluster, Rescued: rescued}, func(w io.Writer) error { return read(ctx, n.connect(t), w) })
+	save := func(n *node, read talos.EtcdReader, kind fleet.SnapshotKind) (fleet.Snapshot, error) {
+		return library.Save(ctx, snapshot.Source{Cluster: cluster, Kind: kind}, func(w io.Writer) error { return read(ctx, n.connect(t), w) })
 	}
 	restore := func(ref fleet.SnapshotRef) (uploads chan []byte, err error) {
 		n := &node{uploads: make(chan []byte, 1)}
@@ -143,11 +143,11 @@ func TestARealEtcdGoesToARealS3AndBack(t *testing.T) {
 		altered := slices.Clone(whole)
 		altered[len(altered)/2]++
 		for _, content := range [][]byte{nil, whole[:32], whole[:len(whole)/2], whole[:len(whole)-32], whole[:len(whole)-1], whole[:len(whole)-4096], altered} {
-			_, err := save(&node{snapshot: content}, talos.SnapshotEtcd, false)
+			_, err := save(&node{snapshot: content}, talos.SnapshotEtcd, fleet.SnapshotScheduled)
 			require.ErrorIs(t, err, snapshot.ErrIncomplete)
 		}
 		for _, content := range [][]byte{nil, database[:4096], database[:64<<10], make([]byte, len(database))} {
-			_, err := save(&node{database: content}, talos.CopyEtcd, true)
+			_, err := save(&node{database: content}, talos.CopyEtcd, fleet.SnapshotRescued)
 			require.ErrorContains(t, err, "cut short")
 		}
 		stored, err := library.List(ctx, func(string) bool { return true })
@@ -156,7 +156,7 @@ func TestARealEtcdGoesToARealS3AndBack(t *testing.T) {
 	})
 	for name, read := range map[string]talos.EtcdReader{"snapshot": talos.SnapshotEtcd, "database": talos.CopyEtcd} {
 		t.Run("etcd starts from its "+name+" with every key", func(t *testing.T) {
-			saved, err := save(healthy, read, true)
+			saved, err := save(healthy, read, fleet.SnapshotRescued)
 			require.NoError(t, err)
 			header, err := library.Check(saved.SnapshotRef)
 			require.NoError(t, err)
@@ -172,7 +172,7 @@ func TestARealEtcdGoesToARealS3AndBack(t *testing.T) {
 	t.Run("retention spares what is rescued or needed", func(t *testing.T) {
 		var taken []fleet.Snapshot
 		for range 4 {
-			saved, err := save(healthy, talos.SnapshotEtcd, false)
+			saved, err := save(healthy, talos.SnapshotEtcd, fleet.SnapshotScheduled)
 			require.NoError(t, err)
 			taken = append(taken, saved)
 		}
@@ -185,7 +185,7 @@ func TestARealEtcdGoesToARealS3AndBack(t *testing.T) {
 		require.Len(t, stored, 5)
 	})
 	t.Run("a file that is cut short in the bucket starts no etcd", func(t *testing.T) {
-		saved, err := save(healthy, talos.SnapshotEtcd, false)
+		saved, err := save(healthy, talos.SnapshotEtcd, fleet.SnapshotScheduled)
 		require.NoError(t, err)
 		name := "snapshots/" + cluster.UUID + "/" + saved.Name
 		file, err := bucket.Get(ctx, name)
@@ -214,20 +214,40 @@ func TestAReplicaWithNoPlaceKeepsTheSnapshotsOfItsLastUpgrades(t *testing.T) {
 	library := snapshot.NewLibrary(t.Context(), storetest.Open(t), nil, 48)
 	library.Spare = spare
 	cluster := &fleet.Cluster{Name: "prod", UUID: uuid.NewString(), Secrets: &config.Secrets{}}
-	fetch := func(w io.Writer) error {
-		page := make([]byte, 4096)
-		sum := sha256.Sum256(page)
-		_, err := w.Write(append(page, sum[:]...))
-		return err
-	}
-	_, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster}, fetch)
+	_, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster, Kind: fleet.SnapshotManual}, fetchPage)
 	require.ErrorIs(t, err, snapshot.ErrNoPlace)
 	for upgrades := 1; upgrades <= 5; upgrades++ {
-		saved, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster, BeforeUpgrade: true}, fetch)
+		saved, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster, Kind: fleet.SnapshotBeforeUpgrade}, fetchPage)
 		require.NoError(t, err)
 		require.Contains(t, library.Locate(saved), spare.String())
 		left, err := library.Trim(t.Context(), saved, func(fleet.SnapshotRef) bool { return false })
 		require.NoError(t, err)
 		require.Len(t, left, min(upgrades, 3))
 	}
+}
+
+// fetchPage gives the least that passes for a snapshot.
+func fetchPage(w io.Writer) error {
+	page := make([]byte, 4096)
+	sum := sha256.Sum256(page)
+	_, err := w.Write(append(page, sum[:]...))
+	return err
+}
+
+func TestRetentionCountsEachKindByItself(t *testing.T) {
+	library := snapshot.NewLibrary(t.Context(), storetest.Open(t), shelf.Directory(t.TempDir()), 2)
+	cluster := &fleet.Cluster{Name: "prod", UUID: uuid.NewString(), Secrets: &config.Secrets{}}
+	var want, left []fleet.Snapshot
+	for _, kind := range []fleet.SnapshotKind{fleet.SnapshotManual, fleet.SnapshotScheduled} {
+		for taken := range 4 {
+			saved, err := library.Save(t.Context(), snapshot.Source{Cluster: cluster, Kind: kind}, fetchPage)
+			require.NoError(t, err)
+			left, err = library.Trim(t.Context(), saved, func(fleet.SnapshotRef) bool { return false })
+			require.NoError(t, err)
+			if taken >= 2 {
+				want = append(want, saved)
+			}
+		}
+	}
+	require.ElementsMatch(t, want, left)
 }

@@ -70,7 +70,7 @@ func addFlags(flags *pflag.FlagSet, c *server.Config) {
 	addBackupFlags(flags, &c.Backups)
 	addLocalBackupFlags(flags, &c.LocalBackups)
 	flags.StringVar(&c.Snapshots.To, "snapshots-to", "", "`place` for snapshots of clusters' etcd (default: that of --backup-to, or else the data directory)")
-	flags.IntVar(&c.Snapshots.Keep, "snapshots-keep", server.DefaultSnapshotsKept, "how many snapshots of each cluster to keep; 0 keeps all")
+	flags.IntVar(&c.Snapshots.Keep, "snapshots-keep", server.DefaultSnapshotsKept, "how many scheduled snapshots of each cluster to keep, and how many manual ones; 0 keeps all")
 	flags.BoolVar(&c.Snapshots.NotBeforeUpgrades, "no-upgrade-snapshots", false, "begin upgrades of Talos and Kubernetes without a snapshot of etcd")
 	addLoginFlags(flags, &c.Login)
 	c.NetworkBoot.AddFlags(flags)
