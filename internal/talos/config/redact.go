@@ -102,8 +102,12 @@ func (r redactor) value(v *value, path []string) *value {
 		return out
 	case formList:
 		out := list()
-		for _, item := range v.items {
-			out.items = append(out.items, r.inside(item).value(item, path))
+		for i, item := range v.items {
+			if i > 0 && isSecretArgument(v.items[i-1].text, item.text) {
+				out.items = append(out.items, r.all(item))
+			} else {
+				out.items = append(out.items, r.inside(item).value(item, path))
+			}
 		}
 		return out
 	case formText:
@@ -152,28 +156,26 @@ func holdsSecret(parent *value, path []string, pair entry) bool {
 		return parent.at("kind").str() == "Secret" || parent.at("kind") == nil && slices.Equal(path, []string{"items"})
 	case "annotations": // kubectl keeps a copy of the data there
 		return slices.Equal(path, []string{"metadata"}) && pair.value.at("kubectl.kubernetes.io/last-applied-configuration") != nil
-	case "value": // of an environment variable
-		return isSecretName(parent.at("name").str())
+	case "value": // of an environment variable, or of a setting that could also be a reference
+		return isSecretName(parent.at("name").str()) || len(path) > 0 && isSecretName(path[len(path)-1])
 	}
 	if strings.HasSuffix(strings.ToLower(pair.key), "_proxy") { // without a scheme, its password would not be found
 		return strings.Contains(pair.value.text, "@") && !strings.Contains(pair.value.text, "://")
 	}
+	if items := pair.value.items; len(items) > 0 {
+		return items[0].text != "" && namesPassword(pair.key)
+	}
 	return pair.value.text != "" && pair.value.form != formBool && isSecretName(pair.key)
+}
+
+// isSecretArgument judges an item of a command line by the one before it.
+func isSecretArgument(flag, argument string) bool {
+	takesSecret := strings.HasPrefix(flag, "-") && !strings.ContainsAny(flag, "= ") && isSecretName(flag)
+	return takesSecret && argument != "" && !strings.HasPrefix(argument, "--")
 }
 
 // keyHolders are the mappings in which "key" is a private key even with no certificate beside it.
 var keyHolders = []string{"ca", "aggregatorCA", "issuingCA", "serviceAccount", "clientIdentity"}
-
-var secretEndings = []string{
-	"token", "secret", "password", "passwd", "passphrase", "_pass", "auth", "authorization", "credential", "credentials",
-	"privatekey", "presharedkey", "secretkey", "accesskey", "apikey", "authkey", "_key", "-key", "key-data",
-	"talos.config.inline", "talos.config.early", // whole documents on the kernel command line
-}
-
-func isSecretName(name string) bool {
-	name = strings.ToLower(name)
-	return slices.ContainsFunc(secretEndings, func(ending string) bool { return strings.HasSuffix(name, ending) })
-}
 
 // manifests redacts a stream of Kubernetes objects. Those without secrets keep their layout.
 func (r redactor) manifests(stream string) string {
@@ -254,6 +256,8 @@ func (r redactor) text(s string) string {
 		case secret:
 			at := strings.LastIndex(line, rest)
 			line = line[:at] + r.hide(rest) + line[at+len(rest):]
+		case len(r.path) > 0: // in a document; a message or a comment is prose, which these forms would garble
+			line = r.line(r.programForms(line))
 		default:
 			line = r.line(line)
 		}

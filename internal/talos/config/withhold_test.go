@@ -34,12 +34,60 @@ func TestWithholdHidesSecretsHoweverTheyAreWritten(t *testing.T) {
 	assert.True(t, HoldsMask(Withhold("innocent: [s3cret")))
 }
 
+func TestWithholdKnowsHowProgramsTakeTheirPasswords(t *testing.T) {
+	for _, data := range []string{
+		"MYSQL_PWD: s3cret",
+		"DB_PASSWORD_PROD: s3cret",
+		"password2: s3cret",
+		"SECRET_KEY_BASE: s3cret",
+		"adminPass: s3cret",
+		"smtp: {user: a, pass: s3cret}",
+		"bindPW: s3cret",
+		"passwords: [s3cret]",
+		"password: {value: s3cret}",
+		"args: [--token, s3cret]",
+		"args: [--requirepass, s3cret]",
+	} {
+		assert.NotContains(t, Withhold(data), "s3cret")
+	}
+	for _, line := range []string{
+		"redis-server --requirepass s3cret --port 1",
+		`login --password "two s3cret"`,
+		`args: ["--password", "s3cret"]`,
+		"requirepass s3cret",
+		"auth_pass s3cret",
+		"neighbor 10.0.0.1 password s3cret",
+		"CREATE USER a WITH PASSWORD 's3cret' CREATEDB;",
+		"CREATE USER a IDENTIFIED BY 's3cret';",
+		"<server><password>s3cret</password></server>",
+		"define('DB_PASSWORD', 's3cret');",
+		"'password' => 's3cret',",
+		`curl -H "Authorization: Bearer s3cret" https://example.com`,
+		"curl -u admin:s3cret https://example.com",
+		"mysql -uroot -ps3cret",
+		"root:s3cret@tcp(db:3306)/shop",
+		"postgres://shop:a/s3cret@db/shop",
+		"url: https://hooks.slack.com/services/T0/B0/s3cret",
+		"url: https://discord.com/api/webhooks/1/s3cret",
+	} {
+		assert.NotContains(t, WithholdManifests("kind: ConfigMap\ndata:\n  file: |\n    "+line+"\n"), "s3cret")
+	}
+	assert.NotContains(t, Withhold("args: [--db-password, 1234]"), "1234")
+
+	const sentence = "the BMC said: its password expired"
+	assert.Equal(t, sentence, WithholdText(sentence))
+}
+
 func TestWithholdLeavesTextWithoutSecretsAsItIs(t *testing.T) {
 	for _, data := range []string{
 		"",
 		"# Why.\nb:   1\na: [x, y] # and why\n",
 		"auth:\n  password: ${secret.registry}\n",
 		"kind: Gateway\ncertificateRefs:\n- kind: Secret\n  name: tls\n",
+		"passwordFile: /run/db\nPASSWORD_MIN_LENGTH: 8\npassword: {secretKeyRef: {name: db}}\n",
+		"args: [--enable-auth, --port, 1]\nbypass: all\n",
+		"about: The password of the first user\n",
+		"run: docker run --user 1000:1000 oci://registry:5000/app@sha256:00 && mkdir -p /a\n",
 	} {
 		assert.Equal(t, data, Withhold(data))
 		assert.Equal(t, data, WithholdManifests(data))

@@ -1,0 +1,81 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+)
+
+// programForm is a way in which a script, or the config file of some program, holds a secret.
+type programForm struct {
+	// hints spare most lines the pattern: one of them is in each line that it matches, in lower case.
+	hints []string
+	// pattern has a group "secret". If it has a group "name", that must be a secret's name.
+	pattern *regexp.Regexp
+}
+
+const (
+	nameGroup  = `(?P<name>[\w.-]+)`
+	quotedText = `"[^"]+"|'[^']+'`
+	directive  = `(?i)(?:^|\s)(?:password|passwd|requirepass|masterauth|auth_pass|bindpw|rootpw|identified by)[ \t]+`
+)
+
+var (
+	nameHints      = []string{"pass", "pw", "token", "secret", "key", "auth", "credential"}
+	directiveHints = []string{"pass", "pw", "masterauth", "identified"}
+)
+
+var programForms = []programForm{
+	// --password X
+	{nameHints, regexp.MustCompile(`(?:^|\s)--?` + nameGroup + `[ \t]+(?P<secret>` + quotedText + `|[^\s\\-]\S*)`)},
+	// <password>X</password>
+	{nameHints, regexp.MustCompile(`<` + nameGroup + `>(?P<secret>[^<]+)</`)},
+	// define('PASSWORD', 'X') and 'password' => 'X'
+	{nameHints, regexp.MustCompile(`["']` + nameGroup + `["']\s*(?:,|=>)\s*(?P<secret>` + quotedText + `)`)},
+	// -H "Authorization: X"
+	{nameHints, regexp.MustCompile(`["']` + nameGroup + `: +(?P<secret>[^"'\r\n]+)`)},
+	// PASSWORD 'X', and requirepass X at the end of a line. In a sentence, more words would follow.
+	{directiveHints, regexp.MustCompile(directive + `(?P<secret>` + quotedText + `)`)},
+	{directiveHints, regexp.MustCompile(directive + `(?P<secret>[^\s"'={]\S*)\s*(?:#.*\s*)?$`)},
+	// curl -u user:X
+	{[]string{"-u"}, regexp.MustCompile(`\s(?:-u|--user)[ =]*["']?[A-Za-z][\w.@-]*:(?P<secret>[^\s"']+)`)},
+	// mysql -pX
+	{[]string{"mysql", "mariadb"}, regexp.MustCompile(`(?:mysql|mariadb)[^|;&]*?\s-p(?P<secret>` + quotedText + `|\S+)`)},
+	// user:X@tcp(host)
+	{[]string{"@tcp(", "@unix("}, regexp.MustCompile(`\w:(?P<secret>\S+)@(?:tcp|unix)\(`)},
+	// A URL whose password has a bare slash, as base64 does. Digits alone before the slash are a port.
+	{[]string{"@"}, regexp.MustCompile(`://[\w.-]*:(?P<secret>\d*[^\d\s/@][^\s/@]*/[^\s@]*)@`)},
+	// Webhooks whose address is their password.
+	{[]string{"hooks"}, regexp.MustCompile(`(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/(?P<secret>[\w/-]+)`)},
+}
+
+// programForms redacts each of those in a line.
+func (r redactor) programForms(line string) string {
+	lower := strings.ToLower(line)
+	for _, form := range programForms {
+		if containsAny(lower, form.hints) {
+			line = form.replace(line, r.hide)
+		}
+	}
+	return line
+}
+
+func (f programForm) replace(line string, hide func(string) string) string {
+	// A match has two offsets for each group.
+	name, secret := 2*f.pattern.SubexpIndex("name"), 2*f.pattern.SubexpIndex("secret")
+	var out strings.Builder
+	written, searched := 0, 0
+	for {
+		rest := line[searched:]
+		at := f.pattern.FindStringSubmatchIndex(rest)
+		if at == nil {
+			return out.String() + line[written:]
+		}
+		if name > 0 && !isSecretName(rest[at[name]:at[name+1]]) {
+			searched += at[name+1] // its value may be the next name
+			continue
+		}
+		out.WriteString(line[written:searched+at[secret]] + hide(rest[at[secret]:at[secret+1]]))
+		searched += at[secret+1]
+		written = searched
+	}
+}
