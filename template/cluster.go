@@ -121,9 +121,17 @@ func (t *translator) translateManifest(entry *manifestEntry, index int, node *ya
 	if c == nil {
 		return
 	}
+	// A blank file is what a failed `helm template > FILE` leaves, and would delete all that the group has.
+	if mode == omni.KubernetesManifestGroupSpec_FULL && entry.File != "" && strings.TrimSpace(c.data) == "" {
+		t.refuse(yamlfile.Line(node, "file"), fmt.Sprintf("the file %q is empty", entry.File),
+			"write its objects again; or, to have none and delete those that it had, put a comment in it or remove this entry")
+	}
 	for _, object := range c.documents {
-		if yamlfile.Lookup(object, "apiVersion") == nil || yamlfile.Lookup(object, "kind") == nil {
+		switch {
+		case yamlfile.Lookup(object, "apiVersion") == nil || yamlfile.Lookup(object, "kind") == nil:
 			t.problems = append(t.problems, Problem{File: c.file, Line: object.Line, Message: "the manifest is not a Kubernetes object", Fix: "give each document an apiVersion and a kind"})
+		case yamlfile.Lookup(object, "items") == nil && yamlfile.IsNull(yamlfile.Lookup(object, "metadata", "name")):
+			t.problems = append(t.problems, Problem{File: c.file, Line: object.Line, Message: "the object has no name", Fix: "add metadata.name"})
 		}
 	}
 	id := cmp.Or(entry.IDOverride, weightedID(clusterWeight+index, clusterTarget(t.out.Cluster), name))

@@ -279,6 +279,23 @@ func TestMistakesNameLineAndFix(t *testing.T) {
 	}
 }
 
+func TestManifestFiles(t *testing.T) {
+	loadWith := func(mode, manifest string) error {
+		entry := "  manifests: [{file: m.yaml, mode: " + mode + "}]\ntalos:"
+		t.Chdir(writeTree(t, map[string]string{"t.yaml": strings.Replace(cluster, "talos:", entry, 1) + controlPlane, "m.yaml": manifest}))
+		_, err := Load("t.yaml", Options{})
+		return err
+	}
+	assert.ErrorContains(t, loadWith("full", ""), `t.yaml:5: the file "m.yaml" is empty`)
+	assert.ErrorContains(t, loadWith("full", "\r\n"), "is empty")
+	assert.NoError(t, loadWith("full", "# None, on purpose.\n"))
+	assert.NoError(t, loadWith("one-time", ""))
+
+	const configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
+	assert.ErrorContains(t, loadWith("full", configMap+"\n---\n{apiVersion: v1, kind: Namespace}"), "m.yaml:3: the object has no name")
+	assert.NoError(t, loadWith("full", "{apiVersion: v1, kind: List, items: ["+configMap+"]}"))
+}
+
 func TestEverythingWrongIsReportedAtOnce(t *testing.T) {
 	t.Chdir(writeTree(t, map[string]string{
 		"t.yaml": strings.NewReplacer("enableWorkloadProxy", "enableWorkloadProxi", "disabled: true", "disabled: 3", "size: unlimited", "size: -1",
