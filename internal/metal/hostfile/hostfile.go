@@ -96,7 +96,7 @@ func (r *reader) readDocument(file string, node *yaml.Node) {
 		for _, item := range items.Content {
 			r.readDocument(file, item)
 		}
-	case kind == nil:
+	case yamlfile.IsNull(kind):
 		r.refuse(file, node.Line, "the document has no kind", "add kind: Host")
 	case kind.Value == "Host":
 		r.readOwn(file, node)

@@ -100,6 +100,7 @@ func TestMistakesAreNamedWithoutThePassword(t *testing.T) {
 		header + "a,ipmi://root:s3cret@10.0.0.1":  "holds a user name or password",
 		"name,mac,paused\na,,maybe":               "write yes or no",
 		"kind: host\nname: a":                     `f:1: "host" is not a kind of host`,
+		"kind:\nmetadata: {name: a}":              "f:1: the document has no kind",
 		"name,bmc,ipmi\n":                         "mean the same",
 		"name,bmc,wipe on relase\n":               `did you mean "wipeonrelease"`,
 		"name,bmc,protectd disks\n":               `did you mean "protecteddisks"`,
