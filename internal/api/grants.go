@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/internal/access"
 	"github.com/roostmetal/roost/internal/access/grantee"
 	"github.com/roostmetal/roost/internal/access/policy"
@@ -43,6 +44,10 @@ func (s accessService) RenewGrants(ctx context.Context, request *roost.RenewGran
 // lapsedGrants describes one name, or with "" all of them.
 func lapsedGrants(r store.Reader, only string) (all []*roost.LapsedGrants) {
 	holders, inPolicy := grantee.Holders(r), grantee.InPolicy(r)
+	// As in other commands, a service account goes by its short name too, unless the policy has a cluster of that name.
+	if only != "" && !policy.IsAddress(only) && len(inPolicy.Rules(only)) == 0 {
+		only = siderov1.ServiceAccountIdentity(only)
+	}
 	for _, name := range grantee.Lapsed(r) {
 		if only != "" && name != policy.Fold(only) {
 			continue

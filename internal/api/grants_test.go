@@ -86,6 +86,17 @@ func TestGrantsDoNotPassToTheNextHolderOfAName(t *testing.T) {
 	require.Len(t, f.audited(&client.AuditFilter{Search: "renew the grants of " + ada}), 2)
 }
 
+func TestAnAccountsGrantsAreRenewedByItsShortName(t *testing.T) {
+	f := start(t)
+	f.apply(policyOf(grant("ci", "Operator", "prod")))
+	require.NoError(t, f.createAccount("ci"))
+	require.NoError(t, f.Admin.Management().DestroyServiceAccount(f.ctx, "ci"))
+	require.NoError(t, f.createAccount("ci"))
+
+	f.renewGrants("ci")
+	require.Equal(t, "Operator", f.roleOn("ci", "prod"))
+}
+
 func TestGrantsDoNotPassToAnothersClusterOfTheSameName(t *testing.T) {
 	f := start(t)
 	team, _ := f.as("None")
