@@ -91,6 +91,17 @@ func allocation(set *resource.Resource) *omni.MachineSetSpec_MachineAllocation {
 	return cmp.Or(spec.MachineClass, spec.MachineAllocation)
 }
 
+// setOptions are the places in which a free machine can be put.
+func (l *layout) setOptions() []ui.Option {
+	options := []ui.Option{{Text: "No set"}}
+	for _, set := range l.sets {
+		if set.byHand() {
+			options = append(options, ui.Option{Value: set.key, Text: choose(set.key == addedKey, "The new set", set.title)})
+		}
+	}
+	return options
+}
+
 // picks returns the machines that the form puts in a set.
 func (v *visit) picks(key string) (ids []string) {
 	for name := range v.r.PostForm {

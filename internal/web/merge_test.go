@@ -11,12 +11,13 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/server/servertest"
+	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/web/login/logintest"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// office is a server without machines, at which two Admins work at once.
+// office is a server at which two Admins work at once.
 type office struct {
 	*servertest.Server
 	me, other *logintest.Browser
@@ -97,6 +98,24 @@ func TestAFormChangesOnlyWhatWasChangedInIt(t *testing.T) {
 		form = o.me.Open(cluster + "/scale")
 		o.other.Open(cluster+"/scale").Submit("Show the plan", "remove.gpu", "on").Submit("Scale")
 		assert.Contains(t, form.Submit("Show the plan", "size.gpu", "9", "size.workers", "6").Text, "has been removed")
+	})
+
+	t.Run("so does picking a machine", func(t *testing.T) {
+		free := o.Boot(sim.Options{Count: 1})[0].UUID()
+		o.AwaitMachines(resource.LabelAvailable, 1)
+		cluster := o.newCluster(t, "picked")
+		named := resource.MachineSets.New("picked-named", &omni.MachineSetSpec{})
+		named.Labels = resource.Labels{resource.LabelCluster: "picked", resource.LabelWorker: ""}
+		_, err := o.Admin.Resources().Apply(t.Context(), client.ApplyRequest{Resources: []*resource.Resource{named}})
+		require.NoError(t, err)
+
+		form := o.me.Open(cluster + "/scale")
+		o.other.Open(cluster+"/scale").Submit("Show the plan", "size.workers", "5").Submit("Scale")
+		plan := form.Submit("Show the plan", "machine."+free, "named")
+		require.Contains(t, plan.Text, "This is the plan")
+		plan.Submit("Scale", "typed", "picked")
+		assert.NotNil(t, stored(t, o.Server, resource.MachineSetNodes.Ref(free)))
+		assert.EqualValues(t, 5, resource.MachineSets.Spec(stored(t, o.Server, resource.MachineSets.Ref("picked-workers"))).MachineAllocation.MachineCount)
 	})
 
 	t.Run("a patch stays disabled", func(t *testing.T) {
