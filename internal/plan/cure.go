@@ -21,6 +21,11 @@ func (m *member) brokenByChange() bool {
 	return m.next.Unsettled && m.Health() == fleet.HealthDown
 }
 
+// leavesInGoodOrder reports whether a member is to leave, is not forced to, and could still be given a config.
+func (m *member) leavesInGoodOrder() bool {
+	return !m.wanted && !m.node.Force && !m.set.Deleting && m.node.Set == m.next.Set
+}
+
 // stayForCure keeps a control plane that is to leave for as long as it may need a new config first.
 // It cannot leave an etcd that has no leader, and its own broken config may be why there is none.
 func (p *planner) stayForCure() {
@@ -28,9 +33,8 @@ func (p *planner) stayForCure() {
 		return
 	}
 	for _, m := range p.controlPlanes {
-		leavesInGoodOrder := !m.wanted && !m.node.Force && !m.set.Deleting && m.node.Set == m.next.Set
 		removalBegun := m.op != nil && m.op.Action == fleet.ActionRemove && m.op.Committed
-		if !m.brokenByChange() || !leavesInGoodOrder || removalBegun {
+		if !m.brokenByChange() || !m.leavesInGoodOrder() || removalBegun {
 			continue
 		}
 		staying := *m

@@ -104,6 +104,9 @@ func (p *planner) mayInterrupt(m *member, strict bool) bool {
 	if !p.bootsAgain(m) {
 		return false
 	}
+	if m.next.Reseed == fleet.ReseedWithFlag {
+		return p.mayDropMembers(m)
+	}
 	alone := !slices.ContainsFunc(p.controlPlanes, func(other *member) bool { return other != m && other.next.Touched })
 	if !m.next.ControlPlane || !m.next.Joined || alone {
 		return true // a lone control plane has no quorum to protect

@@ -43,6 +43,7 @@ func newPlanner(in Input) *planner {
 	}
 	p.etcd, p.site = viewEtcd(p.controlPlanes), surveySite(p.members)
 	p.stayForCure()
+	p.stayForReseed()
 	p.withholdFaultyConfigs()
 	return p
 }

@@ -93,7 +93,7 @@ func (p *planner) wipeOldEtcd(m *member) {
 // again, or may be about to. They come back one after another, and the first has no quorum yet.
 func (p *planner) sparedForOldQuorum(m *member) bool {
 	backWithQuorum := func(other *member) bool {
-		return other.next.OldEtcd == fleet.OldEtcdLost && other.etcdHealthy() && !p.hasNewEtcdCA(other)
+		return (other.next.OldEtcd == fleet.OldEtcdLost && other.etcdHealthy() || other.inWorkingEtcd()) && !p.hasNewEtcdCA(other)
 	}
 	switch {
 	case slices.ContainsFunc(p.members, backWithQuorum):

@@ -91,6 +91,39 @@ func TestASurvivorDropsTheOtherMembersOnlyOnce(t *testing.T) {
 	require.Empty(t, calls)
 }
 
+// The lost control planes may be back at their site, and still be cut off from Roost.
+func TestASurvivorIsNotTakenOutOfAWorkingEtcd(t *testing.T) {
+	for name, triedBefore := range map[string]bool{"at first": false, "after a call that failed": true} {
+		t.Run(name, func(t *testing.T) {
+			c := plannedRecovery(t)
+			c.store()
+			survivor := c.Machine("c0")
+			if triedBefore {
+				c.store()
+				survivor.Member.Operation.Outcome = fleet.OutcomeFailed
+				c.Now = c.Now.Add(time.Minute)
+				survivor.Seen.At = c.Now
+			}
+			survivor.Seen.Etcd = &fleet.Etcd{MemberID: 1, Healthy: true, Members: []fleet.EtcdMember{{ID: 1}, {ID: 2}, {ID: 3}}}
+			calls, _ := c.next()
+			require.Empty(t, calls)
+
+			c.store()
+			survivor.Seen.Etcd = nil
+			require.Equal(t, fleet.CallApplyReboot, plan.Make(c.Input).Steps[0].Call)
+		})
+	}
+}
+
+func TestASurvivorThatIsToLeaveStartsEtcdFirst(t *testing.T) {
+	c := plannedRecovery(t)
+	c.store()
+	c.Intent.Nodes["c0"].Deleting = true
+	step := plan.Make(c.Input).Steps[0]
+	require.Equal(t, fleet.ActionConfigure, step.Member.Operation.Action)
+	require.Contains(t, string(step.Config), "force-new-cluster")
+}
+
 func TestARecoverySaysWhatItWipes(t *testing.T) {
 	c := running(t, 3, 0)
 	c.Machine("c2").Seen.Config = []byte("{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, encryption: {keys: [{nodeID: {}, lockToState: true}]}}")

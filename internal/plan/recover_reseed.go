@@ -25,6 +25,17 @@ func withReseedPatch(node fleet.NodeIntent) *fleet.NodeIntent {
 	return &node
 }
 
+// stayForReseed keeps a survivor that is to leave until etcd runs on its data. It can then leave in
+// good order, and nobody has consented to a wipe before that.
+func (p *planner) stayForReseed() {
+	for _, m := range p.controlPlanes {
+		removalBegun := m.op != nil && m.op.Action == fleet.ActionRemove
+		if m.next.Reseed != "" && !p.Intent.Deleting && m.leavesInGoodOrder() && !removalBegun {
+			p.want(m)
+		}
+	}
+}
+
 // reseeding reports whether no other control plane may be installed, as it would join and be dropped.
 func (p *planner) reseeding() bool {
 	return slices.ContainsFunc(p.controlPlanes, func(m *member) bool { return m.Member.Reseed != "" })
@@ -46,7 +57,7 @@ func (p *planner) reseed(m *member) {
 	case m.op != nil || m.setbackStands() || m.obstacle != nil:
 		// explain says why.
 	case !m.wanted:
-		p.wait(m, fleet.WaitEtcd, "it is to leave, and etcd is being started on its data", "put it back in its set; "+p.orWipeInFull())
+		// It is forced out or has lost its set. What is left is the snapshot.
 	case !m.current():
 		p.startReseedBoot(m)
 	case !m.etcdHealthy() || withFlag && !runsAlone:
@@ -69,10 +80,29 @@ func (p *planner) startReseedBoot(m *member) {
 		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and the cluster is locked", "roost cluster unlock "+p.Intent.Name)
 	case m.node.Locked:
 		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and it is locked", "roost cluster machine unlock "+m.ID)
-	case !p.hasNewEtcdCA(m) && p.oldEtcdInReach():
-		p.wait(m, fleet.WaitBootstrap, "etcd starts on its data once no other machine holds the old one", "")
-	case p.bootsAgain(m):
+	case p.mayInterrupt(m, false):
 		op, note := p.configureOperation(m)
 		p.openConfigure(m, op, note)
 	}
+}
+
+// mayDropMembers reports whether a survivor may boot with the flag, which would split an etcd that
+// works. It is asked before every call, since the lost control planes may return at any moment.
+func (p *planner) mayDropMembers(m *member) bool {
+	switch {
+	case m.inWorkingEtcd():
+		p.wait(m, fleet.WaitRecovery, "the old etcd is back with its quorum, and starting a new one on this member would split it",
+			"bring the other control planes back to Roost, which then says how to give the old etcd up; or power them off")
+	case !p.hasNewEtcdCA(m) && p.oldEtcdInReach():
+		p.wait(m, fleet.WaitBootstrap, "etcd starts on its data once no other machine holds the old one", "")
+	default:
+		return true
+	}
+	return false
+}
+
+// inWorkingEtcd reports whether a survivor that has yet to drop the other members has a quorum with
+// them. That shows them to be running even where Roost cannot reach them.
+func (m *member) inWorkingEtcd() bool {
+	return m.next.Reseed == fleet.ReseedWithFlag && m.etcdHealthy() && len(m.Seen.Etcd.Members) > 1
 }
