@@ -263,7 +263,7 @@ func (b *boot) await(ctx context.Context, condition func() bool) error {
 func (b *boot) setStage(stage Stage) {
 	if b.stage != stage {
 		b.stage = stage
-		b.logger().Info("stage", "stage", stageName(stage), "talos", b.image.Version)
+		b.logger().Info("stage", "stage", stageName(stage), "talos", b.image.Version, "address", b.record.Address)
 	}
 }
 
