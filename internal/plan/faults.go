@@ -54,7 +54,9 @@ func sharedIdentities(members []*member) [][]config.Fault {
 func (m *member) installed() bool { return m.next.OldEtcd == "" && (m.next.Joined || m.configured()) }
 
 func (p *planner) describe(m *member, installed bool) config.Machine {
-	return p.Configs.Machine(m.Seen, m.node, installed)
+	machine := p.Configs.Machine(m.Seen, m.node, installed)
+	machine.StartsNewEtcd = m.Member.Reseed == fleet.ReseedWithFlag
+	return machine
 }
 
 func faultWait(fault config.Fault) *fleet.Wait {

@@ -6,17 +6,16 @@ import (
 	"slices"
 
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/talos/config"
 )
 
 // Talos restores a snapshot only into an empty data directory, and empties that only with its
 // partition. So a survivor goes on with its own data instead, and loses nothing: it boots once with
 // the flag that makes its etcd drop the other members, and once more without.
 
-const reseedFlag = "force-new-cluster"
-
 var reseedPatch = fleet.Patch{
-	PatchRef: fleet.PatchRef{ID: "etcd-recovery", Revision: reseedFlag},
-	Data:     fmt.Sprintf(`cluster: {etcd: {extraArgs: {%s: "true"}}}`, reseedFlag),
+	PatchRef: fleet.PatchRef{ID: "etcd-recovery", Revision: config.NewEtcdFlag},
+	Data:     fmt.Sprintf(`cluster: {etcd: {extraArgs: {%s: "true"}}}`, config.NewEtcdFlag),
 }
 
 // withReseedPatch returns what is wanted of a member while its etcd needs the flag.
@@ -49,7 +48,7 @@ func (p *planner) reseed(m *member) {
 	case p.Intent.Deleting || m.Seen.InMaintenance():
 		m.edit().Reseed = "" // what is left is the snapshot
 	case !m.configured():
-	case withFlag && p.hasNewEtcdCA(m) && !bytes.Contains(m.Seen.Config, []byte(reseedFlag)):
+	case withFlag && p.hasNewEtcdCA(m) && !bytes.Contains(m.Seen.Config, []byte(config.NewEtcdFlag)):
 		// It has been through this. Roost was restored from a backup that caught it halfway.
 		m.edit().Reseed, m.op = fleet.ReseedWithoutFlag, nil
 	case m.op != nil && !m.op.Landed.IsZero() && m.current():

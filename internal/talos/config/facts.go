@@ -18,6 +18,7 @@ type Facts struct {
 	identities []identity
 	addressing addressing
 	filters    []addressFilter
+	newEtcd    *origin
 }
 
 // ReadFacts returns the facts of a whole config, such as the one that a machine runs.
@@ -34,7 +35,7 @@ func (ds documents) facts(bytes int) *Facts {
 	if i := ds.index(documentID{}); i >= 0 {
 		main = ds[i]
 	}
-	f := &Facts{size: ds.size(bytes), volumes: ds.volumes(main), addressing: ds.addressing(main)}
+	f := &Facts{size: ds.size(bytes), volumes: ds.volumes(main), addressing: ds.addressing(main), newEtcd: newEtcdFlag(main)}
 	f.identities = append(ds.names(main), f.addressing.identities()...)
 	f.filters, f.diskClaims = ds.addressFilters(main), ds.diskClaims(main)
 	return f
@@ -57,6 +58,8 @@ type Machine struct {
 	MayGainAddresses bool
 	// InCloud means that it may have a public address that is on none of its links.
 	InCloud bool
+	// StartsNewEtcd means that a recovery is starting a new etcd on its data.
+	StartsNewEtcd bool
 	// Running returns the facts of the config that it has now, or nil. It is called only if needed.
 	Running func() *Facts
 }
@@ -73,6 +76,7 @@ const (
 	RuleIdentity
 	RuleTPM
 	RuleStateKey
+	RuleNewEtcd
 )
 
 // Cause tells faults apart. It stays the same when a patch is renamed, moved or respelt.
@@ -95,7 +99,7 @@ func (o origin) fault(cause Cause, message, fix string) Fault {
 
 // Faults says why the config can only fail on a machine.
 func (f *Facts) Faults(m Machine) []Fault {
-	return slices.Concat(f.sizeFaults(m), f.encryptionFaults(m), f.nodeIDFaults(m), f.subnetFaults(m))
+	return slices.Concat(f.sizeFaults(m), f.encryptionFaults(m), f.nodeIDFaults(m), f.subnetFaults(m), f.etcdFaults(m))
 }
 
 // Has reports whether the config has a fault with this cause on a machine, or for RuleIdentity,

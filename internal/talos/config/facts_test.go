@@ -196,3 +196,11 @@ func TestAConfigMustFitMaintenanceMode(t *testing.T) {
 	huge := Facts{size: size{bytes: 32 << 20}}
 	requireFault(t, "at most 32 MiB", huge.Faults(Machine{Talos: version.MustParse("1.13.0")}))
 }
+
+func TestOnlyARecoveryForcesANewEtcd(t *testing.T) {
+	for value, want := range map[string]string{`"true"`: "drop its other members", `"1"`: "drop its other members", `"false"`: ""} {
+		facts := factsOf(t, "cluster: {etcd: {extraArgs: {force-new-cluster: "+value+"}}}")
+		requireFault(t, want, facts.Faults(Machine{Talos: judgeVersion}))
+		require.Empty(t, facts.Faults(Machine{Talos: judgeVersion, StartsNewEtcd: true}))
+	}
+}
