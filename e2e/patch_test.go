@@ -163,6 +163,10 @@ func TestAWrongGatewayTouchesOneMachineWhichReturns(t *testing.T) {
 		require.NotContains(t, string(s.ActiveConfig)+string(s.PersistedConfig), "192.0.2.1")
 	}
 
+	// On a busy host, seven tries at once can outlast the short time that the first part needed.
+	fullTry(&l.server.Config)
+	l.server.Restart()
+	l.awaitServer()
 	c.onCluster = gatewayPatch("new-uplink", "172.24.0.1")
 	l.converge(c)
 	require.Len(t, l.all.where(holding("gateway: 172.24.0.1")), 10)

@@ -117,7 +117,6 @@ func TestRealFirmwareBootsAKernelWithTheJoinArguments(t *testing.T) {
 	hosts := filepath.Join(t.TempDir(), "hosts.csv")
 	require.NoError(t, os.WriteFile(hosts, []byte(siteHosts), 0o600))
 	roost("metal", "import", "-f", hosts)
-	joinArgs := strings.Fields(roost("jointoken", "kernel-args"))
 	s.sendNoise()
 	s.requireOneInterface(roost)
 
@@ -137,7 +136,7 @@ func TestRealFirmwareBootsAKernelWithTheJoinArguments(t *testing.T) {
 		consoles += vm.stdout.String()
 		cmdline, memory := commandLine.FindStringSubmatch(vm.stdout.String()), ramdisk.FindStringSubmatch(vm.stdout.String())
 		require.NotNil(t, cmdline)
-		require.Subset(t, strings.Fields(cmdline[1]), joinArgs)
+		require.Subset(t, strings.Fields(cmdline[1]), strings.Fields(roost("jointoken", "kernel-args", "--token-name", "site-rack")))
 		require.NotNil(t, memory, "the kernel has its initramfs")
 		first, _ := strconv.ParseUint(memory[1], 16, 64)
 		last, _ := strconv.ParseUint(memory[2], 16, 64)

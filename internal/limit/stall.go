@@ -2,13 +2,14 @@ package limit
 
 import (
 	"context"
-	"github.com/roostmetal/roost/internal/tasks"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 // DropStalled ends a stream of these methods when its client has taken nothing for so long. Only

@@ -1,9 +1,10 @@
 package link
 
 import (
-	"github.com/roostmetal/roost/internal/tasks"
 	"net/netip"
 	"sync"
+
+	"github.com/roostmetal/roost/internal/tasks"
 )
 
 const maxPendingChanges = 16 // per address

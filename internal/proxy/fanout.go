@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"github.com/roostmetal/roost/internal/tasks"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/talos/common"
 )
 

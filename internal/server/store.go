@@ -133,11 +133,12 @@ func (s *Server) openStore(ctx context.Context) error {
 		fill = s.awaitLease
 	}
 	cache, err := fill(ctx)
-	if errors.Is(err, store.ErrWrongKey) {
+	switch {
+	case errors.Is(err, store.ErrWrongKey):
 		return fmt.Errorf("%s: %w; name the right file with --master-key-file (nothing was changed)", s.config.keyPath(), err)
-	} else if errors.Is(err, store.ErrDamaged) {
+	case errors.Is(err, store.ErrDamaged):
 		return fmt.Errorf("%w; %s", err, s.config.wayBack())
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	if err := s.backUpBeforeMigration(ctx, cache); err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"github.com/roostmetal/roost/internal/tasks"
 	"math"
 	"net"
 	"net/netip"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/talos/version"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/talos/machine"
 	"github.com/roostmetal/roost/proto/talos/resources"
 )

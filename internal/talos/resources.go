@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/roostmetal/roost/internal/tasks"
 	"io"
 	"strings"
 	"sync"
@@ -16,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/talos/machine"
 	"github.com/roostmetal/roost/proto/talos/resources"

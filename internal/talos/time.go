@@ -3,13 +3,13 @@ package talos
 import (
 	"context"
 	"fmt"
-	"github.com/roostmetal/roost/internal/tasks"
 	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/roostmetal/roost/internal/tasks"
 	"github.com/roostmetal/roost/proto/talos/resources"
 	timeapi "github.com/roostmetal/roost/proto/talos/time"
 )

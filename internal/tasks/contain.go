@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2"
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 // ErrPanic is what a contained panic becomes. Its cause goes only to the log, since it may quote a secret.
@@ -61,7 +61,10 @@ func Recovered[Cause any](subject string, cause Cause) error {
 
 // Persist runs a loop until it returns or ctx ends, and starts it again after each panic.
 func Persist(ctx context.Context, subject string, loop func()) {
-	for Contain(subject, loop) != nil && Sleep(ctx, restartPause) {
+	for Contain(subject, loop) != nil {
+		if !Sleep(ctx, restartPause) {
+			return
+		}
 	}
 }
 

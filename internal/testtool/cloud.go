@@ -2,7 +2,7 @@ package testtool
 
 import "os"
 
-// NoCloudRole, in a program's environment, keeps its S3 client from asking for an instance's role.
+// NoCloudRole in a program's environment keeps its S3 client from asking for an instance's role.
 const NoCloudRole = "AWS_EC2_METADATA_DISABLED=true"
 
 // A test may run on a cloud's machine, and must never ask that for credentials. One that wants a

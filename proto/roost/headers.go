@@ -9,7 +9,7 @@ const (
 	ForceHeader = "roost-force"
 )
 
-// CutOffHeader, with any value, lets a call revoke or delete a join token that machines still need.
+// CutOffHeader with any value lets a call revoke or delete a join token that machines still need.
 const CutOffHeader = "roost-cut-off-machines"
 
 // LeanWatchHeader says, with any value, that a watcher needs neither the old state with an update

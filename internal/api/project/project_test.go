@@ -71,7 +71,7 @@ func TestLabelsThatNoSimulatedMachineHas(t *testing.T) {
 		Links:    []fleet.NetworkLink{{Mbps: 100}, {Mbps: 1<<32 - 1}},
 		Platform: fleet.Platform{Name: "aws", Region: "r", Zone: "z", InstanceType: "i"},
 	}})
-	want := resource.Labels{}
+	want := resource.Labels{resource.LabelStateKey: "kms"}
 	for key, value := range map[string]string{
 		"arch": "arm64", "cpu": "intel", "cores": "16", "net": "100Mbps", "fips": "strict", "talos-version": "v1.12.6",
 		"platform": "aws", "region": "r", "zone": "z", "instance": "i", "invalid-state": "", "disconnected": "", "available": "",

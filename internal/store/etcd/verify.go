@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/datadir"
 	"go.etcd.io/etcd/server/v3/storage/schema"
@@ -47,7 +48,7 @@ func verify(dir string) error {
 		return nil
 	})
 	// These say nothing about the content, and a restore would be the wrong advice.
-	if err == nil || errors.Is(err, fs.ErrPermission) || errors.Is(err, bbolt.ErrTimeout) {
+	if err == nil || errors.Is(err, fs.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", store.ErrDamaged, err)
