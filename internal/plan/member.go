@@ -156,7 +156,7 @@ func (m *member) name() string {
 
 // Config returns the config that a member should have, or why it cannot be made.
 func Config(in Input, machine string) (*render.Config, error) {
-	for _, m := range newPlanner(in).members {
+	for _, m := range newPlanner(afterReseed(in)).members {
 		switch {
 		case m.ID != machine:
 		case m.config != nil:

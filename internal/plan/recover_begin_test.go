@@ -124,6 +124,15 @@ func TestASurvivorThatIsToLeaveStartsEtcdFirst(t *testing.T) {
 	require.Contains(t, string(step.Config), "force-new-cluster")
 }
 
+func TestAnExportedConfigNeverStartsANewEtcd(t *testing.T) {
+	c := plannedRecovery(t)
+	c.store()
+	require.Contains(t, string(plan.Make(c.Input).Steps[0].Config), "force-new-cluster")
+	exported, err := plan.Config(c.Input, "c0")
+	require.NoError(t, err)
+	require.NotContains(t, string(exported.Data), "force-new-cluster")
+}
+
 func TestARecoverySaysWhatItWipes(t *testing.T) {
 	c := running(t, 3, 0)
 	c.Machine("c2").Seen.Config = []byte("{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, encryption: {keys: [{nodeID: {}, lockToState: true}]}}")

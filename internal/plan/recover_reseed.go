@@ -24,6 +24,20 @@ func withReseedPatch(node fleet.NodeIntent) *fleet.NodeIntent {
 	return &node
 }
 
+// afterReseed returns the input without the need for the flag. A config that is shown or exported
+// may be applied by hand at any later time, and would then split etcd.
+func afterReseed(in Input) Input {
+	in.Machines = slices.Clone(in.Machines)
+	for i, m := range in.Machines {
+		if m.Member != nil && m.Member.Reseed == fleet.ReseedWithFlag {
+			member := *m.Member
+			member.Reseed = fleet.ReseedWithoutFlag
+			in.Machines[i].Member = &member
+		}
+	}
+	return in
+}
+
 // stayForReseed keeps a survivor that is to leave until etcd runs on its data. It can then leave in
 // good order, and nobody has consented to a wipe before that.
 func (p *planner) stayForReseed() {
