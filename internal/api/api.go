@@ -70,6 +70,7 @@ func NewServer(backend Backend) *grpc.Server {
 	b := &backend
 	talos := proxy.NewTalos(router{b})
 	talos.Caller = proxyAccess
+	// Panics are contained twice: outside for the interceptors' own, and inside so that the guard audits a handler's.
 	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
 		link.ContainPanics(), b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), link.ContainPanics()),
 		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),

@@ -13,11 +13,11 @@ import (
 // and one cluster would keep the server, with every link and disk key, down for good.
 func (l *loop) try(work func() error) error { return tasks.Try("cluster "+l.name, work) }
 
-// reportOrFault returns what build does, or after a panic a plan that does nothing and says why.
+// reportOrFault returns what replan does, or after a panic a plan that does nothing and says why.
 // It needs l.planning.
-func (l *loop) reportOrFault(build func(*plan.Input) *Report) (report *Report) {
+func (l *loop) reportOrFault() (report *Report) {
 	var in plan.Input
-	if tasks.Contain("cluster "+l.name, func() { report = build(&in) }) == nil {
+	if tasks.Contain("cluster "+l.name, func() { report = l.replan(&in) }) == nil {
 		return report
 	}
 	if in.Intent == nil {

@@ -84,7 +84,7 @@ func (l *loop) report() *Report {
 	if l.last != nil && l.lastAfter == changes {
 		return l.last
 	}
-	report := l.reportOrFault(l.replan)
+	report := l.reportOrFault()
 	if report == nil {
 		return nil
 	}

@@ -12,22 +12,23 @@ import (
 
 // HoldForLostRows puts on hold the clusters that rows may have belonged to, as a restore does: a
 // patch or a member that is merely unreadable must not be taken for one that was removed. It
-// returns their names.
-func HoldForLostRows(tx *store.Tx, lost []store.BadRow, now time.Time) (held []string) {
+// returns how many it holds.
+func HoldForLostRows(tx *store.Tx, lost []store.BadRow, now time.Time) int {
+	held := map[string]bool{}
 	for _, row := range lost {
 		for _, name := range possibleOwners(tx, row) {
 			stored := store.Clusters.Get(tx, name)
-			if stored == nil || slices.Contains(held, name) {
+			if stored == nil || held[name] {
 				continue
 			}
 			cluster := *stored
 			cluster.Restored = true
 			store.Clusters.Put(tx, name, &cluster)
 			store.Record(tx, fleet.Event{Cluster: name, At: now, Text: fmt.Sprintf("a stored row of %s was damaged, and may have been this cluster's", row.Table)})
-			held = append(held, name)
+			held[name] = true
 		}
 	}
-	return held
+	return len(held)
 }
 
 // unrelatedTables have nothing that a cluster's plan is made from, or only what Roost finds out again.

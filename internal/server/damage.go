@@ -48,14 +48,14 @@ func (s *Server) setAsideBadRows(ctx context.Context, rows []store.BadRow) error
 	if len(rows) == 0 {
 		return nil
 	}
-	var held []string
+	var held int
 	if err := s.store.SetAside(ctx, rows, func(tx *store.Tx) { held = intent.HoldForLostRows(tx, rows, time.Now()) }); err != nil {
 		return fmt.Errorf("set aside %d damaged rows: %w; %s", len(rows), err, s.config.wayBack())
 	}
 	for _, row := range rows {
 		s.config.Logger.Error("a stored row is damaged, and was set aside", "table", row.Table, "error", row.Cause)
 	}
-	s.config.Logger.Error("Roost goes on without the damaged rows", "clusters-on-hold", len(held),
+	s.config.Logger.Error("Roost goes on without the damaged rows", "clusters-on-hold", held,
 		"fix", "write them again, or stop Roost, move its database aside and "+s.config.wayBack())
 	return nil
 }

@@ -61,7 +61,7 @@ func (c *Cache) CopyTo(ctx context.Context, backend Backend, amend func(*Tx), lo
 		}
 		w.add(Entry{Key: entry.Key})
 	}
-	if _, err := c.migrateRows(); err != nil {
+	if err := c.migrateRows(); err != nil {
 		return err
 	}
 	amend(c.tx)

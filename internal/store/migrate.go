@@ -46,15 +46,21 @@ func (c *Cache) Format() int {
 	}
 }
 
-// migrateRows brings the rows in memory to the current format, and returns the entries that changed.
-func (c *Cache) migrateRows() (map[string]Entry, error) {
+// migrateRows brings the rows in memory to the current format.
+func (c *Cache) migrateRows() error {
 	for format := c.Format() + 1; format <= FormatVersion; format++ {
 		for _, step := range migrations[format] {
 			if err := tasks.Contain("a migration", func() { step(c.tx) }); err != nil {
-				return nil, fmt.Errorf("migrate to format %d (no row was changed): %w", format, err)
+				return fmt.Errorf("migrate to format %d (no row was changed): %w", format, err)
 			}
 		}
 	}
+	c.stamp.Version, c.stamp.MigratingFrom = FormatVersion, 0
+	return nil
+}
+
+// sealChanges returns, by key, the last state of each row that has changed in memory.
+func (c *Cache) sealChanges() (map[string]Entry, error) {
 	entries := map[string]Entry{}
 	for _, change := range c.tx.changes {
 		entry, err := c.seal.sealRow(change.table, change.id, change.after)
@@ -63,7 +69,7 @@ func (c *Cache) migrateRows() (map[string]Entry, error) {
 		}
 		entries[entry.Key] = entry
 	}
-	c.tx.changes, c.stamp.Version, c.stamp.MigratingFrom = nil, FormatVersion, 0
+	c.tx.changes = nil
 	return entries, nil
 }
 
@@ -72,7 +78,10 @@ func (c *Cache) migrateRows() (map[string]Entry, error) {
 func (c *Cache) migrate(ctx context.Context, backend Backend) error {
 	begun := currentFormat(c.keys)
 	begun.MigratingFrom = c.Format()
-	entries, err := c.migrateRows()
+	if err := c.migrateRows(); err != nil {
+		return err
+	}
+	entries, err := c.sealChanges()
 	if err != nil {
 		return err
 	}
