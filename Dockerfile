@@ -7,7 +7,7 @@ RUN go mod download
 COPY . .
 ARG TARGETARCH VERSION
 ENV CGO_ENABLED=0 GOARCH=$TARGETARCH
-RUN go build -trimpath -ldflags "-s -w -X github.com/roostmetal/roost/internal/buildinfo.release=$VERSION" -o /out/ ./cmd/roost ./cmd/roost-operator \
+RUN go build -trimpath -ldflags "-s -w -X github.com/roostmetal/roost/internal/util/buildinfo.release=$VERSION" -o /out/ ./cmd/roost ./cmd/roost-operator \
     && mkdir -p /skeleton/var/lib/roost /skeleton/tmp
 
 FROM scratch AS base

@@ -15,7 +15,7 @@ dist: ## Build the release files into dist/
 	deploy/dist
 
 screenshot: build ## Make the README's picture from `roost demo`, with Chromium
-	go run ./internal/web/screenshot bin/roost docs/screenshot.png
+	go run ./internal/testkit/screenshot bin/roost docs/screenshot.png
 
 test: ## Run every test; those that need a missing program skip
 	go test ./...
@@ -27,14 +27,14 @@ lint: ## Lint and type-check all code, tests too
 
 generate: ## Regenerate the wire types, the web templates and the generated pages of the manual
 	buf generate
-	go tool templ generate -path internal/web
+	go tool templ generate -path internal/server/web
 	go test ./cmd/roost -run Reference -update
-	go test ./internal/talos/config -run EffectsPage -update
+	go test ./internal/model/config -run EffectsPage -update
 
 check-generated: ## Fail if generated code or go.mod is out of date
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && buf generate --output "$$fresh" && \
 	diff -r -x '*.proto' $$(cd proto && find . -name '*.go' ! -name '*.pb.go' -printf '-x %f ') -x google proto "$$fresh/proto"
-	go tool templ generate -path internal/web -check
+	go tool templ generate -path internal/server/web -check
 	go mod tidy -diff
 
 chaos: ## Run SCHEDULES random schedules of the whole-system test
@@ -47,9 +47,9 @@ mutant = dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && sed $(2) $(1) >"$$di
 	go test -overlay "$$dir/overlay.json" ./e2e/chaos -run Random | grep -c ': '$(3)':'
 
 chaos-mutant: ## Show that the whole-system test fails without the quorum checks, the proof of a change, or reboots for it
-	@$(call mutant,internal/plan/etcd.go,-e 's|return voters/2 + 1|return 0|' -e '/^func (p \*planner) mayInterrupt/a if m != nil { return true }','quorum broken')
-	@$(call mutant,internal/plan/trial.go,'/^func (m \*member) dialledHome/a if m != nil { return true }',stranded)
-	@$(call mutant,internal/plan/configure.go,'s/change.NeedsReboot ||/change.RefusedLive ||/','no canary')
+	@$(call mutant,internal/decide/plan/etcd.go,-e 's|return voters/2 + 1|return 0|' -e '/^func (p \*planner) mayInterrupt/a if m != nil { return true }','quorum broken')
+	@$(call mutant,internal/decide/plan/trial.go,'/^func (m \*member) dialledHome/a if m != nil { return true }',stranded)
+	@$(call mutant,internal/decide/plan/configure.go,'s/change.NeedsReboot ||/change.RefusedLive ||/','no canary')
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@set -e; grep -rE '^func Fuzz' --include '*_test.go' . | sed -E 's|^(.*)/[^/]*:func (Fuzz\w+).*|\1 \2|' | \

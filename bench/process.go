@@ -13,7 +13,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // roleVariable makes this program one of its own children, which answer calls on standard input.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // server is `roost serve` with its defaults, and an Admin's client.

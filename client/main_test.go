@@ -12,9 +12,9 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/factory"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 // TestMain gives the examples what they would find in a user's shell: the variables of a server

@@ -13,9 +13,9 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func isControlPlane(s sim.State) bool { return holding("type: controlplane")(s) }

@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/server/servertest"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 	"github.com/roostmetal/roost/proto/talos/machine"
 	"github.com/roostmetal/roost/proto/talos/resources"
 )

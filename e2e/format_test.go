@@ -17,10 +17,10 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
-	"github.com/roostmetal/roost/internal/testtool"
-	"github.com/roostmetal/roost/internal/web/login/logintest"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
+	"github.com/roostmetal/roost/internal/testkit/logintest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 // A fixture is a data directory, a backup of it, what they hold, and the configs that follow from

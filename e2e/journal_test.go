@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // moment is how the machines really stood when Roost journalled something about one of them.

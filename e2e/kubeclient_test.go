@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"github.com/roostmetal/roost/internal/kube"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/driver/kube"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // restConfig reaches a cluster's present control planes through the link.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/web/login/logintest"
+	"github.com/roostmetal/roost/internal/testkit/logintest"
 )
 
 // A person has no role but what the AccessPolicy gives, and nothing in their environment.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func allowBreakGlass(c *server.Config) {

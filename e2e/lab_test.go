@@ -20,13 +20,13 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/cli"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/plan"
+	"github.com/roostmetal/roost/internal/app/cli"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/roost"
 )
 

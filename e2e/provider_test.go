@@ -18,10 +18,10 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/provider"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/cmd/roost/simprovider"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/simprovider"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/roost"
 )
 

@@ -9,12 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/kubeapi"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/talos/config"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func TestCAsRotateInStages(t *testing.T) {

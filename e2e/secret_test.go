@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/server/servertest"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 func TestASecretReachesItsMachinesAndShowsNowhere(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/cli"
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/app/cli"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
 )
 

@@ -15,12 +15,12 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/testtool"
-	"github.com/roostmetal/roost/internal/testtool/s3test"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/testkit/s3test"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 // mark leaves a trace in a cluster's etcd.

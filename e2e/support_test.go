@@ -13,7 +13,7 @@ import (
 	"filippo.io/age"
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
 func TestASupportBundleExplainsAndHoldsNoSecret(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/web/login/logintest"
+	"github.com/roostmetal/roost/internal/testkit/logintest"
 )
 
 func TestEachUpgradeHasASnapshotOrAConsent(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/sim"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/testtool"
-	"github.com/roostmetal/roost/internal/web/login/logintest"
+	"github.com/roostmetal/roost/internal/testkit/logintest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/omni"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 const module = "github.com/roostmetal/roost/"
@@ -36,31 +36,33 @@ func under(path string, roots ...string) bool {
 func TestImportDirections(t *testing.T) {
 	inputOutput := []string{
 		"os", "net/http", "io/fs", "log", "math/rand", "crypto/rand", "google.golang.org/grpc", "k8s.io/client-go",
-		"roost/internal/store", "roost/internal/inventory", "roost/internal/kube", "roost/internal/media", "roost/internal/execute",
+		"roost/internal/state/store", "roost/internal/engine/inventory", "roost/internal/driver/kube", "roost/internal/model/media", "roost/internal/engine/execute",
 	}
 	heavy := []string{"go.etcd.io", "gvisor.dev", "golang.zx2c4.com", "k8s.io/client-go"}
 	isServer := func(p string) bool {
-		return under(p, "roost/internal/store", "roost/internal/server", "roost/internal/api")
+		return under(p, "roost/internal/state/store", "roost/internal/server", "roost/internal/server/api")
 	}
 	for _, rule := range []struct {
 		pattern, why string
 		deep         bool
 		forbidden    func(path string) bool
 	}{
-		{"./internal/plan", "a plan must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" || p == "roost/internal/talos" }},
-		{"./internal/allocate", "an allocation must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" }},
+		{"./internal/decide/plan", "a plan must be a pure function", false, func(p string) bool {
+			return under(p, inputOutput...) || p == "net" || p == "roost/internal/driver/talos"
+		}},
+		{"./internal/decide/allocate", "an allocation must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" }},
 		{"./client/...", "the SDK must stay light", true, func(p string) bool { return under(p, heavy...) }},
 		{"./template/...", "templates must stay light", true, func(p string) bool { return under(p, heavy...) }},
-		{"./internal/cli", "the CLI reaches the server only through the SDK", true, isServer},
-		{"./internal/cli/selftest", "the self-test must see no more than any program on the SDK", false, func(p string) bool {
-			return under(p, "roost") && !under(p, "roost/client", "roost/template", "roost/proto", "roost/internal/cli/output")
+		{"./internal/app/cli", "the CLI reaches the server only through the SDK", true, isServer},
+		{"./internal/app/cli/selftest", "the self-test must see no more than any program on the SDK", false, func(p string) bool {
+			return under(p, "roost") && !under(p, "roost/client", "roost/template", "roost/proto", "roost/internal/app/cli/output")
 		}},
 		{"./internal/sim/...", "the simulator must be able to judge the server", true, func(p string) bool {
 			return under(p, "roost") && !under(p, "roost/proto", "roost/internal/sim")
 		}},
-		{"./internal/metal/lifecycle", "a host's decisions must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" }},
+		{"./internal/decide/lifecycle", "a host's decisions must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" }},
 		{"./cmd/roost", "the operator and the provider are programs of their own", true, func(p string) bool {
-			return under(p, "roost/internal/operator", "roost/internal/terraform")
+			return under(p, "roost/internal/app/operator", "roost/internal/app/terraform")
 		}},
 		{"./cmd/roost-operator", "it reaches the server only through the SDK", true, isServer},
 		{"./cmd/terraform-provider-roost", "it reaches the server only through the SDK", true, isServer},

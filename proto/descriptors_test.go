@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	_ "github.com/roostmetal/roost/proto/cosi"
 	_ "github.com/roostmetal/roost/proto/discovery"
 	_ "github.com/roostmetal/roost/proto/siderolink"

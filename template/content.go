@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/roostmetal/roost/internal/yamlfile"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 // mostContentBytes bounds the patches, manifests and jobs of one template together.

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/roostmetal/roost/internal/yamlfile"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 // Files lists the templates at a path, for `sync -f`. A file is its own list. For a directory

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/talos/config"
-	"github.com/roostmetal/roost/internal/talos/version"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func TestRealTemplates(t *testing.T) {

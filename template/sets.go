@@ -9,8 +9,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/talos/config"
-	"github.com/roostmetal/roost/internal/yamlfile"
+	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/yamlfile"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 // spread puts a set's spreadBy, if it has one, on its resource.

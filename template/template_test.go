@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/yamlfile"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 const (

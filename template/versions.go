@@ -1,6 +1,6 @@
 package template
 
-import "github.com/roostmetal/roost/internal/talos/version"
+import "github.com/roostmetal/roost/internal/model/version"
 
 // DefaultKubernetes returns a Kubernetes release that suits a Talos release, for a program that
 // writes a template. It fails for a Talos that Roost does not manage.

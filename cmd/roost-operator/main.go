@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/buildinfo"
-	"github.com/roostmetal/roost/internal/operator"
+	"github.com/roostmetal/roost/internal/app/operator"
+	"github.com/roostmetal/roost/internal/util/buildinfo"
 )
 
 func main() {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/roostmetal/roost/internal/cli"
-	"github.com/roostmetal/roost/internal/cli/doctorcmd"
+	"github.com/roostmetal/roost/internal/app/cli"
+	"github.com/roostmetal/roost/internal/app/cli/doctorcmd"
 )
 
 func main() {

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/cli"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/app/cli"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 var update = flag.Bool("update", false, "write docs/reference.md")

@@ -5,8 +5,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/roostmetal/roost/internal/cli/servecmd"
-	"github.com/roostmetal/roost/internal/cli/simcmd"
+	"github.com/roostmetal/roost/cmd/roost/servecmd"
+	"github.com/roostmetal/roost/cmd/roost/simcmd"
 )
 
 func serverCommands() []*cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/terraform-plugin-framework/providerserver"
 
-	"github.com/roostmetal/roost/internal/terraform"
+	"github.com/roostmetal/roost/internal/app/terraform"
 )
 
 func main() {

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/link/join"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/talos"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // This file has what Talos accepts today and feels only at its next boot.

@@ -15,11 +15,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/plan"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/talos/version"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 var (

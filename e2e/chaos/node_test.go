@@ -13,11 +13,11 @@ import (
 	"google.golang.org/grpc"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/talos"
-	"github.com/roostmetal/roost/internal/talos/config"
-	"github.com/roostmetal/roost/internal/talos/version"
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/driver/talos"
+	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 var errBroken = errors.New("connection reset")

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/plan"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/talos/version"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
 )
 

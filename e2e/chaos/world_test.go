@@ -13,15 +13,15 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/execute"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/inventory"
-	"github.com/roostmetal/roost/internal/plan"
-	"github.com/roostmetal/roost/internal/render"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/storetest"
-	"github.com/roostmetal/roost/internal/talos/version"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/decide/render"
+	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/engine/inventory"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/testkit/storetest"
 )
 
 const (

@@ -16,11 +16,11 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 // patience bounds every wait. It is only ever reached by a test that fails.

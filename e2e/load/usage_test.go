@@ -18,7 +18,7 @@ const (
 )
 
 // linkCode is all that carries or holds a connection to a machine.
-var linkCode = regexp.MustCompile(`/internal/(link(/sink)?|frontdoor)\.|^golang\.zx2c4\.com/|^gvisor\.dev/|^crypto/tls\.|^google\.golang\.org/grpc/internal/transport\.`)
+var linkCode = regexp.MustCompile(`/internal/(link(/sink)?|server/frontdoor)\.|^golang\.zx2c4\.com/|^gvisor\.dev/|^crypto/tls\.|^google\.golang\.org/grpc/internal/transport\.`)
 
 // usage is what the process holds: the server, and a constant amount for the test.
 type usage struct {

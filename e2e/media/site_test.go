@@ -15,11 +15,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/cli"
+	"github.com/roostmetal/roost/internal/app/cli"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/factory"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 const password = "planted-password"

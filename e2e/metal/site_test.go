@@ -17,12 +17,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/cli"
-	"github.com/roostmetal/roost/internal/metal/lifecycle"
+	"github.com/roostmetal/roost/internal/app/cli"
+	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/roost"
 )
 

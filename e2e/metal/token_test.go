@@ -6,10 +6,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/link/joinargs"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/pxe"
+	"github.com/roostmetal/roost/internal/state/intent"
 )
 
 func TestASiteBootsWithATokenOfItsOwn(t *testing.T) {

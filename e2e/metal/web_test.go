@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/web/login/logintest"
+	"github.com/roostmetal/roost/internal/testkit/logintest"
 )
 
 func TestTheWebShowsAClassItsHostsAndTakesConsent(t *testing.T) {

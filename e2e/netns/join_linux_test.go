@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/doctor/doctortest"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/doctortest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 var peerAdded = regexp.MustCompile(`peer added.*"address": "([0-9a-f:]+)"`)

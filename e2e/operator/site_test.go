@@ -27,10 +27,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/roostmetal/roost/internal/operator/v1alpha1"
-	"github.com/roostmetal/roost/internal/server/servertest"
+	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/server/servertest"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 var (

@@ -13,9 +13,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/cli"
-	"github.com/roostmetal/roost/internal/server/servertest"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/app/cli"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 const providers = `terraform {

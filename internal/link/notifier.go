@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const maxPendingChanges = 16 // per address

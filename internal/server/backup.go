@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/roostmetal/roost/internal/backup"
-	"github.com/roostmetal/roost/internal/backup/shelf"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/backup"
+	"github.com/roostmetal/roost/internal/state/backup/shelf"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 const (

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/frontdoor"
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/link/joinargs"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/server/frontdoor"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // certificate returns the TLS settings, and the root that callers must be given to trust them.

@@ -14,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/roostmetal/roost/internal/audit"
-	"github.com/roostmetal/roost/internal/metal/lifecycle"
-	"github.com/roostmetal/roost/internal/metal/site"
-	"github.com/roostmetal/roost/internal/plan"
+	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/decide/lifecycle"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/driver/site"
 )
 
 // Defaults of Config.

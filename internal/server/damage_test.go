@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/server/servertest"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 // rewrite changes what a stopped database holds.

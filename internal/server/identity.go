@@ -10,13 +10,13 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/siderov1"
-	"github.com/roostmetal/roost/internal/access"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/frontdoor"
-	"github.com/roostmetal/roost/internal/intent"
+	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/link"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/server/frontdoor"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (

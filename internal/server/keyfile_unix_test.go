@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 func TestTheServerCanStillReadARotatedKeyFile(t *testing.T) {

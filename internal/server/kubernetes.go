@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/api/view"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/frontdoor"
-	"github.com/roostmetal/roost/internal/kube"
-	"github.com/roostmetal/roost/internal/kubeproxy"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/workload"
+	"github.com/roostmetal/roost/internal/driver/kube"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/server/api/view"
+	"github.com/roostmetal/roost/internal/server/frontdoor"
+	"github.com/roostmetal/roost/internal/server/kubeproxy"
+	"github.com/roostmetal/roost/internal/server/workload"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // DefaultBreakGlassLife lets a config be fetched well before the day that it is needed.

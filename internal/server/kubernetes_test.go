@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
 func TestAWildcardCertificateForServices(t *testing.T) {

@@ -8,14 +8,14 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/roostmetal/roost/internal/discovery"
-	"github.com/roostmetal/roost/internal/diskkey"
-	"github.com/roostmetal/roost/internal/execute"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/intent"
+	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/link/discovery"
+	"github.com/roostmetal/roost/internal/link/diskkey"
 	"github.com/roostmetal/roost/internal/link/sink"
-	"github.com/roostmetal/roost/internal/proxy"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/server/proxy"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // serveLink starts what machines reach inside the link.

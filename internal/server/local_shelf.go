@@ -7,8 +7,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/roostmetal/roost/internal/backup/shelf"
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/state/backup/shelf"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
 )
 
 // storeRoom is twice the free space below which the store refuses writes.

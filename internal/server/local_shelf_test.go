@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
 )
 
 func TestALocalFileNeverTakesTheStoresRoom(t *testing.T) {

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/roostmetal/roost/internal/access"
-	"github.com/roostmetal/roost/internal/people"
-	"github.com/roostmetal/roost/internal/people/idp"
-	"github.com/roostmetal/roost/internal/web/login"
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/people"
+	"github.com/roostmetal/roost/internal/auth/people/idp"
+	"github.com/roostmetal/roost/internal/server/web/login"
 )
 
 // Login says how people sign in. The flags of `roost serve` explain it.

@@ -10,9 +10,9 @@ import (
 	"net/http/pprof"
 	"time"
 
-	"github.com/roostmetal/roost/internal/backup"
-	"github.com/roostmetal/roost/internal/limit"
-	"github.com/roostmetal/roost/internal/metrics"
+	"github.com/roostmetal/roost/internal/auth/limit"
+	"github.com/roostmetal/roost/internal/server/metrics"
+	"github.com/roostmetal/roost/internal/state/backup"
 )
 
 // Monitoring is a port of its own, without TLS or a login.

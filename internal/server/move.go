@@ -10,9 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/link/joinargs"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // A machine keeps the address and the root that it joined with. One whose disk keys Roost holds

@@ -9,11 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/roostmetal/roost/internal/atomicfile"
-	"github.com/roostmetal/roost/internal/backup"
-	"github.com/roostmetal/roost/internal/backup/shelf"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/state/backup"
+	"github.com/roostmetal/roost/internal/state/backup/shelf"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
+	"github.com/roostmetal/roost/internal/util/atomicfile"
 )
 
 // Folders of the database's directory. A restore works inside that, since it may be a mount point.

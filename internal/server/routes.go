@@ -12,13 +12,13 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/access"
-	"github.com/roostmetal/roost/internal/api/view"
-	"github.com/roostmetal/roost/internal/frontdoor"
-	"github.com/roostmetal/roost/internal/limit"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/tasks"
-	"github.com/roostmetal/roost/internal/web"
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/limit"
+	"github.com/roostmetal/roost/internal/server/api/view"
+	"github.com/roostmetal/roost/internal/server/frontdoor"
+	"github.com/roostmetal/roost/internal/server/web"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
 

@@ -18,12 +18,12 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/access"
+	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/server"
-	"github.com/roostmetal/roost/internal/server/servertest"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
+	"github.com/roostmetal/roost/internal/testkit/servertest"
 	"github.com/roostmetal/roost/proto/omni"
 )
 

@@ -11,10 +11,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/roostmetal/roost/internal/atomicfile"
-	"github.com/roostmetal/roost/internal/backup/shelf"
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/snapshot"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/backup/shelf"
+	"github.com/roostmetal/roost/internal/state/snapshot"
+	"github.com/roostmetal/roost/internal/util/atomicfile"
 )
 
 // DefaultSnapshotsKept is two days of hourly snapshots.

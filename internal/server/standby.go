@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/roostmetal/roost/internal/frontdoor"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/server/frontdoor"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
 )
 
 const standingBy = "this replica stands by; reach Roost at an address that follows /readyz"

@@ -15,9 +15,9 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/roostmetal/roost/internal/atomicfile"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/store/etcd"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/state/store/etcd"
+	"github.com/roostmetal/roost/internal/util/atomicfile"
 )
 
 // Etcd selects an external etcd. The zero value selects the embedded one.

@@ -24,7 +24,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/kubeapi"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 	res "github.com/roostmetal/roost/proto/talos/resources"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/pki"
-	"github.com/roostmetal/roost/internal/testtool"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func TestTalosctlJudgesTheAPI(t *testing.T) {

@@ -3,10 +3,10 @@ package join
 import (
 	"time"
 
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/intent"
 	"github.com/roostmetal/roost/internal/link"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // caller is one Provision request.

@@ -4,9 +4,9 @@ import (
 	"crypto/hmac"
 	"time"
 
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/intent"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
 )
 

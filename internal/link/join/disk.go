@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // ShowedDisk places an arrival that asks for the key of a machine's encrypted disk. While that is

@@ -1,8 +1,8 @@
 package join
 
 import (
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // backFromFailedInstall reports whether an arrival may have a member's record with no

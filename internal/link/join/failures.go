@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/roostmetal/roost/internal/talos"
+	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/proto/roost"
 )
 

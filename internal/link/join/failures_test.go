@@ -19,7 +19,7 @@ import (
 	"github.com/roostmetal/roost/internal/link/join"
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 	"github.com/roostmetal/roost/proto/siderolink"

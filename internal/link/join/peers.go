@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/roostmetal/roost/internal/fleet"
 	"github.com/roostmetal/roost/internal/link"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // identifyWait bounds how long an arrival's first events and logs are held for it.

@@ -22,12 +22,12 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/roostmetal/roost/internal/fleet"
+	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/link"
-	"github.com/roostmetal/roost/internal/link/joinargs"
-	"github.com/roostmetal/roost/internal/store"
-	"github.com/roostmetal/roost/internal/talos"
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
 

@@ -3,9 +3,9 @@ package join
 import (
 	"time"
 
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/link/joinargs"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // Redial judges a Provision from a machine that has made one on this boot before.

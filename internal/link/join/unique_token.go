@@ -8,9 +8,9 @@ import (
 	"encoding/hex"
 	"strings"
 
-	"github.com/roostmetal/roost/internal/fleet"
-	"github.com/roostmetal/roost/internal/redact"
-	"github.com/roostmetal/roost/internal/store"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/redact"
 )
 
 // A unique token is a random secret, a dot, and a seal: the machine's ID and join token, encrypted

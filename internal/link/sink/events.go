@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/roostmetal/roost/internal/link"
-	"github.com/roostmetal/roost/internal/redact"
+	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/proto/siderolink"
 	"github.com/roostmetal/roost/proto/talos/machine"
 )

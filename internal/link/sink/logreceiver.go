@@ -10,8 +10,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/roostmetal/roost/internal/link"
-	"github.com/roostmetal/roost/internal/redact"
-	"github.com/roostmetal/roost/internal/tasks"
+	"github.com/roostmetal/roost/internal/util/redact"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (

@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/app/cli/progress"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
+)
+
+func (a *app) clusterCommand() *cobra.Command {
+	return group("cluster c", "Create, follow and delete clusters",
+		a.templateCommand(), a.clusterStatusCommand(), a.clusterDeleteCommand(), a.clusterRetryCommand(), a.clusterResumeCommand(), a.deletionsCommand(),
+		overrideFlag(a.clusterLockCommand("lock", "Block changes to a cluster, and its deletion", true)),
+		overrideFlag(a.clusterLockCommand("unlock", "Allow changes to a cluster again", false)),
+		a.clusterMachineCommand(), a.snapshotCommand(), a.recoverCommand(),
+		a.importCommand(), a.clusterExportCommand(), a.ejectCommand(), a.clusterSecretCommand(),
+		group("kubernetes k", "Work with a cluster's Kubernetes", a.upgradePreChecksCommand()))
+}
+
+var errNoCluster = errors.New("does not exist")
+
+// getCluster answers a wrong name with the likely right one.
+func getCluster(ctx context.Context, c *client.Client, name string) (*resource.Resource, error) {
+	cluster, err := c.Resources().Get(ctx, resource.Clusters.Ref(name))
+	if !client.IsNotFound(err) {
+		return cluster, err
+	}
+	others, _ := c.Resources().List(ctx, client.Query{Type: resource.Clusters.Type}) // only for the hint
+	names := make([]string, len(others))
+	for i, other := range others {
+		names[i] = other.ID
+	}
+	if guess := yamlfile.Suggest(name, names); guess != "" {
+		return nil, fmt.Errorf("cluster %q %w; did you mean %q?", name, errNoCluster, guess)
+	}
+	return nil, fmt.Errorf("cluster %q %w; `roost get clusters` lists them, and `roost cluster template sync` creates one", name, errNoCluster)
+}
+
+type statusFlags struct {
+	quiet bool
+	wait  time.Duration
+}
+
+func (f *statusFlags) register(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "show no progress")
+	cmd.Flags().DurationVarP(&f.wait, "wait", "w", 5*time.Minute, "how long to wait for the cluster to be ready; 0 prints the status once")
+}
+
+func (a *app) clusterStatusCommand() *cobra.Command {
+	var flags statusFlags
+	cmd := &cobra.Command{
+		Use: "status NAME", Short: "Show a cluster's status and wait until it is ready", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.clusterStatus(ctx, c, args, flags)
+		}),
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+// clusterStatus waits for each cluster in turn, within one time limit.
+func (a *app) clusterStatus(ctx context.Context, c *client.Client, clusters []string, flags statusFlags) error {
+	if flags.wait < 0 {
+		return errors.New("--wait is negative; give a duration such as 5m, or 0 to print the status once")
+	}
+	for _, name := range clusters {
+		if _, err := getCluster(ctx, c, name); err != nil {
+			return err
+		}
+	}
+	terminal := a.stdout
+	if flags.quiet {
+		terminal = output.Terminal{Writer: io.Discard}
+	}
+	if flags.wait == 0 {
+		var failures []error
+		for _, name := range clusters {
+			failures = append(failures, progress.Print(ctx, c, name, terminal))
+		}
+		return errors.Join(failures...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, flags.wait)
+	defer cancel()
+	for _, name := range clusters {
+		if err := progress.WaitReady(ctx, c, name, terminal); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type clusterDeleteFlags struct {
+	changeFlags
+	destroyDisconnected bool
+}
+
+func (f *clusterDeleteFlags) register(cmd *cobra.Command) {
+	f.changeFlags.register(cmd)
+	cmd.Flags().BoolVar(&f.destroyDisconnected, "destroy-disconnected-machines", false, "give up on offline members instead of waiting to reset them")
+}
+
+func (a *app) clusterDeleteCommand() *cobra.Command {
+	var flags clusterDeleteFlags
+	cmd := &cobra.Command{
+		Use: "delete NAME", Short: "Delete a cluster, wipe its machines and return them to the pool", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			cluster, err := getCluster(ctx, c, args[0])
+			if err != nil {
+				return err
+			}
+			return a.deleteClusters(ctx, c, []*resource.Resource{cluster}, flags)
+		}),
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+func (a *app) deleteClusters(ctx context.Context, c *client.Client, clusters []*resource.Resource, flags clusterDeleteFlags) error {
+	request := client.ApplyRequest{DestroyDisconnectedMachines: flags.destroyDisconnected}
+	for _, cluster := range clusters {
+		request.Remove = append(request.Remove, cluster.Ref())
+	}
+	if _, err := a.change(ctx, c, request, nowhere, flags.changeFlags); err != nil || flags.dryRun {
+		return err
+	}
+	return a.awaitRemoval(ctx, c, clusters...)
+}
+
+func (a *app) clusterLockCommand(name, short string, locked bool) *cobra.Command {
+	return &cobra.Command{
+		Use: name + " NAME", Short: short, Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			cluster, err := getCluster(ctx, c, args[0])
+			if err != nil {
+				return err
+			}
+			if err := annotate(ctx, c, cluster.Ref(), resource.AnnotationClusterLocked, locked); err != nil {
+				return err
+			}
+			a.notef("cluster %q lock status: %t", args[0], locked)
+			return nil
+		}),
+	}
+}
+
+// annotate sets or removes an annotation that has no value.
+func annotate(ctx context.Context, c *client.Client, ref resource.Ref, key string, present bool) error {
+	_, err := c.Resources().Modify(ctx, ref, func(item *resource.Resource) error {
+		delete(item.Annotations, key)
+		if present {
+			item.Annotations[key] = ""
+		}
+		return nil
+	})
+	return err
+}
+
+func (a *app) upgradePreChecksCommand() *cobra.Command {
+	var to string
+	cmd := &cobra.Command{
+		Use: "upgrade-pre-checks NAME --to VERSION", Short: "Check that a cluster can move to a Kubernetes version", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if to == "" {
+				return errors.New("--to is missing; give the Kubernetes version to move to")
+			}
+			ok, reason, err := c.Management().KubernetesUpgradePreChecks(ctx, args[0], strings.TrimPrefix(to, "v"))
+			if err != nil {
+				return err
+			}
+			if !ok {
+				return fmt.Errorf("cluster %q cannot move to Kubernetes %s: %s", args[0], to, reason)
+			}
+			if reason != "" {
+				a.notef("%s", reason)
+			}
+			return a.printf("cluster %q passed the checks for Kubernetes %s\n", args[0], to)
+		}),
+	}
+	cmd.Flags().StringVar(&to, "to", "", "Kubernetes version to move to")
+	return cmd
+}

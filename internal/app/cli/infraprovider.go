@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/internal/app/cli/output"
+)
+
+func (a *app) infraProviderCommand() *cobra.Command {
+	return group("infraprovider ip", "Manage infrastructure providers and their keys",
+		a.providerKeyCommand("create", "c", "Register a provider and print its key", client.Providers.Create,
+			"Created provider %q with key %s."),
+		a.providerKeyCommand("renewkey", "r", "Add a key to a provider and print it", client.Providers.RenewKey,
+			"Provider %q has the new key %s. Its earlier keys work until they expire."),
+		&cobra.Command{
+			Use: "list", Aliases: []string{"l"}, Short: "List the providers, and count their machines", Args: arguments(0, 0),
+			RunE: a.connected(a.listProviders),
+		},
+		a.providerDeleteCommand(),
+		&cobra.Command{
+			Use: "discard REQUEST", Short: "Replace a machine that does not come, or forget one that is not being destroyed", Args: arguments(1, 1),
+			RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+				leaks, err := c.Providers().Discard(ctx, args[0])
+				if err != nil {
+					return err
+				}
+				a.notef("discarded request %s", args[0])
+				return a.printLeaks(leaks)
+			}),
+		})
+}
+
+func (a *app) listProviders(ctx context.Context, c *client.Client, _ []string) error {
+	providers, err := c.Providers().List(ctx)
+	if err != nil {
+		return err
+	}
+	table := output.NewTable(a.stdout, "ID", "STATE", "IN USE", "PENDING", "TO DESTROY")
+	for _, provider := range providers {
+		state := "not connected"
+		if !provider.Registered {
+			state = "has no key"
+		} else if provider.Connected {
+			state = "connected"
+		}
+		table.Add(provider.Id, state, fmt.Sprint(provider.InUse), fmt.Sprint(provider.Pending), fmt.Sprint(provider.Deleting))
+	}
+	return table.Flush()
+}
+
+func (a *app) providerDeleteCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use: "delete NAME", Aliases: []string{"d"}, Short: "Delete a provider and its keys, and list the machines that it leaves behind", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			leaks, err := c.Providers().Delete(ctx, args[0], force)
+			if err != nil {
+				return err
+			}
+			a.notef("deleted provider %s", args[0])
+			return a.printLeaks(leaks)
+		}),
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "keep the machines that clusters use, as ordinary machines")
+	return cmd
+}
+
+type providerKeyIssuer func(client.Providers, context.Context, string, time.Duration) (client.IssuedKey, error)
+
+func (a *app) providerKeyCommand(name, alias, short string, issue providerKeyIssuer, note string) *cobra.Command {
+	var ttl time.Duration
+	cmd := &cobra.Command{
+		Use: name + " NAME", Aliases: []string{alias}, Short: short, Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			key, err := issue(c.Providers(), ctx, args[0], ttl)
+			if err != nil {
+				return err
+			}
+			a.notef(note, args[0], key.ID)
+			return a.printKey(c, key)
+		}),
+	}
+	ttlFlag(cmd, &ttl)
+	return cmd
+}

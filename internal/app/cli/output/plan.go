@@ -1,0 +1,179 @@
+package output
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+// ClusterPlan is the plan of one cluster.
+type ClusterPlan struct {
+	Cluster string
+	*client.Plan
+}
+
+const stepIndent = "      "
+
+// Plan writes a plan for people, without secrets. Unless verbose, it leaves out the whole content
+// of new machines' configs and of resources that come or go.
+func (t Terminal) Plan(plan ClusterPlan, verbose bool, now time.Time) error {
+	p := page{terminal: t}
+	if len(plan.Apply.Changes) > 0 {
+		p.heading("Resources")
+	}
+	for _, change := range plan.Apply.Changes {
+		p.linef("  %s %s", t.Paint(Yellow, string(change.Action)), name(change.Ref())+Circumstance(change))
+		if change.Action != client.Update && !verbose {
+			continue
+		}
+		diff, err := RedactedDiff(change)
+		if err != nil {
+			return err
+		}
+		if p.WriteString(t.paintDiff(diff, stepIndent)); diff == "" {
+			p.linef("%sonly secrets, comments or layout differ", stepIndent)
+		}
+	}
+	p.steps(plan.Steps, verbose)
+	p.list("Cluster-wide tasks", Plain, plan.Tasks)
+	var deletions []string
+	for _, deletion := range plan.Apply.Deletions {
+		deletions = append(deletions, DescribeDeletion(deletion))
+	}
+	p.list("Kubernetes objects to delete", Red, deletions)
+	p.waits("Would still wait", plan.Waits, now)
+	p.list("Warnings", Yellow, plan.Warnings)
+	p.heading(plan.summary())
+	return p.flush()
+}
+
+func (p *page) steps(steps []*client.PlanStep, verbose bool) {
+	if len(steps) > 0 {
+		p.heading("Steps")
+	}
+	shownAt := map[string]int{}
+	for i, step := range steps {
+		machine := step.Machine
+		if step.Hostname != "" {
+			machine = step.Hostname + " (" + step.Machine + ")"
+		}
+		p.linef("%4d. %s %s, in %s", i+1, p.terminal.Paint(Yellow, step.Action), OneLine(machine), step.MachineSet)
+		for _, fact := range p.facts(step) {
+			p.linef("%s%s", stepIndent, fact)
+		}
+		// Machines of a set get the same change at different lines of their configs.
+		changed := WithoutPositions(step.Diff)
+		switch first, shown := shownAt[changed]; {
+		case step.Diff == "":
+		case step.Action == "install" && !verbose:
+			p.linef("%sconfig: new, -v shows it", stepIndent)
+		case shown:
+			p.linef("%sconfig: the same change as in step %d", stepIndent, first)
+		default:
+			shownAt[changed] = i + 1
+			p.WriteString(p.terminal.paintDiff(step.Diff, stepIndent))
+		}
+	}
+}
+
+// WithoutPositions drops a diff's line numbers.
+func WithoutPositions(diff string) string {
+	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(diff)), func(line string) bool { return line[0] == '@' }), "")
+}
+
+func (p *page) facts(step *client.PlanStep) (lines []string) {
+	if step.Detail != "" {
+		lines = append(lines, OneLine(step.Detail))
+	}
+	if step.AllocatedFrom != "" {
+		lines = append(lines, "allocated from class "+step.AllocatedFrom)
+	}
+	if step.Wipes != "" {
+		lines = append(lines, p.terminal.Paint(Red, "wipes "+OneLine(step.Wipes)))
+	}
+	var traits []string
+	trait := func(applies bool, style Style, text string) {
+		if applies {
+			traits = append(traits, p.terminal.Paint(style, text))
+		}
+	}
+	margin := int(step.GetQuorumMargin())
+	trait(step.UnderWay, Plain, "already under way")
+	trait(step.Reboot, Yellow, "reboots")
+	trait(!step.Reboot, Plain, "no reboot")
+	trait(step.TryMode, Plain, "try mode: undoes itself if it cuts the link")
+	trait(step.Irreversible && step.TryMode, Red, "the reboot cannot undo itself")
+	trait(step.Irreversible && !step.TryMode, Red, "cannot undo itself")
+	trait(step.Canary, Plain, "canary: the others wait for it")
+	trait(step.QuorumMargin != nil && margin >= 0, Plain, fmt.Sprintf("quorum margin %d", margin))
+	trait(margin < 0, Red, fmt.Sprintf("quorum margin %d: etcd stops meanwhile", margin))
+	return append(lines, strings.Join(traits, "; "))
+}
+
+func (plan ClusterPlan) summary() string {
+	machines, reboots, wipes := map[string]bool{}, 0, 0
+	for _, step := range plan.Steps {
+		machines[step.Machine] = true
+		if step.Reboot {
+			reboots++
+		}
+		if step.Wipes != "" {
+			wipes++
+		}
+	}
+	text := Count(len(plan.Apply.Changes), "resource change")
+	switch {
+	case plan.Empty():
+		text = "nothing to do"
+	case len(plan.Steps) == 0:
+		text += ", no steps on machines"
+	default:
+		text += fmt.Sprintf(", %s on %s, %s, %s", Count(len(plan.Steps), "step"), Count(len(machines), "machine"), Count(reboots, "reboot"), Count(wipes, "wipe"))
+	}
+	if len(plan.Tasks) > 0 {
+		text += ", " + Count(len(plan.Tasks), "task")
+	}
+	if count := len(plan.Apply.Deletions); count > 0 {
+		text += ", " + Count(count, "Kubernetes object") + " to delete"
+	}
+	if len(plan.Waits) > 0 {
+		text += "; " + Count(len(plan.Waits), "wait") + " would remain"
+	}
+	return fmt.Sprintf("Plan for cluster %s: %s.", plan.Cluster, text)
+}
+
+// RedactedDiff is empty when only what it hides has changed.
+func RedactedDiff(change client.Change) (string, error) {
+	change.Old, change.New = redacted(change.Old), redacted(change.New)
+	return unified(change)
+}
+
+func redacted(item *resource.Resource) *resource.Resource {
+	if item == nil {
+		return nil
+	}
+	hide := func(text string) string { return string(config.Redact([]byte(text))) }
+	item = item.Clone()
+	switch spec := item.Spec.(type) {
+	case *omni.ConfigPatchSpec:
+		spec.Data = hide(spec.Data)
+	case *omni.KubernetesManifestGroupSpec:
+		spec.Data = hide(spec.Data)
+	case *omni.KubernetesHealthCheckSpec:
+		spec.Job = hide(spec.Job)
+	case *omni.KernelArgsSpec:
+		for i, arg := range spec.Args {
+			if strings.Contains(hide(fmt.Sprintf("arg: %q", arg)), "<redacted>") {
+				key, _, _ := strings.Cut(arg, "=")
+				spec.Args[i] = key + "=<redacted>"
+			}
+		}
+	}
+	return item
+}

@@ -1,0 +1,144 @@
+package progress
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/roostmetal/roost/internal/app/cli/output"
+)
+
+const unbounded = math.MaxInt32
+
+var marks = map[health]span{fine: {"✓", output.Green}, busy: {"●", output.Yellow}, broken: {"✗", output.Red}}
+
+type span struct {
+	text  string
+	style output.Style
+}
+
+// layout turns a tree into lines.
+type layout struct {
+	terminal output.Terminal
+	width    int
+	now      time.Time
+	// machinesPerSet is how many machines of a set are shown; the rest are counted in one line.
+	machinesPerSet int
+	lines          []string
+}
+
+// draw returns at most height lines of at most width characters. When the tree is too tall, the
+// machines that need attention keep their place.
+func draw(terminal output.Terminal, root *item, width, height int, now time.Time) []string {
+	with := func(machinesPerSet int) *layout {
+		l := &layout{terminal: terminal, width: width, now: now, machinesPerSet: machinesPerSet}
+		l.item(root, "", "")
+		return l
+	}
+	if height == unbounded {
+		return with(unbounded).lines
+	}
+	tooMany := sort.Search(height+1, func(n int) bool { return len(with(n).lines) > height })
+	l := with(max(0, tooMany-1))
+	if hidden := len(l.lines) - height + 1; hidden > 1 {
+		l.lines = l.lines[:height-1]
+		l.add(span{fmt.Sprintf("… %d more lines", hidden), output.Faint})
+	}
+	return l.lines
+}
+
+// item draws one item after branch, and what belongs to it after trunk.
+func (l *layout) item(it *item, branch, trunk string) {
+	title, id := span{it.name(), output.Bold}, ""
+	if it.kind == kindMachine {
+		title = span{cmp.Or(it.hostname, it.id), output.Plain}
+		if it.hostname != "" {
+			id = "  " + it.id
+		}
+	}
+	mark := marks[it.health]
+	l.add(span{branch, output.Faint}, mark, span{text: " "}, title, span{"  " + it.status + it.detail, mark.style}, span{id, output.Faint})
+
+	shown, hidden := l.choose(it.children)
+	indent := trunk + "  "
+	if len(it.children) > 0 {
+		indent = trunk + "│ "
+	}
+	for _, n := range it.notes {
+		l.wrap(indent, span{n.statement(l.now), output.Plain})
+		if n.remedy() != "" {
+			l.wrap(indent, span{"→ " + n.remedy(), output.Cyan})
+		}
+	}
+	for i, child := range shown {
+		if i == len(shown)-1 && len(hidden) == 0 {
+			l.item(child, trunk+"└─ ", trunk+"   ")
+		} else {
+			l.item(child, trunk+"├─ ", trunk+"│  ")
+		}
+	}
+	if len(hidden) > 0 {
+		ready := len(slices.DeleteFunc(slices.Clone(hidden), func(m *item) bool { return m.health != fine }))
+		l.add(span{fmt.Sprintf("%s└─ … %d more, %d of them ready", trunk, len(hidden), ready), output.Faint})
+	}
+}
+
+func (l *layout) choose(children []*item) (shown, hidden []*item) {
+	if len(children) <= l.machinesPerSet+1 || children[0].kind != kindMachine {
+		return children, nil
+	}
+	ranked := slices.Clone(children)
+	slices.SortStableFunc(ranked, func(a, b *item) int { return cmp.Compare(urgency(b), urgency(a)) })
+	return ranked[:l.machinesPerSet], ranked[l.machinesPerSet:]
+}
+
+// urgency puts first what only a person can resolve.
+func urgency(it *item) health {
+	if slices.ContainsFunc(it.notes, func(n note) bool { return n.remedy() != "" }) {
+		return broken
+	}
+	return it.health
+}
+
+// wrap breaks text between words, so that a remedy is never cut short.
+func (l *layout) wrap(indent string, s span) {
+	const narrowest = 10
+	room := max(narrowest, l.width-utf8.RuneCountInString(indent))
+	for rest := []rune(s.text); len(rest) > 0; {
+		end := min(len(rest), room)
+		if end < len(rest) {
+			for space := end; space > room/2; space-- {
+				if rest[space] == ' ' {
+					end = space
+					break
+				}
+			}
+		}
+		l.add(span{indent, output.Faint}, span{string(rest[:end]), s.style})
+		if rest = rest[end:]; len(rest) > 0 && rest[0] == ' ' {
+			rest = rest[1:]
+		}
+	}
+}
+
+// add appends one line, cut to the width.
+func (l *layout) add(spans ...span) {
+	var line strings.Builder
+	room := l.width
+	for _, s := range spans {
+		text := []rune(s.text)
+		if len(text) > room && room > 0 {
+			text = append(text[:room-1], '…')
+		}
+		if room > 0 {
+			line.WriteString(l.terminal.Paint(s.style, string(text)))
+		}
+		room -= len(text)
+	}
+	l.lines = append(l.lines, line.String())
+}

@@ -1,0 +1,233 @@
+package progress
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+// health is ordered by how much attention it needs.
+type health int
+
+const (
+	fine health = iota
+	busy
+	broken
+)
+
+// item is one part of a cluster, in words. Both displays are made from items.
+type item struct {
+	// kind and id identify it; hostname is the friendlier name of a machine.
+	kind, id, hostname string
+	health             health
+	// detail follows the status, and a change of it alone is not worth a line in a log.
+	status, detail string
+	notes          []note
+	children       []*item
+}
+
+// note is a wait, an error or a warning on an item.
+type note struct {
+	label, text string
+	// wait is set in place of label and text for one of the server's waits.
+	wait *client.Wait
+	// symptom marks a failed check, which is normal for a while during any change.
+	symptom bool
+}
+
+const (
+	kindCluster = "cluster"
+	kindMachine = "machine"
+)
+
+func (it *item) name() string {
+	if it.hostname != "" {
+		return fmt.Sprintf("%s %s (%s)", it.kind, it.hostname, it.id)
+	}
+	return strings.TrimSpace(it.kind + " " + it.id)
+}
+
+func (it *item) addError(text string) {
+	if text != "" {
+		it.health = broken
+		it.notes = append(it.notes, note{label: "error", text: output.OneLine(text)})
+	}
+}
+
+func (it *item) walk(visit func(*item)) {
+	visit(it)
+	for _, child := range it.children {
+		child.walk(visit)
+	}
+}
+
+func (n note) remedy() string { return output.OneLine(n.wait.GetRemedy()) }
+
+// statement is the note without its remedy.
+func (n note) statement(now time.Time) string {
+	if n.wait != nil {
+		return output.WaitText(n.wait, now)
+	}
+	return n.label + ": " + n.text
+}
+
+func (n note) line(now time.Time) string {
+	if n.remedy() == "" {
+		return n.statement(now)
+	}
+	return n.statement(now) + " → " + n.remedy()
+}
+
+// tree describes the cluster, its sets and their machines.
+func (s *state) tree() *item {
+	root := s.clusterItem()
+	if !s.exists() {
+		return root
+	}
+	root.children = s.upgradeItems()
+	sets, machines := map[string]*item{}, map[string]*item{}
+	for _, controlPlane := range []bool{true, false} {
+		for _, status := range s.all(resource.MachineSetStatuses.Definition) {
+			if (status.ID == resource.ControlPlanesID(s.cluster)) == controlPlane {
+				sets[status.ID] = s.setItem(status, controlPlane)
+				root.children = append(root.children, sets[status.ID])
+			}
+		}
+	}
+	for _, status := range s.all(resource.ClusterMachineStatuses.Definition) {
+		parent := cmp.Or(sets[status.Labels[resource.LabelMachineSet]], root)
+		machines[status.ID] = machineItem(status)
+		parent.children = append(parent.children, machines[status.ID])
+	}
+	for _, wait := range s.report().GetWaits() {
+		if wait.Machine != "" && machines[wait.Machine] == nil {
+			machines[wait.Machine] = &item{kind: kindMachine, id: output.OneLine(wait.Machine), status: "not a member yet"}
+			parent := cmp.Or(sets[wait.MachineSet], root)
+			parent.children = append(parent.children, machines[wait.Machine])
+		}
+		subject := cmp.Or(machines[wait.Machine], sets[wait.MachineSet], root)
+		subject.notes, subject.health = append(subject.notes, note{wait: wait}), max(subject.health, busy)
+	}
+	for _, warning := range s.report().GetWarnings() {
+		root.notes = append(root.notes, note{label: "warning", text: output.OneLine(warning)})
+	}
+	return root
+}
+
+func (s *state) clusterItem() *item {
+	it := &item{kind: kindCluster, id: s.cluster, status: "deleted"}
+	if status := s.status(); s.exists() {
+		it.health = busyUnless(s.ready())
+		it.status, it.detail = words(status.GetPhase())+", "+readiness(s.ready()), ", "+counts(status.GetMachines())
+	}
+	return it
+}
+
+func (s *state) setItem(status *resource.Resource, controlPlane bool) *item {
+	spec := resource.MachineSetStatuses.Spec(status)
+	it := &item{
+		kind: "workers", id: status.ID, health: busyUnless(spec.Ready && spec.Phase == omni.MachineSetPhase_Running),
+		status: words(spec.Phase) + ", " + counts(spec.Machines),
+	}
+	it.addError(spec.Error)
+	if !controlPlane {
+		return it
+	}
+	it.kind = "control plane"
+	if balancer := resource.LoadBalancerStatuses.Spec(s.own(resource.LoadBalancerStatuses.Definition)); balancer != nil {
+		if balancer.Healthy {
+			it.detail = ", API up"
+		} else {
+			it.detail = ", API down"
+		}
+	}
+	if slices.ContainsFunc(s.report().GetWaits(), func(w *client.Wait) bool { return w.MachineSet == status.ID }) || spec.Phase == omni.MachineSetPhase_Destroying {
+		return it // failed conditions would only repeat the cause, with less detail
+	}
+	for _, plane := range s.all(resource.ControlPlaneStatuses.Definition) {
+		for _, condition := range resource.ControlPlaneStatuses.Spec(plane).Conditions {
+			if condition.Status == omni.ControlPlaneStatusSpec_Condition_NotReady {
+				it.notes = append(it.notes, note{label: words(condition.Type), text: output.OneLine(cmp.Or(condition.Reason, "not ready")), symptom: true})
+			}
+		}
+	}
+	return it
+}
+
+func machineItem(status *resource.Resource) *item {
+	spec := resource.ClusterMachineStatuses.Spec(status)
+	it := &item{
+		kind: kindMachine, id: output.OneLine(status.ID), hostname: output.OneLine(status.Labels[resource.LabelHostname]),
+		status: words(spec.Stage),
+	}
+	switch spec.Stage {
+	case omni.ClusterMachineStatusSpec_BEFORE_DESTROY:
+		it.status = "about to leave"
+	case omni.ClusterMachineStatusSpec_DESTROYING:
+		it.status = "leaving"
+	case omni.ClusterMachineStatusSpec_RUNNING:
+		it.status += ", " + readiness(spec.Ready)
+		if !spec.ConfigUpToDate {
+			it.status += ", config outdated"
+		}
+	}
+	it.health = busyUnless(spec.Stage == omni.ClusterMachineStatusSpec_RUNNING && spec.Ready && spec.ConfigUpToDate)
+	it.addError(spec.LastConfigError)
+	return it
+}
+
+// upgradeItems lists the upgrades that are under way or stuck.
+func (s *state) upgradeItems() (items []*item) {
+	add := func(kind string, phase fmt.Stringer, step, status, failure string) {
+		it := &item{kind: kind, health: busy, status: words(phase)}
+		for _, part := range []string{strings.TrimPrefix(step, it.status+" "), status} {
+			if part != "" {
+				it.detail += ", " + output.OneLine(part)
+			}
+		}
+		it.addError(failure)
+		items = append(items, it)
+	}
+	talos := resource.TalosUpgradeStatuses.Spec(s.own(resource.TalosUpgradeStatuses.Definition))
+	if phase := talos.GetPhase(); phase != omni.TalosUpgradeStatusSpec_Unknown && phase != omni.TalosUpgradeStatusSpec_Done {
+		add("Talos upgrade", phase, talos.Step, talos.Status, talos.Error)
+	}
+	kube := resource.KubernetesUpgradeStatuses.Spec(s.own(resource.KubernetesUpgradeStatuses.Definition))
+	if phase := kube.GetPhase(); phase != omni.KubernetesUpgradeStatusSpec_Unknown && phase != omni.KubernetesUpgradeStatusSpec_Done {
+		add("Kubernetes upgrade", phase, kube.Step, kube.Status, kube.Error)
+	}
+	return items
+}
+
+func busyUnless(done bool) health {
+	if done {
+		return fine
+	}
+	return busy
+}
+
+func readiness(ready bool) string {
+	if ready {
+		return "ready"
+	}
+	return "not ready"
+}
+
+func counts(machines *omni.Machines) string {
+	return fmt.Sprintf("%d/%d healthy", machines.GetHealthy(), max(machines.GetTotal(), machines.GetRequested()))
+}
+
+var wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
+
+// words turns SCALING_UP and ScalingUp into "scaling up".
+func words(enum fmt.Stringer) string {
+	return strings.ToLower(strings.ReplaceAll(wordStart.ReplaceAllString(enum.String(), "$1 $2"), "_", " "))
+}

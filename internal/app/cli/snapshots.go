@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/internal/app/cli/output"
+)
+
+func (a *app) snapshotCommand() *cobra.Command {
+	return group("snapshot", "Take and list snapshots of clusters' etcd",
+		&cobra.Command{Use: "create NAME", Short: "Take a snapshot of a cluster's etcd now", Args: arguments(1, 1), RunE: a.connected(a.createSnapshot)},
+		&cobra.Command{Use: "list [NAME]", Short: "List snapshots, those of deleted clusters too", Args: arguments(0, 1), RunE: a.connected(a.listSnapshots)},
+		a.snapshotSkipCommand())
+}
+
+func (a *app) createSnapshot(ctx context.Context, c *client.Client, args []string) error {
+	s, err := c.TakeSnapshot(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	a.notef("stored and read back %s; a new cluster starts from it with this in its ControlPlane:", humanize.IBytes(uint64(s.Size)))
+	return a.printf("bootstrapSpec:\n  clusterUUID: %s\n  snapshot: %s\n", s.ClusterUuid, s.Name)
+}
+
+func (a *app) listSnapshots(ctx context.Context, c *client.Client, args []string) error {
+	list, err := c.ListSnapshots(ctx, strings.Join(args, ""))
+	if err != nil {
+		return err
+	}
+	if len(list.Snapshots) == 0 {
+		return a.printf("no snapshots in %s; set features.backupConfiguration.interval, or run `roost cluster snapshot create NAME`\n", list.Location)
+	}
+	a.notef("in %s:", list.Location)
+	table := output.NewTable(a.stdout, "CLUSTER", "UUID", "SNAPSHOT", "SIZE", "AGE")
+	for _, s := range list.Snapshots {
+		name := s.Cluster
+		if s.ClusterDeleted {
+			name += " (deleted)"
+		}
+		table.Add(name, s.ClusterUuid, s.Name, humanize.IBytes(uint64(s.Size)), humanize.Time(s.Taken.AsTime()))
+	}
+	return table.Flush()
+}
+
+func (a *app) recoverCommand() *cobra.Command {
+	var abort, sure bool
+	request := new(client.RecoveryRequest)
+	cmd := &cobra.Command{
+		Use: "recover NAME", Short: "Rebuild an etcd that has lost its quorum, from a surviving member or a snapshot", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			request.Cluster, request.FromMachine = args[0], machineID(request.FromMachine)
+			if !abort {
+				return a.recoverCluster(ctx, c, request, sure)
+			}
+			if err := c.AbortRecovery(ctx, request.Cluster); err != nil {
+				return err
+			}
+			return a.printf("the recovery is aborted, and no machine was changed\n")
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&request.Snapshot, "snapshot", "", "start from the snapshot of this `name`, or from latest")
+	flags.StringVar(&request.FromMachine, "from", "", "start from the data of the control plane with this `ID`")
+	flags.BoolVar(&request.Force, "force", false, "take a working etcd back to --snapshot, or go on although a survivor's data cannot be saved")
+	flags.BoolVar(&request.DeclareDead, "declare-dead", false, "no member of etcd answers, and you know that this is no lost uplink")
+	flags.BoolVar(&abort, "abort", false, "call off a recovery that has yet to change a machine")
+	flags.BoolVarP(&request.DryRun, "dry-run", "d", false, "only say what would be done")
+	flags.BoolVarP(&sure, "yes-i-am-really-sure", "y", false, "do not ask")
+	cmd.MarkFlagsMutuallyExclusive("snapshot", "from", "abort")
+	cmd.MarkFlagsMutuallyExclusive("dry-run", "abort")
+	return cmd
+}
+
+func (a *app) recoverCluster(ctx context.Context, c *client.Client, request *client.RecoveryRequest, sure bool) error {
+	onlyShow := request.DryRun
+	request.DryRun = true
+	shown, err := c.RecoverCluster(ctx, request)
+	if err == nil {
+		err = a.printf("%s\n", strings.Join(shown.Consequences, "\n"))
+	}
+	if err != nil || onlyShow {
+		return err
+	}
+	if !sure {
+		if err := a.confirm(ctx); err != nil {
+			return err
+		}
+	}
+	request.DryRun, request.Shown = false, shown.Digest
+	request.Lost, request.FromMachine, request.Snapshot = shown.Lost, shown.FromMachine, shown.Snapshot.GetName()
+	stored, err := c.RecoverCluster(ctx, request)
+	if err != nil {
+		return err
+	}
+	if stored.NotBefore != nil {
+		a.notef("no machine is changed before %s UTC; until one is, `roost cluster recover %s --abort` calls it off",
+			stored.NotBefore.AsTime().Format(time.TimeOnly), request.Cluster)
+	}
+	return a.printf("the recovery is stored, with snapshot %s; `roost cluster status %s` follows it\n", stored.Snapshot.GetName(), request.Cluster)
+}
+
+func (a *app) releaseDiskKeyCommand() *cobra.Command {
+	var validFor time.Duration
+	cmd := &cobra.Command{
+		Use: "release-disk-key ID", Short: "Let an encrypted disk be unlocked although its machine is no cluster member that Roost knows", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if validFor < 0 {
+				return errors.New("--for cannot be negative; give a time such as 1h, or 0 to withdraw")
+			}
+			id := machineID(args[0])
+			if err := c.ReleaseDiskKey(ctx, id, validFor); err != nil {
+				return err
+			}
+			if validFor == 0 {
+				return a.printf("the key of machine %s is no longer released\n", id)
+			}
+			return a.printf("for %s, whoever has the disk of machine %s and a link to Roost can unlock it\n", validFor, id)
+		}),
+	}
+	cmd.Flags().DurationVar(&validFor, "for", time.Hour, "how long the release lasts; 0 withdraws it")
+	return cmd
+}

@@ -1,0 +1,142 @@
+package operator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+const (
+	// maxMessage fits an event's note.
+	maxMessage = 1000
+	maxWaits   = 3
+)
+
+func clip(text string) string {
+	if len(text) <= maxMessage {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxMessage], "") + "…"
+}
+
+func (p *pass) event(about runtime.Object, kind, reason, note string) {
+	p.events.Eventf(about, nil, kind, reason, "Reconcile", "%s", clip(note))
+}
+
+func condition(kind string, holds bool, reason, message string) metav1.Condition {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: clip(message)}
+}
+
+func (p *pass) set(c metav1.Condition) {
+	c.ObservedGeneration = p.cluster.Generation
+	meta.SetStatusCondition(&p.cluster.Status.Conditions, c)
+	if c.Type == v1alpha1.Ready {
+		p.cluster.Status.Ready = c.Status == metav1.ConditionTrue
+	}
+}
+
+// announce records an event when Ready has a new reason.
+func (p *pass) announce(before []metav1.Condition) {
+	old, ready := meta.FindStatusCondition(before, v1alpha1.Ready), meta.FindStatusCondition(p.cluster.Status.Conditions, v1alpha1.Ready)
+	if ready == nil || old != nil && old.Reason == ready.Reason {
+		return
+	}
+	kind := corev1.EventTypeNormal
+	if ready.Status == metav1.ConditionUnknown || p.cluster.Status.FailureReason != "" {
+		kind = corev1.EventTypeWarning
+	}
+	p.event(p.cluster, kind, ready.Reason, ready.Message)
+}
+
+// reportError says that the status can no longer be trusted.
+func (p *pass) reportError(err error) {
+	reason := "Error"
+	switch {
+	case errors.Is(err, errDeletionUnclear):
+		reason = "DeletionUnclear"
+	case client.IsUnavailable(err):
+		reason = "RoostUnreachable"
+	case client.IsUnauthenticated(err), client.IsPermissionDenied(err):
+		reason = "RoostDenied"
+	}
+	p.set(metav1.Condition{Type: v1alpha1.Ready, Status: metav1.ConditionUnknown, Reason: reason, Message: clip(err.Error())})
+}
+
+func (p *pass) reportDeleting(message string) {
+	p.cluster.Status.Phase = "Destroying"
+	p.set(condition(v1alpha1.Ready, false, "Deleting", message))
+}
+
+func (p *pass) reportCluster(seen *observed, refused *refusal) {
+	status := &p.cluster.Status
+	status.Phase, status.FailureReason, status.FailureMessage = camel(seen.status.GetPhase().String()), "", ""
+	status.AllocatedMachines = map[string][]string{}
+	for _, node := range seen.nodes {
+		set := node.Labels[resource.LabelMachineSet]
+		status.AllocatedMachines[set] = append(status.AllocatedMachines[set], node.ID)
+		if failure := seen.member(node.ID).GetLastConfigError(); failure != "" {
+			status.Phase, status.FailureReason, status.FailureMessage = "Failed", "MachineFailed", clip(node.ID+": "+failure)
+		}
+	}
+	if refused != nil {
+		status.Phase, status.FailureReason, status.FailureMessage = "Failed", refused.reason, clip(refused.message)
+		p.set(condition(v1alpha1.Synced, false, refused.reason, refused.message))
+		p.set(condition(v1alpha1.Ready, false, refused.reason, refused.message))
+		return
+	}
+	p.set(condition(v1alpha1.Synced, true, "Accepted", "Roost has the spec"))
+	switch waits, machines := seen.report.GetWaits(), seen.status.GetMachines(); {
+	case status.FailureReason != "":
+		p.set(condition(v1alpha1.Ready, false, status.FailureReason, describeWaits(waits)))
+	case !seen.status.GetReady() || seen.status.GetPhase() != omni.ClusterStatusSpec_RUNNING || !seen.report.GetSettled():
+		p.set(condition(v1alpha1.Ready, false, "Progressing",
+			cmp.Or(describeWaits(waits), fmt.Sprintf("%d of %d machines are healthy", machines.GetHealthy(), machines.GetRequested()))))
+	case !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.KubeconfigReady):
+		p.set(condition(v1alpha1.Ready, false, "NoKubeconfig", meta.FindStatusCondition(status.Conditions, v1alpha1.KubeconfigReady).Message))
+	default:
+		p.set(condition(v1alpha1.Ready, true, "Ready", "every machine is as declared and healthy"))
+	}
+}
+
+// describeWaits puts first the waits that need a person.
+func describeWaits(waits []*client.Wait) string {
+	var stuck, moving []string
+	for _, wait := range waits {
+		line := strings.TrimPrefix(cmp.Or(wait.Machine, wait.MachineSet)+": "+wait.Message, ": ")
+		if wait.Remedy == "" {
+			moving = append(moving, line)
+		} else {
+			stuck = append(stuck, line+" ("+wait.Remedy+")")
+		}
+	}
+	lines := slices.Concat(stuck, moving)
+	if len(lines) > maxWaits {
+		lines = append(lines[:maxWaits], fmt.Sprintf("and %d more", len(lines)-maxWaits))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// camel turns SCALING_UP into ScalingUp.
+func camel(name string) string {
+	var text strings.Builder
+	for word := range strings.SplitSeq(name, "_") {
+		text.WriteString(word[:1] + strings.ToLower(word[1:]))
+	}
+	return text.String()
+}

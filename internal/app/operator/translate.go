@@ -1,0 +1,168 @@
+package operator
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+// declaredSet is a set of an OmniCluster, with what follows from its place there.
+type declaredSet struct {
+	v1alpha1.SetSpec
+	id, field, roleLabel string
+}
+
+func setsOf(c *v1alpha1.OmniCluster) []declaredSet {
+	sets := []declaredSet{{c.Spec.ControlPlane, resource.ControlPlanesID(c.Name), "spec.controlPlane", resource.LabelControlPlane}}
+	for i, workers := range c.Spec.Workers {
+		sets = append(sets, declaredSet{workers.SetSpec, c.Name + "-" + workers.Name, fmt.Sprintf("spec.workers[%d]", i), resource.LabelWorker})
+	}
+	return sets
+}
+
+// setNamed returns the zero value for a set that is no longer declared.
+func setNamed(c *v1alpha1.OmniCluster, id string) declaredSet {
+	for _, set := range setsOf(c) {
+		if set.id == id {
+			return set
+		}
+	}
+	return declaredSet{}
+}
+
+// translation is an OmniCluster as Roost's resources.
+type translation struct {
+	resources []*resource.Resource
+	// fields says where in the OmniCluster each resource comes from.
+	fields map[resource.Ref]string
+}
+
+func (t *translation) add(r *resource.Resource, field string, labels resource.Labels) {
+	r.Labels = labels
+	t.resources, t.fields[r.Ref()] = append(t.resources, r), field
+}
+
+func translate(c *v1alpha1.OmniCluster) (*translation, error) {
+	t := &translation{fields: map[resource.Ref]string{}}
+	t.add(resource.Clusters.New(c.Name, &omni.ClusterSpec{
+		TalosVersion: strings.TrimPrefix(c.Spec.TalosVersion, "v"), KubernetesVersion: strings.TrimPrefix(c.Spec.KubernetesVersion, "v"),
+		Features: &omni.ClusterSpec_Features{}, // as in a template, so that an export syncs without a change
+	}), "spec", resource.Labels{})
+	if objects := c.Annotations[resource.AnnotationConfirmDeletion]; objects != "" {
+		t.resources[0].Annotations[resource.AnnotationConfirmDeletion] = objects
+	}
+	var problems []error
+	for _, set := range setsOf(c) {
+		selector, err := selectorText(set.MachineSelector)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s.machineSelector: %w", set.field, err))
+		}
+		class := "operator-" + set.id
+		t.add(resource.MachineClasses.New(class, &omni.MachineClassSpec{MatchLabels: []string{selector}}),
+			set.field+".machineSelector", resource.Labels{labelCluster: c.Name})
+		t.add(resource.MachineSets.New(set.id, &omni.MachineSetSpec{
+			UpdateStrategy:    omni.MachineSetSpec_Rolling,
+			MachineAllocation: &omni.MachineSetSpec_MachineAllocation{Name: class, MachineCount: uint32(set.Replicas)},
+		}), set.field, resource.Labels{resource.LabelCluster: c.Name, set.roleLabel: ""})
+
+		inSet := resource.Labels{resource.LabelCluster: c.Name, resource.LabelMachineSet: set.id}
+		if len(set.MachineExtensions) > 0 {
+			t.add(resource.ExtensionsConfigurations.New("schematic-"+set.id, &omni.ExtensionsConfigurationSpec{Extensions: set.MachineExtensions}),
+				set.field+".machineExtensions", inSet)
+		}
+		for i, patch := range set.ConfigPatches {
+			field := fmt.Sprintf("%s.configPatches[%d]", set.field, i)
+			text, err := patchText(patch.Inline.Raw)
+			if err != nil {
+				problems = append(problems, fmt.Errorf("%s.inline: %w", field, err))
+			}
+			r := resource.ConfigPatches.New(fmt.Sprintf("%d-%s-%s", 400+i, set.id, patch.Name), &omni.ConfigPatchSpec{Data: text})
+			r.Annotations[resource.AnnotationName] = patch.Name
+			t.add(r, field, inSet)
+		}
+	}
+	return t, errors.Join(problems...)
+}
+
+func patchText(inline json.RawMessage) (string, error) {
+	var text string
+	if json.Unmarshal(inline, &text) == nil && strings.TrimSpace(text) != "" {
+		return text, nil
+	}
+	var documents []json.RawMessage
+	if json.Unmarshal(inline, &documents) != nil {
+		documents = []json.RawMessage{inline}
+	}
+	var texts []string
+	for _, document := range documents {
+		converted, err := yaml.JSONToYAML(document)
+		if err != nil || !strings.HasPrefix(string(document), "{") {
+			texts = nil
+			break
+		}
+		texts = append(texts, string(converted))
+	}
+	if len(texts) == 0 {
+		return "", errors.New("this is not a patch; write a mapping, a list of mappings, or YAML text")
+	}
+	return strings.Join(texts, "---\n"), nil
+}
+
+// selectorText returns a Kubernetes label selector as Roost's selector text.
+func selectorText(selector metav1.LabelSelector) (string, error) {
+	terms := selector.DeepCopy().MatchExpressions
+	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
+		terms = append(terms, metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpIn, Values: []string{selector.MatchLabels[key]}})
+	}
+	for i := range terms {
+		if err := respell(&terms[i]); err != nil {
+			return "", err
+		}
+	}
+	parsed, err := metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchExpressions: terms})
+	if err != nil {
+		return "", err
+	}
+	return cmp.Or(parsed.String(), resource.LabelAvailable), nil
+}
+
+var memory = regexp.MustCompile(`^([1-9]\d{0,8})(Gi|GiB)?$`)
+
+// respell turns values that the GitOps controller for Omni documents, and that no machine carries,
+// into those that machines do: memory in MiB, and a count of cores given as the CPU.
+func respell(term *metav1.LabelSelectorRequirement) error {
+	switch term.Key {
+	case resource.LabelMemory:
+		for i, value := range term.Values {
+			match := memory.FindStringSubmatch(value)
+			size := 0
+			if match != nil {
+				if size, _ = strconv.Atoi(match[1]); match[2] == "" {
+					size /= 1024
+				}
+			}
+			if size == 0 {
+				return fmt.Errorf("no machine has %s %q; write the size as 64GiB, or in MiB as \"65536\"", term.Key, value)
+			}
+			term.Values[i] = fmt.Sprintf("%dGiB", size)
+		}
+	case resource.LabelCPU:
+		if _, err := strconv.Atoi(cmp.Or(term.Values...)); err == nil {
+			term.Key = resource.LabelCores
+		}
+	}
+	return nil
+}

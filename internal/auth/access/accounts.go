@@ -1,0 +1,130 @@
+package access
+
+import (
+	"crypto/rand"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/client/siderov1"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/grantee"
+	"github.com/roostmetal/roost/internal/state/store"
+)
+
+// MaxKeys bounds the keys of one account that are valid at once.
+const MaxKeys = 32
+
+var accountName = regexp.MustCompile(`^(` + providerPrefix + `)?[A-Za-z0-9][\w.-]{0,62}$`)
+
+// ParseKey checks a public key that a service account is to sign with.
+func ParseKey(armored string, now time.Time) (fleet.AccountKey, error) {
+	key, err := siderov1.ParsePublicKey(armored)
+	if err == nil {
+		err = key.CheckRegistration(now, siderov1.MaxServiceAccountLifetime)
+	}
+	if err != nil {
+		return fleet.AccountKey{}, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return fleet.AccountKey{Fingerprint: key.Fingerprint(), Armored: armored, Created: now, Expires: key.Expires()}, nil
+}
+
+// CreateAccount adds a service account with its first key.
+func CreateAccount(tx *store.Tx, name string, role Role, key fleet.AccountKey) error {
+	switch {
+	case !accountName.MatchString(name):
+		return status.Errorf(codes.InvalidArgument, "%q cannot name a service account; use up to 63 letters, digits, dots, dashes and underscores", name)
+	case (role == InfraProvider) != strings.HasPrefix(name, providerPrefix):
+		return status.Errorf(codes.InvalidArgument, "the role InfraProvider and a name that starts with %q go together; give both or neither", providerPrefix)
+	case store.ServiceAccounts.Get(tx, name) != nil:
+		return status.Errorf(codes.AlreadyExists, "service account %q exists; `roost serviceaccount renew %[1]s` gives it a new key", name)
+	}
+	store.ServiceAccounts.Put(tx, name, &fleet.ServiceAccount{ID: rand.Text(), Name: name, Role: role.String()})
+	grantee.Arrive(tx, siderov1.ServiceAccountIdentity(name))
+	return AddKey(tx, name, key)
+}
+
+// RefuseTwin refuses a name that differs only in case from an account's. Policies and the audit
+// log's filters would take the two for one.
+func RefuseTwin(r store.Reader, name string) error {
+	for _, other := range store.ServiceAccounts.All(r) {
+		if other.Name != name && strings.EqualFold(other.Name, name) {
+			return status.Errorf(codes.AlreadyExists, "service account %q exists, and %q differs from it only in case; choose another name", other.Name, name)
+		}
+	}
+	return nil
+}
+
+// AddKey gives an account another key. Its older ones work until they expire.
+func AddKey(tx *store.Tx, name string, key fleet.AccountKey) error {
+	stored := store.ServiceAccounts.Get(tx, name)
+	if stored == nil {
+		return noAccount(name)
+	}
+	if owner := store.ServiceAccounts.First(tx, key.Fingerprint); owner != nil {
+		return status.Errorf(codes.AlreadyExists, "this key belongs to service account %q; make a new one", owner.Name)
+	}
+	next := *stored
+	next.Keys = slices.DeleteFunc(slices.Clone(stored.Keys), func(old fleet.AccountKey) bool { return old.Expires.Before(key.Created) })
+	if len(next.Keys) >= MaxKeys {
+		return status.Errorf(codes.ResourceExhausted, "service account %q has %d valid keys; end one with `roost serviceaccount revoke`", name, MaxKeys)
+	}
+	next.Keys = append(next.Keys, key)
+	store.ServiceAccounts.Put(tx, name, &next)
+	return nil
+}
+
+// RevokeKey removes one key of an account, unless it is the last way in. The account stays.
+func RevokeKey(tx *store.Tx, name, fingerprint string, now time.Time) error {
+	stored := store.ServiceAccounts.Get(tx, name)
+	if stored == nil {
+		return noAccount(name)
+	}
+	next := *stored
+	next.Keys = slices.DeleteFunc(slices.Clone(stored.Keys), func(key fleet.AccountKey) bool { return strings.EqualFold(key.Fingerprint, fingerprint) })
+	if len(next.Keys) == len(stored.Keys) {
+		// The ID is not repeated: it may be the key itself, pasted by mistake.
+		return status.Errorf(codes.NotFound, "service account %q has no key with this ID; `roost serviceaccount list` shows its keys", name)
+	}
+	store.ServiceAccounts.Put(tx, name, &next)
+	return KeepAdmin(tx, now)
+}
+
+// DestroyAccount removes an account and its keys, unless it is the last way in.
+func DestroyAccount(tx *store.Tx, name string, now time.Time) error {
+	if store.ServiceAccounts.Get(tx, name) == nil {
+		return noAccount(name)
+	}
+	if id, isProvider := strings.CutPrefix(name, providerPrefix); isProvider && store.MachineRequests.First(tx, store.OfProvider(id)) != nil {
+		return status.Errorf(codes.FailedPrecondition, "provider %q still has machines, which would pass to the next provider of that name; "+
+			"use `roost infraprovider delete %[1]s`, or end its keys with `roost serviceaccount revoke`", id)
+	}
+	store.ServiceAccounts.Delete(tx, name)
+	return KeepAdmin(tx, now)
+}
+
+// KeepAdmin refuses a transaction that has left no Admin.
+func KeepAdmin(r store.Reader, now time.Time) error {
+	if !HasAdmin(r, now) {
+		return status.Error(codes.FailedPrecondition, "this is the last Admin who can get in; make another user or service account an Admin first")
+	}
+	return nil
+}
+
+// HasAdmin reports whether any Admin can get in: an account with a valid key, or a user who has a
+// password or has logged in before. An invitation that nobody has taken up does not count.
+func HasAdmin(r store.Reader, now time.Time) bool {
+	return slices.ContainsFunc(store.Users.All(r), func(user *fleet.User) bool {
+		return user.Role == Admin.String() && (user.PasswordHash != "" || len(user.Subjects) > 0)
+	}) || slices.ContainsFunc(store.ServiceAccounts.All(r), func(account *fleet.ServiceAccount) bool {
+		return account.Role == Admin.String() && slices.ContainsFunc(account.Keys, func(key fleet.AccountKey) bool { return key.Expires.After(now) })
+	})
+}
+
+func noAccount(name string) error {
+	return status.Errorf(codes.NotFound, "there is no service account %q; `roost serviceaccount list` shows them", name)
+}

@@ -1,0 +1,128 @@
+package plan
+
+import (
+	"fmt"
+
+	"github.com/roostmetal/roost/internal/decide/render"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+)
+
+// leave is all that happens to a cluster on its way out, and reports whether it is one. Nothing
+// here installs, upgrades or resets.
+func (p *planner) leave() bool {
+	if p.cluster.Exit == nil {
+		return false
+	}
+	for _, m := range p.members {
+		if m.op != nil && !m.Busy {
+			p.advance(m)
+		}
+	}
+	exit := *p.cluster.Exit
+	if exit.Stage != fleet.ExitLeaving {
+		exit.Stage = p.moveEndpoint()
+	} else if p.detachAll() {
+		exit.Stage = fleet.ExitDone
+	}
+	if exit != *p.cluster.Exit {
+		p.editCluster("").Exit = &exit
+	}
+	return true
+}
+
+// moveEndpoint rolls the new endpoint out while Roost can still see what comes of it.
+func (p *planner) moveEndpoint() fleet.ExitStage {
+	for _, m := range p.inTurn() {
+		if m.next.Joined && m.configured() && m.config != nil && !m.current() {
+			p.startConfigure(m)
+		}
+	}
+	ready := p.everyoneHasIt(fleet.WaitEject, "the cluster is moving to its own endpoint")
+	for _, m := range p.members {
+		if _, obstacle := p.departure(m); obstacle != nil {
+			p.waitCluster(fleet.WaitEject, m.name()+" needs an installer without the link, and "+obstacle.Message, obstacle.Remedy)
+			return fleet.ExitMoving
+		}
+	}
+	if !ready {
+		return fleet.ExitMoving
+	}
+	p.waitCluster(fleet.WaitEject, "the cluster runs on its own endpoint, and its keys have yet to be saved",
+		fmt.Sprintf("run `roost cluster eject %s --output DIR`", p.Intent.Name))
+	return fleet.ExitMoved
+}
+
+// departure returns the config that a member leaves with: no link, and an installer without one.
+// Both results are nil for a member that has no config.
+func (p *planner) departure(m *member) (*render.Config, *fleet.Wait) {
+	if m.config == nil {
+		return nil, nil
+	}
+	request := m.request
+	if request.Detached = true; !request.ImportedImage {
+		request.Origin = joinargs.WithoutLink(request.Origin)
+		installer, obstacle := p.installerOf(m, m.recipe(request.Origin, m.talos))
+		if obstacle != nil {
+			return nil, obstacle
+		}
+		request.Image = installer.Image
+	}
+	config, err := p.Configs.Config(request)
+	if err != nil {
+		return nil, &fleet.Wait{Code: fleet.WaitBadConfig, Message: "its config cannot be made: " + err.Error()}
+	}
+	return config, nil
+}
+
+// Departure is Config for a cluster that is leaving.
+func Departure(in Input, machine string) (*render.Config, error) {
+	p := newPlanner(in)
+	for _, m := range p.members {
+		if m.ID == machine && m.config != nil {
+			config, obstacle := p.departure(m)
+			if obstacle != nil {
+				return nil, fmt.Errorf("machine %s has no config yet: %s", machine, obstacle.Message)
+			}
+			return config, nil
+		}
+	}
+	return Config(in, machine)
+}
+
+// detachAll needs no turns, as nothing that runs on a machine changes. It reports whether all are done.
+func (p *planner) detachAll() bool {
+	var left *member
+	for _, m := range p.members {
+		if m.next.Detached || !m.next.Touched || p.cluster.Exit.Force && !m.configured() {
+			continue
+		}
+		if left = m; m.op == nil && !m.Busy && m.configured() {
+			if config, _ := p.departure(m); config != nil {
+				p.open(m, fleet.Operation{Action: fleet.ActionDetach, Target: fleet.Target{Config: config.Hash}}, "taking the link out of its config")
+				p.continueDetach(m)
+			}
+		}
+	}
+	if left != nil {
+		p.waitCluster(fleet.WaitEject, "the link is being taken out of the config of "+left.name(), "if it is offline for good, run the command again with --force")
+	}
+	return left == nil
+}
+
+// continueDetach cannot always observe the effect, which may be the end of the link. So an OK
+// counts, and so does silence after a lost reply. At worst a machine keeps documents that lead nowhere.
+func (p *planner) continueDetach(m *member) {
+	op := m.op
+	p.watch(m)
+	silentUntil := later(op.At.Add(p.Timing.Patience), p.Started.Add(p.Timing.Try))
+	switch config, _ := p.departure(m); {
+	case m.next.Detached, m.accepted(fleet.CallDetach), m.observed() && m.has(op.Target.Config),
+		m.mayHaveActed(fleet.CallDetach) && !m.observed() && p.reached(silentUntil):
+		m.edit().Detached = true
+		p.finish(m, "left with the cluster")
+	case config == nil || !m.configured() || op.Call != "" && !m.observed():
+	case p.call(m, fleet.CallDetach):
+		op.Committed, m.pending.Config = true, config.Data
+	}
+}

@@ -1,0 +1,75 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
+)
+
+// maxStrays bounds a cluster's record of them. The oldest go first.
+const maxStrays = 256
+
+func (p *planner) memberHasNode(name string) bool {
+	return slices.ContainsFunc(p.members, func(m *member) bool { return !m.released && m.next.NodeName == name })
+}
+
+// deleteFormerNodes cleans up after a member whose name changed, by a patch or a new installation.
+func (p *planner) deleteFormerNodes() {
+	for _, m := range p.members {
+		if len(m.next.FormerNodes) == 0 || m.Busy || m.pending.Call != "" || !p.kubernetesUp() {
+			continue
+		}
+		task := Task{Kind: TaskDeleteNode, ID: m.next.FormerNodes[0], Revision: m.next.NodeName}
+		// An earlier run was for an earlier time that it had the name.
+		if run := p.Tasks[task]; run.succeeded() && !run.Started.Before(m.next.Changed) || p.memberHasNode(task.ID) {
+			m.edit().FormerNodes = m.next.FormerNodes[1:]
+		} else {
+			p.runTask(task, p.pause(run.Failing))
+		}
+	}
+}
+
+// noteStray remembers the Node of a member that leaves without a reset.
+func (p *planner) noteStray(m *member) {
+	if m.next.NodeName != "" && !p.dismantling() {
+		kept := p.cluster.Strays[max(0, len(p.cluster.Strays)-maxStrays+1):]
+		p.editCluster("").Strays = append(slices.Clip(kept), fleet.Stray{Machine: m.ID, Node: m.next.NodeName})
+	}
+}
+
+// deleteStrayNodes deletes a quarantined machine's Node whenever its kubelet has registered it
+// again, and a last time when the quarantine has ended.
+func (p *planner) deleteStrayNodes() {
+	// A member may be taking such a name, and its kubelet would not register a second time.
+	if len(p.cluster.Strays) == 0 || !p.kubernetesUp() || slices.ContainsFunc(p.members, (*member).mayTakeName) {
+		return
+	}
+	var left []fleet.Stray
+	for _, stray := range p.cluster.Strays {
+		task, quarantined := Task{Kind: TaskDeleteNode, ID: stray.Node}, p.quarantined(stray.Machine)
+		if !quarantined {
+			task.Revision = stray.Machine
+		}
+		run := p.Tasks[task]
+		if p.memberHasNode(stray.Node) || !quarantined && run.succeeded() {
+			continue
+		}
+		left = append(left, stray)
+		if _, listed := p.Kubernetes.Nodes[stray.Node]; !quarantined || listed && (!run.succeeded() || run.Ended.Before(p.Kubernetes.At)) {
+			p.runTask(task, p.pause(run.Failing))
+		}
+	}
+	if len(left) < len(p.cluster.Strays) {
+		p.editCluster("").Strays = left
+	}
+}
+
+// quarantined also covers a machine that this very plan releases.
+func (p *planner) quarantined(id string) bool {
+	return p.Quarantined[id] || slices.ContainsFunc(p.members, func(m *member) bool { return m.ID == id && m.released })
+}
+
+func (m *member) mayTakeName() bool {
+	return !m.released && m.next.Touched &&
+		(m.next.NodeName == "" || m.op != nil && (m.op.Action == fleet.ActionInstall || m.op.Action == fleet.ActionConfigure))
+}

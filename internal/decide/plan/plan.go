@@ -1,0 +1,244 @@
+package plan
+
+import (
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
+)
+
+// planner is one run of Make.
+type planner struct {
+	Input
+	out Plan
+	// cluster is a copy to change. It is stored if clusterChanged.
+	cluster        fleet.Cluster
+	clusterChanged bool
+	members        []*member
+	controlPlanes  []*member
+	etcd           etcdView
+	site           site
+	rollout        rollout
+}
+
+// Make returns the plan for one cluster.
+func Make(in Input) Plan {
+	p := newPlanner(in)
+	p.run()
+	p.withholdStaleSteps()
+	return p.out
+}
+
+func newPlanner(in Input) *planner {
+	p := &planner{Input: in, cluster: *in.Cluster}
+	for _, machine := range in.Machines {
+		if machine.Member != nil {
+			m := p.newMember(machine)
+			p.members = append(p.members, m)
+			if m.next.ControlPlane && m.next.OldEtcd == "" {
+				p.controlPlanes = append(p.controlPlanes, m)
+			}
+		}
+	}
+	p.etcd, p.site = viewEtcd(p.controlPlanes), surveySite(p.members)
+	p.stayForCure()
+	p.stayForReseed()
+	p.withholdFaultyConfigs()
+	return p
+}
+
+func (p *planner) run() {
+	for _, m := range p.members {
+		p.learn(m)
+	}
+	p.rollout = p.surveyRollout()
+	p.adopt()
+	if !p.beginRecovery() && !p.heldSinceRestore() && !p.leave() {
+		p.change()
+	}
+	p.clusterChanged = p.clusterChanged && !reflect.DeepEqual(&p.cluster, p.Cluster)
+	p.explain()
+
+	for _, m := range p.members {
+		p.pinDiskKeys(m)
+		if step, ok := m.step(); ok {
+			p.out.Steps = append(p.out.Steps, step)
+		}
+	}
+	if p.clusterChanged {
+		p.out.Cluster = &p.cluster
+	}
+}
+
+// change takes open operations further, and then starts what may start.
+func (p *planner) change() {
+	p.recoverEtcd()
+	for _, m := range p.members {
+		if m.op != nil && !m.Busy {
+			p.advance(m)
+		}
+	}
+	p.bootstrap()
+	p.pruneEtcd()
+	for _, m := range p.inTurn() {
+		p.start(m)
+	}
+	for _, m := range p.inTurn() {
+		p.startReboot(m)
+		p.uncordon(m)
+	}
+	p.upgradeKubernetes()
+	p.rotate()
+	p.syncManifests()
+	p.deleteFormerNodes()
+	p.deleteStrayNodes()
+}
+
+// learn records what must outlive an observation.
+func (p *planner) learn(m *member) {
+	m.learnImage()
+	m.learnUnproven()
+	m.learnOnTrial()
+	if m.Busy || !m.configured() || m.next.OldEtcd != "" {
+		return
+	}
+	m.learnUnsettled()
+	if etcd := m.Seen.Etcd; etcd != nil && etcd.MemberID != 0 {
+		if m.next.EtcdID != etcd.MemberID {
+			m.edit().EtcdID = etcd.MemberID
+		}
+		if !p.cluster.Bootstrapped && m.next.Reseed == "" {
+			p.editCluster("etcd is running").Bootstrapped = true
+		}
+	}
+	if name := m.Seen.NodeName; name != "" && name != m.next.NodeName {
+		if former := m.next.NodeName; former != "" && len(m.next.FormerNodes) < 8 {
+			m.next.FormerNodes = append(slices.Clone(m.next.FormerNodes), former)
+		}
+		m.edit().NodeName = name
+	}
+	if m.next.Reinstall {
+		m.edit().Reinstall = false // it has its config back, and the consent is not for a later loss
+	}
+	if m.op != nil {
+		return
+	}
+	if m.next.Touched && !m.next.Joined && m.Seen.Hardware.Installed() {
+		m.edit().Joined = true // a call that seemed lost took effect after all
+	}
+	if m.current() && m.Health() > fleet.HealthDown && !slices.Equal(m.next.Patches, m.patches) {
+		m.edit().Patches = m.patches
+	}
+	if m.upToDate() && m.next.Installer != m.installer.Schematic {
+		m.edit().Installer = m.installer.Schematic
+	}
+	if m.next.Setback != nil && m.config != nil && !m.setbackStands() {
+		m.edit().Setback = nil
+	}
+}
+
+// advance takes an open operation one call further.
+func (p *planner) advance(m *member) {
+	op := m.op
+	// A removal cuts short whatever has landed or cannot go on.
+	if !m.wanted && op.Action != fleet.ActionRemove && (!op.Landed.IsZero() || m.blank() || p.abandoned(m)) {
+		if p.startRemove(m); m.op != op || m.released {
+			return
+		}
+	}
+	if m.wanted && m.blank() && op.Action != fleet.ActionRemove {
+		p.holdBlank(m)
+		return
+	}
+	switch op.Action {
+	case fleet.ActionInstall:
+		p.continueInstall(m)
+	case fleet.ActionBootstrap:
+		p.continueBootstrap(m)
+	case fleet.ActionPruneEtcd:
+		p.continuePrune(m)
+	case fleet.ActionConfigure:
+		p.continueConfigure(m)
+	case fleet.ActionUpgrade:
+		p.continueUpgrade(m)
+	case fleet.ActionRemove:
+		p.continueRemove(m)
+	case fleet.ActionReboot:
+		p.continueReboot(m)
+	case fleet.ActionDetach:
+		p.continueDetach(m)
+	}
+}
+
+// start opens an operation on an idle member, if it needs one and may have it.
+func (p *planner) start(m *member) {
+	switch {
+	case m.op != nil:
+	case !m.wanted:
+		if p.mayStart(m) {
+			p.startRemove(m)
+		}
+	case m.blank():
+		p.holdBlank(m)
+	case !m.next.Joined:
+		p.startInstall(m)
+	case !m.configured() || m.installer.Image == "":
+		// explain says why.
+	case m.config != nil && !m.current():
+		p.startConfigure(m)
+	case !m.upToDate():
+		p.startUpgrade(m)
+	}
+}
+
+// inTurn orders the idle members. Broken ones go first, as changing them costs nothing and may
+// mend them, with those that have half of a change. Then come workers, which make cheaper
+// canaries. etcd's leader goes last.
+func (p *planner) inTurn() []*member {
+	var ranks [5][]*member
+	for _, m := range p.members {
+		rank := 0
+		switch {
+		case m.Member.Operation != nil || m.Busy:
+			continue
+		case !m.next.Joined:
+			rank = 4 // after every canary has been chosen
+		case m.Health() == fleet.HealthDown || m.halfChanged():
+		case !m.next.ControlPlane:
+			rank = 1
+		case m.leads():
+			rank = 3
+		default:
+			rank = 2
+		}
+		ranks[rank] = append(ranks[rank], m)
+	}
+	return slices.Concat(ranks[:]...)
+}
+
+func (p *planner) editCluster(note string) *fleet.Cluster {
+	p.clusterChanged = true
+	if note != "" {
+		p.out.Note = note
+	}
+	return &p.cluster
+}
+
+// wake asks for another plan at a time still to come.
+func (p *planner) wake(at time.Time) {
+	if at.After(p.Now) && (p.out.Again.IsZero() || at.Before(p.out.Again)) {
+		p.out.Again = at
+	}
+}
+
+// reached reports whether a time has come, and otherwise asks for a plan when it does.
+func (p *planner) reached(at time.Time) bool {
+	p.wake(at)
+	return !p.Now.Before(at)
+}
+
+// pause is how long to leave between looks at something that has been waited for since then.
+func (p *planner) pause(since time.Time) time.Duration {
+	return min(max(p.Timing.Poll, p.Now.Sub(since)/20), 30*p.Timing.Poll)
+}

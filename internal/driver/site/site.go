@@ -1,0 +1,177 @@
+// Package site is the part of Roost that must stand next to the hosts: it speaks to their BMCs and
+// answers their network boot. It runs in `roost metal agent`, and inside the server.
+//
+// It decides nothing, and stores nothing but cached images. A BMC's credentials come with each
+// command, and a command that is not done in its time is given up.
+package site
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/roostmetal/roost/internal/driver/bmc"
+	"github.com/roostmetal/roost/internal/driver/netboot"
+	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+// Site serves one site.
+type Site struct {
+	pool bmc.Pool
+	// netboot is nil where network boot is not served.
+	netboot *netboot.Server
+	boots   *boots
+}
+
+// Open takes the ports of network boot, if the options ask for it. Call Run afterwards.
+func Open(options BootOptions, server Server, logger *slog.Logger) (*Site, error) {
+	config, err := options.config()
+	if err != nil || options.Listen == "" {
+		return &Site{}, err
+	}
+	s := &Site{boots: newBoots(server, options.Discover)}
+	config.Decider, config.Report, config.Log = s.boots, s.boots.report, logger
+	if s.netboot, err = netboot.Listen(config); err != nil {
+		return nil, fmt.Errorf("network boot: %w", err)
+	}
+	logger.Info("serving network boot", "url", s.netboot.URL(), "discovery", options.Discover)
+	return s, nil
+}
+
+// ServesBoot reports whether hosts can boot from the network here.
+func (s *Site) ServesBoot() bool { return s.netboot != nil }
+
+// Run serves network boot until ctx ends.
+func (s *Site) Run(ctx context.Context) error {
+	if s.netboot == nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var forwarding tasks.Group
+	forwarding.Go(func() { tasks.Persist(ctx, "the trails of network boot", func() { s.boots.forward(ctx) }) })
+	defer forwarding.Wait()
+	defer cancel()
+	return s.netboot.Serve(ctx)
+}
+
+// Do carries out one command. After an error, a change may still have been made.
+func (s *Site) Do(ctx context.Context, command *roost.BMCCommand) *roost.BMCResult {
+	ctx, cancel := context.WithTimeout(ctx, command.Timeout.AsDuration())
+	defer cancel()
+	result := &roost.BMCResult{Id: command.Id}
+	err := tasks.Try("BMC "+command.Bmc.GetAddress(), func() error {
+		client, err := s.pool.Client(bmc.ConfigOf(command.Bmc, command.BootMac))
+		if err != nil {
+			return err
+		}
+		return s.do(ctx, client, command, result)
+	})
+	if err != nil {
+		result.Error = err.Error()
+		if command.IsoUrl != "" { // whoever knows it can read the join token
+			result.Error = strings.ReplaceAll(result.Error, command.IsoUrl, "the ISO")
+		}
+	}
+	return result
+}
+
+func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCommand, result *roost.BMCResult) error {
+	switch command.Action {
+	case roost.BMCCommand_READ_POWER:
+		power, err := client.Power(ctx)
+		if result.On = power == bmc.On; err == nil && command.BootCheck != nil {
+			err = s.checkBoot(ctx, client, command.BootCheck)
+		}
+		return err
+	case roost.BMCCommand_READ_INVENTORY:
+		inventory, err := client.Inventory(ctx)
+		if err == nil || errors.Is(err, bmc.ErrUnreachable) {
+			result.Inventory = wireInventory(inventory)
+			return err
+		}
+		fallthrough // a host can be used without its inventory
+	case roost.BMCCommand_READ_IDENTITY:
+		identity, err := client.Identity(ctx)
+		if result.Inventory = wireInventory(bmc.Inventory{Identity: identity}); errors.Is(err, bmc.ErrUnsupported) {
+			return nil
+		}
+		return err
+	case roost.BMCCommand_POWER_ON:
+		if err := s.chooseSource(ctx, client, command); err != nil {
+			return err
+		}
+		return client.PowerOn(ctx)
+	case roost.BMCCommand_POWER_OFF:
+		return client.PowerOff(ctx)
+	case roost.BMCCommand_EJECT:
+		if err := client.EjectMedia(ctx); !errors.Is(err, bmc.ErrUnsupported) {
+			return err
+		}
+		return nil
+	default:
+		return errors.New("the site's agent is too old for this command; upgrade it")
+	}
+}
+
+// checkBoot does all of a boot that changes nothing on the host, and leaves its files in the cache.
+func (s *Site) checkBoot(ctx context.Context, client *bmc.Client, check *roost.BootCheck) error {
+	switch {
+	case check.Source == roost.BMCCommand_SOURCE_VIRTUAL_MEDIA:
+		err := client.CheckDrive(ctx)
+		if err == nil && s.netboot != nil {
+			_, err = s.netboot.Publish(ctx, check.IsoUrl)
+		}
+		return err
+	case s.netboot == nil:
+		return errors.New("its site no longer serves network boot")
+	default:
+		return s.netboot.Prepare(ctx, check.Arch, netboot.Decision{Kernel: check.KernelUrl, Initramfs: check.InitramfsUrl, CmdlineURL: check.CmdlineUrl})
+	}
+}
+
+func (s *Site) chooseSource(ctx context.Context, client *bmc.Client, command *roost.BMCCommand) (err error) {
+	switch command.Source {
+	case roost.BMCCommand_SOURCE_NETWORK:
+		return client.BootOnce(ctx, bmc.Network)
+	case roost.BMCCommand_SOURCE_VIRTUAL_MEDIA:
+		url := command.IsoUrl
+		if s.netboot != nil {
+			if url, err = s.netboot.Publish(ctx, url); err != nil {
+				return err
+			}
+		}
+		if err := client.InsertMedia(ctx, url); err != nil {
+			return errors.New(strings.ReplaceAll(err.Error(), url, "the ISO"))
+		}
+		return client.BootOnce(ctx, bmc.CD)
+	default:
+		return nil
+	}
+}
+
+func wireInventory(inventory bmc.Inventory) *roost.HostInventory {
+	wire := &roost.HostInventory{
+		Uuid: inventory.UUID, Serial: inventory.Serial, Macs: inventory.MACs,
+		Manufacturer: inventory.Manufacturer, Model: inventory.Model, MemoryMib: inventory.MemoryBytes >> 20,
+	}
+	for _, cpu := range inventory.Processors {
+		if wire.Cores += uint32(cpu.Cores); wire.Arch == "" {
+			wire.Arch = cpu.Arch
+		}
+	}
+	for _, disk := range inventory.Disks {
+		wire.Disks = append(wire.Disks, &roost.HostInventory_Disk{Model: disk.Model, Serial: disk.Serial, Size: disk.Bytes})
+	}
+	if inventory.BIOSVersion != "" {
+		wire.Firmware = append(wire.Firmware, &roost.HostInventory_Firmware{Name: "BIOS", Version: inventory.BIOSVersion})
+	}
+	for _, firmware := range inventory.Firmware {
+		if firmware.Name != "BIOS" || firmware.Version != inventory.BIOSVersion {
+			wire.Firmware = append(wire.Firmware, &roost.HostInventory_Firmware{Name: firmware.Name, Version: firmware.Version})
+		}
+	}
+	return wire
+}

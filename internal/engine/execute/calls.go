@@ -1,0 +1,220 @@
+package execute
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/driver/kube"
+	"github.com/roostmetal/roost/internal/driver/talos"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+const connectTimeout = 10 * time.Second
+
+// notSent marks a call that never left.
+type notSent struct{ error }
+
+func timeoutOf(step plan.Step) time.Duration {
+	// A config may be megabytes, and the line slow.
+	transfer := time.Duration(len(step.Config)) * time.Second / (32 << 10)
+	switch step.Call {
+	case fleet.CallUpgrade:
+		return 30 * time.Minute // it pulls the installer
+	case fleet.CallLeaveEtcd:
+		return 6 * time.Minute // Talos retries for five
+	case fleet.CallDetach:
+		return 5*time.Second + transfer // the reply may go with the link
+	case fleet.CallDrain:
+		return 2 * time.Minute
+	default:
+		return 30*time.Second + transfer
+	}
+}
+
+// startCall makes a journalled call, and stores what came of it.
+func (l *loop) startCall(in plan.Input, step plan.Step) {
+	l.state.Lock()
+	l.busy[step.Machine] = true
+	l.state.Unlock()
+	l.running.Go(func() {
+		ctx, cancel := context.WithTimeout(l.ctx, callTimeout(in, step))
+		err := in.Intent.HideSecrets(l.try(func() error { return l.call(ctx, in, step) }))
+		cancel()
+		if err != nil && l.ctx.Err() == nil {
+			l.Logger.Debug("a call failed", "cluster", l.name, "machine", step.Machine, "call", step.Call, "error", err)
+		}
+		for l.Store.Update(l.ctx, func(tx *store.Tx) error { recordOutcome(tx, step, err); return nil }) != nil {
+			if !tasks.Sleep(l.ctx, time.Second) {
+				return
+			}
+		}
+		// Watches may lag behind the reply, and a stale reading would pass for "no effect".
+		l.running.Go(func() { _ = l.Observer.Refresh(l.ctx, step.Machine) })
+		l.state.Lock()
+		delete(l.busy, step.Machine)
+		l.state.Unlock()
+		l.wake()
+	})
+}
+
+func recordOutcome(tx *store.Tx, step plan.Step, err error) {
+	stored := store.Members.Get(tx, step.Machine)
+	if stored == nil || stored.Operation == nil {
+		return
+	}
+	member, op := *stored, *stored.Operation
+	member.Operation, op.At, op.Error = &op, time.Now(), ""
+	op.Blocker = fleet.BlockerOf(err)
+	_, unsent := errors.AsType[notSent](err)
+	switch {
+	case err == nil:
+		op.Outcome = fleet.OutcomeAccepted
+	case errors.Is(err, talos.ErrRefused):
+		op.Outcome = fleet.OutcomeRefused
+	case errors.Is(err, talos.ErrNeedsReboot):
+		op.Outcome = fleet.OutcomeNeedsReboot
+	case unsent || errors.Is(err, talos.ErrFailed):
+		op.Outcome = fleet.OutcomeFailed
+	}
+	if err != nil {
+		op.Error = fmt.Sprintf("%.600s", err)
+	}
+	store.Members.Put(tx, step.Machine, &member)
+}
+
+func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
+	switch name := step.Member.NodeName; step.Call {
+	case fleet.CallDrain:
+		return l.withKubernetes(in, func(c kube.Cluster) error { return c.Drain(ctx, name) })
+	case fleet.CallUncordon:
+		return l.withKubernetes(in, func(c kube.Cluster) error { return c.Uncordon(ctx, name) })
+	case fleet.CallSaveEtcd:
+		_, err := l.rescue(ctx, in, in.Machine(step.Machine))
+		return err
+	case fleet.CallDeleteNode:
+		return l.withKubernetes(in, func(c kube.Cluster) error { return c.DeleteNode(ctx, name) })
+	}
+	if step.Installer != nil {
+		if err := l.installers.remind(ctx, *step.Installer, in.Now); err != nil {
+			return notSent{err}
+		}
+	}
+	node, err := l.reach(ctx, in, in.Machine(cmp.Or(step.Via, step.Machine)))
+	if err != nil {
+		return notSent{err}
+	}
+	defer node.Close()
+	op := step.Member.Operation
+	switch step.Call {
+	case fleet.CallInstall:
+		return install(ctx, node, in.Machine(step.Machine), step.Config)
+	case fleet.CallBootstrap:
+		return l.bootstrap(ctx, in, step.Machine, node)
+	case fleet.CallApply, fleet.CallDetach:
+		return node.Apply(ctx, step.Config, talos.ModeNoReboot, 0)
+	case fleet.CallApplyReboot:
+		return node.Apply(ctx, step.Config, talos.ModeReboot, 0)
+	case fleet.CallTry:
+		return node.Apply(ctx, step.Config, talos.ModeTry, op.Trial.Lasts)
+	case fleet.CallRestoreVariables:
+		return node.Apply(ctx, step.Config, talos.ModeTry, l.Timing.Settle)
+	case fleet.CallStage:
+		return node.Apply(ctx, step.Config, talos.ModeStaged, 0)
+	case fleet.CallConfirm:
+		return confirm(ctx, node, step.Config, op.Trial)
+	case fleet.CallUpgrade:
+		if step.WriteOnly {
+			return node.WriteUpgrade(ctx, op.Image)
+		}
+		return node.Upgrade(ctx, op.Image, step.Force)
+	case fleet.CallReboot:
+		return node.Reboot(ctx)
+	case fleet.CallForfeit:
+		return node.ForfeitLeadership(ctx)
+	case fleet.CallLeaveEtcd:
+		return node.LeaveEtcd(ctx)
+	case fleet.CallRemoveMember:
+		return node.RemoveEtcdMember(ctx, step.EtcdID)
+	case fleet.CallReset:
+		if wipe := step.Member.Wipe; op.Action == fleet.ActionRecover && wipe != fleet.WipeEphemeral {
+			return talos.ResetPartitions(ctx, node.Conn(), wipe.Partitions())
+		}
+		return node.Reset(ctx)
+	default:
+		return notSent{fmt.Errorf("this Roost cannot make the call %q", step.Call)}
+	}
+}
+
+// reach connects to a machine, and only if it is on the boot and in the mode that was planned for.
+func (e *Engine) reach(ctx context.Context, in plan.Input, m plan.Machine) (talos.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	node, err := e.Connect(ctx, m.Identity.Peer.Address, in.Cluster.Secrets)
+	if err != nil {
+		return nil, err
+	}
+	now := store.Machines.Get(e.Store.Snapshot(), m.ID)
+	if now == nil || now.Peer.Boot != m.Identity.Peer.Boot || node.Maintenance() != m.Seen.InMaintenance() {
+		node.Close()
+		return nil, errors.New("the machine has rebooted since the call was planned")
+	}
+	return node, nil
+}
+
+func (e *Engine) withKubernetes(in plan.Input, use func(kube.Cluster) error) error {
+	cluster, err := e.Kubernetes(in.Cluster.Secrets, addressesOf(controlPlanes(in.Machines)))
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	return use(cluster)
+}
+
+// ControlPlanes returns the link addresses of a cluster's control planes, the likeliest to serve
+// its API first.
+func (e *Engine) ControlPlanes(cluster string) []netip.Addr {
+	r := e.Store.Snapshot()
+	var machines []plan.Machine
+	for _, member := range store.Members.By(r, cluster) {
+		if member.ControlPlane {
+			machines = append(machines, e.machine(r, member.Machine))
+		}
+	}
+	return addressesOf(controlPlanes(machines))
+}
+
+func controlPlanes(machines []plan.Machine) []plan.Machine {
+	doubt := func(m plan.Machine) int {
+		switch etcd := m.Seen.Etcd; {
+		case !m.Seen.Reachable || etcd == nil || !etcd.Healthy:
+			return 3
+		case !m.Seen.Pods["kube-apiserver"].Ready:
+			return 2
+		case m.Member.Operation != nil:
+			return 1
+		default:
+			return 0
+		}
+	}
+	online := slices.DeleteFunc(slices.Clone(machines), func(m plan.Machine) bool {
+		return m.Member == nil || !m.Member.ControlPlane || m.Member.OldEtcd != "" || !m.Seen.Connected
+	})
+	slices.SortStableFunc(online, func(a, b plan.Machine) int { return doubt(a) - doubt(b) })
+	return online
+}
+
+func addressesOf(machines []plan.Machine) []netip.Addr {
+	addresses := make([]netip.Addr, len(machines))
+	for i, m := range machines {
+		addresses[i] = m.Identity.Peer.Address
+	}
+	return addresses
+}

@@ -1,0 +1,124 @@
+package execute
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/state/store"
+)
+
+// ErrNotApplicable is a request that the machine's or the cluster's state gives no meaning to.
+var ErrNotApplicable = errors.New("nothing to do")
+
+// Reinstall records consent to wipe a machine that Roost holds back: a member that came back
+// blank or with an etcd that a recovery has replaced, or a quarantined machine. It returns what will happen.
+func (e *Engine) Reinstall(ctx context.Context, id string) (outcome string, err error) {
+	err = e.Store.Update(ctx, func(tx *store.Tx) error {
+		switch m := e.machine(tx, id); {
+		case m.Member != nil && (m.Member.Joined && m.Seen.InMaintenance() || m.Member.OldEtcd != "" && m.Seen.Reachable):
+			next := *m.Member
+			next.Reinstall = true
+			store.Members.Put(tx, id, &next)
+			outcome = fmt.Sprintf("machine %s will be installed again in cluster %q", id, next.Cluster)
+		case m.Identity == nil || m.Identity.Quarantine == nil:
+			return fmt.Errorf("%w: machine %s is neither quarantined nor a member in maintenance mode; see `roost explain machine %[2]s`", ErrNotApplicable, id)
+		case !m.Seen.Reachable:
+			return fmt.Errorf("%w: machine %s does not answer; bring it online first, with `roost machine release-disk-key %[2]s` if its disk is encrypted", ErrNotApplicable, id)
+		default:
+			if missing := joinargs.Missing(m.Seen.Hardware.Cmdline, m.Identity.Origin); !m.Seen.InMaintenance() && m.Seen.Hardware.Cmdline != "" && len(missing) > 0 {
+				return fmt.Errorf("%w: after a reset machine %s could not reach Roost, as its kernel command line lacks %s; wipe its disk and boot it from media",
+					ErrNotApplicable, id, strings.Join(missing, " and "))
+			}
+			next, quarantine := *m.Identity, *m.Identity.Quarantine
+			next.Quarantine, quarantine.Wipe = &quarantine, true
+			store.Machines.Put(tx, id, &next)
+			outcome = fmt.Sprintf("machine %s will be reset, and will then return to the pool", id)
+		}
+		return nil
+	})
+	return outcome, err
+}
+
+// Resume ends the hold that a restore put on a cluster.
+func (e *Engine) Resume(ctx context.Context, name string) error {
+	return e.Store.Update(ctx, func(tx *store.Tx) error {
+		stored := store.Clusters.Get(tx, name)
+		if stored == nil || !stored.Restored {
+			return fmt.Errorf("%w: cluster %q is not held; `roost explain cluster %[2]s` shows how it stands", ErrNotApplicable, name)
+		}
+		next := *stored
+		next.Restored, next.Generation = false, stored.Generation+1
+		store.Clusters.Put(tx, name, &next)
+		store.Record(tx, fleet.Event{Cluster: name, Text: "resumed after the restore", At: time.Now()})
+		return nil
+	})
+}
+
+// Retry clears a cluster's setbacks, so that what failed is tried again. It returns how many.
+func (e *Engine) Retry(ctx context.Context, cluster string) (cleared int, err error) {
+	err = e.Store.Update(ctx, func(tx *store.Tx) error {
+		for _, member := range store.Members.By(tx, cluster) {
+			if member.Setback != nil {
+				next := *member
+				// The operation that failed may have its uncordon left, which the next one takes over.
+				if op := next.Operation; op != nil && !next.Setback.At.Before(op.Started) {
+					next.Operation = nil
+				}
+				next.Setback = nil
+				store.Members.Put(tx, member.Machine, &next)
+				store.Record(tx, fleet.Event{Cluster: cluster, Machine: member.Machine, Text: "asked to try again", At: time.Now()})
+				cleared++
+			}
+		}
+		return nil
+	})
+	return cleared, err
+}
+
+// wipeQuarantined resets the quarantined machines that have consent, and frees those that are
+// clean. asked holds when each was last told to reset. It returns when to look again.
+func (e *Engine) wipeQuarantined(r store.Reader, asked map[string]time.Time) (again time.Time) {
+	for _, identity := range store.Machines.By(r, store.ToWipe) {
+		again = time.Now().Add(e.Timing.Patience)
+		switch m := e.machine(r, identity.ID); {
+		case m.Seen.InMaintenance():
+			delete(asked, m.ID)
+			// A failure leaves the machine as it is for the next round.
+			_ = e.Store.Update(e.ctx, func(tx *store.Tx) error {
+				if stored := store.Machines.Get(tx, m.ID); stored != nil {
+					next := *stored
+					next.Quarantine = nil
+					store.Machines.Put(tx, m.ID, &next)
+				}
+				return nil
+			})
+		case m.Seen.Reachable && time.Since(asked[m.ID]) >= e.Timing.Patience:
+			asked[m.ID] = time.Now()
+			e.running.Go(func() {
+				if err := e.wipe(identity); err != nil {
+					e.Logger.Warn("cannot reset a quarantined machine", "machine", m.ID, "error", err)
+				}
+			})
+		}
+	}
+	return again
+}
+
+func (e *Engine) wipe(identity *fleet.Machine) error {
+	ctx, cancel := context.WithTimeout(e.ctx, e.Timing.Patience+connectTimeout)
+	defer cancel()
+	node, err := e.Connect(ctx, identity.Peer.Address, identity.Quarantine.Secrets)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	if node.Maintenance() {
+		return nil
+	}
+	return node.Reset(ctx)
+}

@@ -1,0 +1,195 @@
+// Package execute carries out what packages allocate and plan decide.
+//
+// Journal, act, observe: a step is stored before its call is made, and only if the intent and the
+// member that it was planned from are still the stored ones. A disruptive step is planned a second
+// time, from readings taken for it. Each cluster has its own loop, and each call its own goroutine
+// and connection, so one bad machine slows no other.
+package execute
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/decide/render"
+	"github.com/roostmetal/roost/internal/driver/kube"
+	"github.com/roostmetal/roost/internal/driver/talos"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/snapshot"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+// Observer is the inventory.
+type Observer interface {
+	Get(id string) *fleet.Observation
+	Poll(id string)
+	// Refresh returns when the observation is newer than the call, or says "unreachable".
+	Refresh(ctx context.Context, id string) error
+	OnChange(func(id string))
+}
+
+// Factory is the image factory.
+type Factory interface {
+	URL() string
+	Register(ctx context.Context, recipe fleet.Recipe) (schematic string, err error)
+	Predict(ctx context.Context, recipe fleet.Recipe) (schematic string, err error)
+	Image(recipe fleet.Recipe, schematic string) string
+}
+
+// Config is what an Engine needs.
+type Config struct {
+	Store      *store.Store
+	Observer   Observer
+	Connect    talos.Connector
+	Kubernetes kube.Opener
+	Factory    Factory
+	Configs    *render.Cache
+	Snapshots  *snapshot.Library
+	Timing     plan.Timing
+	Home       joinargs.Home
+	// RequireApproval means that every new machine waits for an administrator.
+	RequireApproval bool
+	Logger          *slog.Logger
+}
+
+// Engine reconciles every cluster.
+type Engine struct {
+	Config
+	ctx        context.Context
+	started    time.Time
+	running    tasks.Group
+	poolBell   tasks.Bell
+	installers installers
+	installing tasks.Gate
+
+	mu        sync.RWMutex
+	loops     map[string]*loop
+	listeners []func(cluster string)
+	hosts     hostOutlook
+}
+
+// New starts an engine that runs until ctx ends.
+func New(ctx context.Context, config Config) *Engine {
+	e := &Engine{Config: config, ctx: ctx, started: time.Now(), poolBell: tasks.NewBell(), loops: map[string]*loop{}}
+	e.installing = tasks.NewGate(maxInstalling, installHold)
+	e.installers = installers{engine: e, attempts: map[string]*attempt{}, slots: make(chan struct{}, maxRegistrations)}
+	e.Observer.OnChange(e.observed)
+	e.Store.Subscribe(e.stored)
+	e.running.Go(func() { tasks.Persist(ctx, "the allocator", e.tendPool) })
+	e.startRequests()
+	e.startSnapshots()
+	return e
+}
+
+// Wait returns once ctx has ended and every call has.
+func (e *Engine) Wait() {
+	<-e.ctx.Done()
+	e.running.Wait()
+}
+
+// OnChange adds a listener that is told when a cluster's Report may have changed. It must be quick.
+func (e *Engine) OnChange(listener func(cluster string)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.listeners = append(e.listeners, listener)
+}
+
+// Report is a cluster's current plan, with what it was made from.
+type Report struct {
+	Input     plan.Input
+	Plan      plan.Plan
+	Snapshots fleet.SnapshotState
+}
+
+// Report returns a plan that takes every finished write into account, or nil if there is no such
+// cluster.
+func (e *Engine) Report(cluster string) *Report {
+	if l := e.loop(cluster); l != nil {
+		return l.report()
+	}
+	return nil
+}
+
+func (e *Engine) loop(cluster string) *loop {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return e.loops[cluster]
+}
+
+func (e *Engine) wake(cluster string) {
+	if l := e.loop(cluster); l != nil {
+		l.wake()
+	}
+}
+
+func (e *Engine) notify(cluster string) {
+	e.mu.RLock()
+	listeners := e.listeners
+	e.mu.RUnlock()
+	for _, listener := range listeners {
+		listener(cluster)
+	}
+}
+
+func (e *Engine) stored(commit store.Commit) {
+	defer e.hostsChanged(commit)
+	defer e.discardThrowaways(commit)
+	for change := range store.Clusters.Changes(commit) {
+		e.keepLoop(change.ID, change.After != nil)
+		e.wake(change.ID)
+		if change.After == nil {
+			e.notify(change.ID)
+		}
+	}
+	for change := range store.Members.Changes(commit) {
+		e.wake(change.Latest().Cluster)
+		if change.After == nil {
+			e.poolBell.Ring()
+		}
+	}
+	for change := range store.Machines.Changes(commit) {
+		e.machineChanged(commit.Snapshot, change.ID)
+		if change.Before != nil && change.Before.Quarantine != nil {
+			e.wake(change.Before.Quarantine.Cluster)
+		}
+	}
+	// STATE's key is chosen by the stored hardware, which is saved after its reading is published.
+	for change := range store.Hardware.Changes(commit) {
+		if change.Before != nil && change.After != nil && change.Before.Security != change.After.Security {
+			e.machineChanged(commit.Snapshot, change.ID)
+		}
+	}
+	for change := range store.ResourceChanges(commit) {
+		e.wake(intent.ClusterAffectedBy(commit.Snapshot, change.Latest()))
+		e.poolBell.Ring()
+	}
+}
+
+// keepLoop starts or ends a cluster's loop.
+func (e *Engine) keepLoop(cluster string, wanted bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch l := e.loops[cluster]; {
+	case wanted && l == nil:
+		e.loops[cluster] = e.startLoop(cluster)
+	case !wanted && l != nil:
+		l.cancel()
+		delete(e.loops, cluster)
+	}
+}
+
+func (e *Engine) observed(id string) { e.machineChanged(e.Store.Snapshot(), id) }
+
+func (e *Engine) machineChanged(r store.Reader, id string) {
+	if member := store.Members.Get(r, id); member != nil {
+		e.wake(member.Cluster)
+		return
+	}
+	e.wake(intent.ClusterNaming(r, id))
+	e.poolBell.Ring()
+}

@@ -1,0 +1,107 @@
+package execute
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/manifest"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/cosi"
+)
+
+// Forecast says what would happen to a cluster if sandbox were committed. It runs the allocator
+// and the planner that would then run, and writes only to the sandbox.
+func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string) (plan.Forecast, error) {
+	e.readControlPlanes(ctx, sandbox, cluster)
+	allocation, _ := e.allocation(sandbox, time.Now().Add(time.Hour)) // past any settling time
+	commitAllocation(sandbox, sandbox, allocation.ByCluster()[cluster], time.Now())
+	var in plan.Input
+	if l := e.loop(cluster); l != nil {
+		in = l.memory().Input
+	}
+	if !e.gather(&in, sandbox, cluster, nil) {
+		return plan.Forecast{}, fmt.Errorf("cluster %q %w", cluster, intent.ErrNotFound)
+	}
+	groups, err := manifest.Resolve(in.Intent.Manifests)
+	if err != nil {
+		return plan.Forecast{}, err
+	}
+	in.Intent.Manifests = groups
+	registered, predicted := in.Installer, map[string]fleet.Installer{}
+	in.Installer = func(recipe fleet.Recipe) fleet.Installer {
+		if installer := registered(recipe); installer.Image != "" {
+			return installer
+		}
+		installer, asked := predicted[recipe.Key()]
+		if !asked {
+			var err error
+			if installer.Schematic, err = e.Factory.Predict(ctx, recipe); err != nil {
+				installer = fleet.Installer{Error: err.Error()}
+			}
+			predicted[recipe.Key()] = installer
+		}
+		if installer.Error == "" {
+			installer.Image = e.Factory.Image(recipe, installer.Schematic)
+		}
+		return installer
+	}
+	var forecast plan.Forecast
+	if err := tasks.Contain("the plan of cluster "+cluster, func() { forecast = plan.Foresee(in) }); err != nil {
+		return plan.Forecast{}, fmt.Errorf("plan cluster %q: %w", cluster, err)
+	}
+	forecast.Waits = e.withForeseenHosts(sandbox, cluster, forecast.Waits)
+	if set := in.Intent.Set(resource.ControlPlanesID(cluster)); set != nil && !e.RequireApproval && admitsStrangers(set) {
+		forecast.Warnings = append(forecast.Warnings, fmt.Sprintf("class %q admits machines that nobody has approved, and a control plane "+
+			"receives the cluster's CA keys, so anyone with a join token could get them; add %s to its selectors, or start the server "+
+			"with --require-approval", set.Class, resource.LabelApproved))
+	}
+	classes := map[string]string{}
+	for _, filled := range allocation.Fill {
+		classes[filled.Machine] = filled.Set.Class
+	}
+	for i, step := range forecast.Steps {
+		forecast.Steps[i].AllocatedFrom = classes[step.Machine]
+		delete(classes, step.Machine)
+	}
+	return forecast, nil
+}
+
+// admitsStrangers reports whether a set's class has a selector that does not ask for approval. No
+// other label will do: a machine can bring any that people can set, and lie about its hardware.
+func admitsStrangers(set *fleet.Set) bool {
+	return slices.ContainsFunc(set.Selectors, func(selector string) bool {
+		query, _ := resource.ParseSelector(selector) // it was checked when it was written
+		return !slices.ContainsFunc(query.GetTerms(), func(term *cosi.LabelTerm) bool { return term.Key == resource.LabelApproved && !term.Invert })
+	})
+}
+
+// readControlPlanes brings etcd's leader and health up to date, as they decide the order of steps.
+func (e *Engine) readControlPlanes(ctx context.Context, r store.Reader, cluster string) {
+	ctx, cancel := context.WithTimeout(ctx, freshFor)
+	defer cancel()
+	var readings sync.WaitGroup
+	for _, member := range store.Members.By(r, cluster) {
+		if member.ControlPlane {
+			readings.Go(func() { _ = e.Observer.Refresh(ctx, member.Machine) }) // the last reading will do for a slow one
+		}
+	}
+	readings.Wait()
+}
+
+// Note adds an event to a cluster's history.
+func (e *Engine) Note(ctx context.Context, event fleet.Event) error {
+	return e.Store.Update(ctx, func(tx *store.Tx) error {
+		if event.At = time.Now(); store.Clusters.Get(tx, event.Cluster) != nil {
+			store.Record(tx, event)
+		}
+		return nil
+	})
+}

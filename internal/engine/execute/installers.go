@@ -1,0 +1,127 @@
+package execute
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+const (
+	maxRegistrations = 4
+	longestPause     = 15 * time.Second
+	// maxIDs keeps a factory that never gives one answer twice from holding up every install.
+	maxIDs = 16
+)
+
+// installers registers recipes with the image factory. An answer is stored, so that a factory that
+// is down holds up only what needs a new schematic.
+type installers struct {
+	engine *Engine
+	slots  chan struct{}
+
+	mu       sync.Mutex
+	attempts map[string]*attempt
+	// reminders has the latest of each recipe.
+	reminders map[string]*reminder
+}
+
+// attempt is a registration that has not succeeded yet.
+type attempt struct {
+	failure string
+	// waiting holds the clusters that have asked since the last try began.
+	waiting map[string]bool
+}
+
+func (i *installers) key(recipe fleet.Recipe) string {
+	return i.engine.Factory.URL() + " " + recipe.Key()
+}
+
+func (i *installers) lookup(r store.Reader) func(fleet.Recipe) fleet.Installer {
+	return func(recipe fleet.Recipe) fleet.Installer {
+		key := i.key(recipe)
+		var known []fleet.Installer
+		for _, id := range storedIDs(r, key) {
+			known = append(known, fleet.Installer{Schematic: id, Image: i.engine.Factory.Image(recipe, id), Recipe: recipe})
+		}
+		if len(known) > 0 {
+			known[0].Former = known[1:]
+			return known[0]
+		}
+		i.mu.Lock()
+		defer i.mu.Unlock()
+		if a := i.attempts[key]; a != nil {
+			return fleet.Installer{Error: a.failure}
+		}
+		return fleet.Installer{}
+	}
+}
+
+func storedIDs(r store.Reader, key string) []string {
+	if row := store.Schematics.Get(r, key); row != nil {
+		return slices.Clone(*row)
+	}
+	return nil
+}
+
+// registerOnce asks the factory, and stores its answer if that is news.
+func (i *installers) registerOnce(recipe fleet.Recipe) error {
+	e, key := i.engine, i.key(recipe)
+	i.slots <- struct{}{}
+	id, err := e.Factory.Register(e.ctx, recipe)
+	<-i.slots
+	if err != nil {
+		return err
+	}
+	return e.Store.Update(e.ctx, func(tx *store.Tx) error {
+		former := storedIDs(tx, key)
+		if len(former) > 0 && former[0] == id {
+			return nil
+		}
+		if former = slices.DeleteFunc(former, func(old string) bool { return old == id }); len(former) >= maxIDs {
+			return fmt.Errorf("%s has given one installer more than %d schematic IDs", e.Factory.URL(), maxIDs)
+		}
+		store.Schematics.Put(tx, key, new(append([]string{id}, former...)))
+		return nil
+	})
+}
+
+// register keeps trying for as long as some cluster keeps asking.
+func (i *installers) register(recipe fleet.Recipe, cluster string) {
+	e, key := i.engine, i.key(recipe)
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if a := i.attempts[key]; a != nil {
+		a.waiting[cluster] = true
+		return
+	}
+	a := &attempt{waiting: map[string]bool{cluster: true}}
+	i.attempts[key] = a
+	e.running.Go(func() {
+		for pause := e.Timing.Poll; i.try(recipe, key, a) && tasks.Sleep(e.ctx, pause); {
+			pause = min(2*pause, longestPause)
+		}
+	})
+}
+
+// try reports whether to try again.
+func (i *installers) try(recipe fleet.Recipe, key string, a *attempt) bool {
+	e, err := i.engine, i.registerOnce(recipe)
+	i.mu.Lock()
+	waiting := a.waiting
+	again := err != nil && len(waiting) > 0
+	if again {
+		a.failure, a.waiting = err.Error(), map[string]bool{}
+	} else {
+		delete(i.attempts, key)
+	}
+	i.mu.Unlock()
+	for cluster := range waiting {
+		e.wake(cluster)
+	}
+	return again
+}

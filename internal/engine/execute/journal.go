@@ -1,0 +1,180 @@
+package execute
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+const (
+	// maxCalls bounds the calls under way in one cluster.
+	maxCalls = 64
+	// freshFor is how old the readings for a step may get before they are taken once more. The
+	// planner has the hard limit.
+	freshFor = 2 * time.Second
+)
+
+var errStale = errors.New("the plan is out of date")
+
+// act does what a plan asks.
+func (l *loop) act(report *Report) error {
+	wanted := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
+	l.tendTurn(wanted, report.Plan.Status)
+	verified := l.verify(wanted)
+	if len(verified) > 0 {
+		l.wake()
+		if report = l.report(); report == nil || l.ctx.Err() != nil {
+			return l.ctx.Err()
+		}
+	}
+	for _, id := range report.Plan.Observe {
+		l.Observer.Poll(id)
+	}
+	for _, recipe := range report.Plan.Recipes {
+		l.installers.register(recipe, l.name)
+	}
+	for _, task := range report.Plan.Tasks {
+		l.startTask(report.Input, task)
+	}
+	steps, whole := l.admit(report, verified)
+	if !whole || len(steps) == 0 && report.Plan.Cluster == nil {
+		return nil
+	}
+	err := l.Store.Update(l.ctx, func(tx *store.Tx) error { return journal(tx, report, steps) })
+	if errors.Is(err, errStale) {
+		return nil // the write that outdated it has rung the bell
+	} else if err != nil {
+		return err
+	}
+	for _, step := range steps {
+		if step.Note != "" {
+			l.Logger.Info(step.Note, "cluster", l.name, "machine", step.Machine)
+		}
+		if step.Call != "" {
+			l.startCall(report.Input, step)
+		}
+	}
+	if note := report.Plan.Note; note != "" {
+		l.Logger.Info(note, "cluster", l.name)
+	}
+	l.wake()
+	return nil
+}
+
+// verify reads the machines that the steps depend on, and returns them.
+func (l *loop) verify(steps []plan.Step) map[string]bool {
+	verified := map[string]bool{}
+	for _, step := range l.withinLimit(steps) {
+		for _, id := range step.Verify {
+			verified[id] = true
+		}
+	}
+	began := time.Now()
+	var readings tasks.Group
+	for id := range verified {
+		readings.Go(func() { _ = l.Observer.Refresh(l.ctx, id) }) // it fails only when the loop ends
+	}
+	// While one machine hangs, the others' readings age. It is unreachable by now, and holds them up no longer.
+	if readings.Wait(); time.Since(began) >= freshFor {
+		l.glance(verified)
+	}
+	return verified
+}
+
+// glance reads only what changes often, which is quick even where a whole reading takes too long to be fresh.
+func (l *loop) glance(machines map[string]bool) {
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(l.ctx, plan.FreshFor)
+	defer cancel()
+	for id := range machines {
+		l.Observer.Poll(id)
+	}
+	for id := range machines {
+		for seen := l.Observer.Get(id); seen.Reachable && seen.At.Before(asked); seen = l.Observer.Get(id) {
+			if !tasks.Sleep(ctx, l.Timing.Poll/10) {
+				return
+			}
+		}
+	}
+}
+
+// withinLimit leaves out the calls for which there is no room, or no turn. Getting either rings the bell.
+func (l *loop) withinLimit(steps []plan.Step) []plan.Step {
+	l.state.Lock()
+	room, mayInstall := maxCalls-len(l.busy), l.turn.leave != nil
+	l.state.Unlock()
+	return slices.DeleteFunc(slices.Clone(steps), func(step plan.Step) bool {
+		if step.Call == "" {
+			return false
+		}
+		if installs(step) && !mayInstall {
+			return true
+		}
+		room--
+		return room < 0
+	})
+}
+
+// admit returns the steps that may be taken now. Steps stand alone, but a change to the cluster
+// may rest on one of them, and whole is false if it might have to go without.
+func (l *loop) admit(report *Report, verified map[string]bool) (steps []plan.Step, whole bool) {
+	p := report.Plan
+	steps = slices.DeleteFunc(l.withinLimit(p.Steps), func(step plan.Step) bool {
+		return slices.ContainsFunc(step.Verify, func(id string) bool { return !verified[id] })
+	})
+	for _, step := range p.Steps {
+		if p.Cluster != nil && report.Input.Decides(step) && !slices.ContainsFunc(steps, func(kept plan.Step) bool { return kept.Machine == step.Machine }) {
+			return nil, false
+		}
+	}
+	return steps, true
+}
+
+func journal(tx *store.Tx, report *Report, steps []plan.Step) error {
+	in, now := report.Input, time.Now()
+	name := in.Cluster.Name
+	if store.Clusters.Get(tx, name) != in.Cluster {
+		return errStale
+	}
+	if next := report.Plan.Cluster; next != nil {
+		store.Clusters.Put(tx, name, next)
+	}
+	if note := report.Plan.Note; note != "" {
+		store.Record(tx, fleet.Event{Cluster: name, Text: note, At: now})
+	}
+	released := false
+	for _, step := range steps {
+		if store.Members.Get(tx, step.Machine) != in.Machine(step.Machine).Member {
+			return errStale
+		}
+		if step.Note != "" {
+			store.Record(tx, fleet.Event{Cluster: name, Machine: step.Machine, Text: step.Note, At: now})
+		}
+		if step.Member != nil {
+			store.Members.Put(tx, step.Machine, step.Member)
+			continue
+		}
+		store.Members.Delete(tx, step.Machine)
+		intent.ReleaseHost(tx, in.Machine(step.Machine).Member, !step.Quarantine, now)
+		released = true
+		if step.Quarantine {
+			identity := *store.Machines.Get(tx, step.Machine)
+			identity.Quarantine = &fleet.Quarantine{Cluster: name, Secrets: in.Cluster.Secrets, Since: now}
+			store.Machines.Put(tx, step.Machine, &identity)
+		}
+	}
+	if next := report.Plan.Cluster; next != nil && next.Exit != nil && next.Exit.Stage == fleet.ExitDone {
+		intent.Disown(tx, name, now)
+	}
+	if released {
+		intent.Sweep(tx, name, now)
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package execute
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/roostmetal/roost/internal/decide/allocate"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/engine/inventory"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+// retryAllocation is the pause before claims that could not be made are worked out again, unless
+// something changes sooner.
+const retryAllocation = time.Second
+
+// tendPool is the fleet's one allocator.
+func (e *Engine) tendPool() {
+	var again time.Time
+	wiping := map[string]time.Time{}
+	for e.poolBell.Wait(e.ctx, again) {
+		began, r := time.Now(), e.Store.Snapshot()
+		var result allocate.Result
+		result, again = e.allocation(r, began)
+		if next := e.wipeQuarantined(r, wiping); again.IsZero() || !next.IsZero() && next.Before(again) {
+			again = next
+		}
+		cost := time.Since(began)
+		if !e.commitByCluster(r, result) {
+			again = time.Now().Add(retryAllocation)
+		}
+		// While thousands of machines join, this keeps the allocator to a fifth of a core.
+		tasks.Sleep(e.ctx, min(4*cost, time.Second))
+	}
+}
+
+// allocation returns what the allocator would do, and when a cluster that is still being edited
+// will be ready for it.
+func (e *Engine) allocation(r store.Reader, now time.Time, asleep ...allocate.Machine) (result allocate.Result, again time.Time) {
+	var sets []allocate.Set
+	for _, cluster := range store.Clusters.All(r) {
+		if now.Before(cluster.QuietUntil) {
+			if again.IsZero() || cluster.QuietUntil.Before(again) {
+				again = cluster.QuietUntil
+			}
+			continue
+		}
+		// A cluster that cannot be loaded gets nothing, and keeps what it has.
+		_ = tasks.Contain("cluster "+cluster.Name, func() { sets = append(sets, e.setsOf(r, cluster.Name)...) })
+	}
+	pool := asleep
+	if slices.ContainsFunc(sets, allocate.Set.Wants) {
+		for _, identity := range store.Machines.All(r) {
+			_ = tasks.Contain("machine "+identity.ID, func() {
+				if intent.ClusterNaming(r, identity.ID) == "" {
+					pool = append(pool, e.candidate(r, identity.ID, true))
+				}
+			})
+		}
+	}
+	return allocate.Allocate(sets, pool), again
+}
+
+func (e *Engine) setsOf(r store.Reader, cluster string) (sets []allocate.Set) {
+	for _, demand := range intent.Demands(r, cluster) {
+		set := allocate.Set{Set: demand.Set}
+		for _, node := range demand.Nodes {
+			machine := e.candidate(r, node.Machine, set.SpreadBy != "")
+			machine.Locked = node.Locked
+			set.Nodes = append(set.Nodes, machine)
+		}
+		sets = append(sets, set)
+	}
+	return sets
+}
+
+func (e *Engine) candidate(r store.Reader, id string, labelled bool) allocate.Machine {
+	m := e.machine(r, id)
+	c := allocate.Machine{ID: id, Claimed: m.Member != nil, Health: m.Health(), Offline: !m.Seen.Reachable}
+	if c.Claimed {
+		c.Since, c.Leader = m.Member.Since, m.Seen.Etcd != nil && m.Seen.Etcd.Leader
+	} else if c.Usable = plan.Unclaimed(m).Code == fleet.WaitWorking; c.Usable {
+		c.Preferred, c.Obstacle = plan.Installable(m.Seen.Hardware), DiskObstacle(r, m)
+	}
+	if labelled && (c.Claimed || c.Usable) {
+		c.Labels = inventory.Labels(r, m.Identity, m.Seen)
+	}
+	return c
+}
+
+// commitByCluster gives each cluster a transaction of its own, so that a failure costs no other.
+// The store commits them together. It reports whether all of the result was stored.
+func (e *Engine) commitByCluster(before store.Reader, result allocate.Result) bool {
+	var commits tasks.Group
+	var incomplete atomic.Bool
+	for cluster, part := range result.ByCluster() {
+		commits.Go(func() {
+			whole := false
+			err := e.Store.Update(e.ctx, func(tx *store.Tx) error {
+				whole = commitAllocation(tx, before, part, time.Now())
+				return nil
+			})
+			if err != nil && e.ctx.Err() == nil {
+				e.Logger.Warn("cannot record an allocation", "cluster", cluster, "error", err)
+			}
+			if err != nil || !whole {
+				incomplete.Store(true)
+			}
+		})
+	}
+	commits.Wait()
+	return !incomplete.Load()
+}
+
+// commitAllocation is the compare-and-swap. It leaves out each assignment whose cluster or machine
+// has changed since it was worked out from before, and reports whether there was none.
+func commitAllocation(tx *store.Tx, before store.Reader, result allocate.Result, now time.Time) (whole bool) {
+	whole = true
+	unchanged := func(a allocate.Assignment) bool {
+		cluster, was := store.Clusters.Get(tx, a.Set.Cluster), store.Clusters.Get(before, a.Set.Cluster)
+		return cluster != nil && cluster.UUID == was.UUID && cluster.Generation == was.Generation &&
+			intent.ClusterNaming(tx, a.Machine) == intent.ClusterNaming(before, a.Machine)
+	}
+	claim := func(a allocate.Assignment) bool {
+		if !unchanged(a) || !claimable(tx, a.Machine) {
+			whole = false
+			return false
+		}
+		store.Members.Put(tx, a.Machine, &fleet.Member{
+			Machine: a.Machine, Cluster: a.Set.Cluster, Set: a.Set.ID, ControlPlane: a.Set.ControlPlane, Since: now,
+		})
+		store.Record(tx, fleet.Event{Cluster: a.Set.Cluster, Machine: a.Machine, Text: fmt.Sprintf("claimed for set %s", a.Set.ID), At: now})
+		return true
+	}
+	for _, a := range result.Claim {
+		claim(a)
+	}
+	for _, a := range result.Fill {
+		if claim(a) {
+			intent.AddNode(tx, a.Set, a.Machine, now)
+		}
+	}
+	// What a set drops depends on all of its nodes, so one change voids the whole choice.
+	if slices.ContainsFunc(result.Drop, func(a allocate.Assignment) bool { return !unchanged(a) }) {
+		return false
+	}
+	shrunk := map[string]bool{}
+	for _, a := range result.Drop {
+		intent.DropNode(tx, a.Machine, now)
+		shrunk[a.Set.Cluster] = true
+	}
+	for cluster := range shrunk {
+		intent.Sweep(tx, cluster, now)
+	}
+	return whole
+}
+
+func claimable(r store.Reader, id string) bool {
+	identity := store.Machines.Get(r, id)
+	trusted := identity != nil && identity.Proven && !identity.AwaitingApproval
+	return trusted && store.Members.Get(r, id) == nil && !intent.Held(r, id)
+}

@@ -1,0 +1,141 @@
+package hosts
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/roostmetal/roost/internal/decide/lifecycle"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+const (
+	trailLength = 30
+	maxTrails   = 4096
+)
+
+var verdicts = map[roost.DecideBootResponse_Verdict]string{
+	roost.DecideBootResponse_IGNORE: "is ignored", roost.DecideBootResponse_DISK: "is sent to its disk", roost.DecideBootResponse_TALOS: "is to boot Talos",
+}
+
+// DecideBoot is the one decision on what a network card boots, whichever protocol it asks by.
+func (c *Controller) DecideBoot(ctx context.Context, site string, request *roost.DecideBootRequest) (*roost.DecideBootResponse, error) {
+	mac, err := net.ParseMAC(request.Mac)
+	if err != nil || !slices.Contains([]string{"", "amd64", "arm64"}, request.Arch) {
+		return nil, refusef("a boot request needs a MAC address, and amd64 or arm64")
+	}
+	reply, in := &roost.DecideBootResponse{}, input{}
+	arch, release := request.Arch, version.Version{}
+	r := c.Store.Snapshot()
+	if h := c.hostWith(r, mac.String()); h != nil {
+		in, _ = h.gather(r)
+	}
+	switch {
+	case in.Host == nil:
+		reply.Verdict, reply.Reason = c.decideStranger(r, mac.String(), request.Discover)
+	case in.Spec.Site != site:
+		reply.Reason = fmt.Sprintf("it asks at %s, and host %s is at %s", siteName(site), in.Host.Name, siteName(in.Spec.Site))
+	default:
+		reply.Verdict, reply.Reason = lifecycle.Boot(in.Input)
+		arch, release = cmp.Or(arch, archOf(in)), cmp.Or(in.Host.Start, in.Start(true, release)).Release
+	}
+	if reply.Verdict == roost.DecideBootResponse_TALOS {
+		files, err := c.talosFor(ctx, site, in.Spec, release, arch, roost.BMCCommand_SOURCE_NETWORK)
+		if err != nil {
+			reply.Verdict, reply.Reason = roost.DecideBootResponse_IGNORE, "Talos cannot be had for it: "+err.Error()
+		} else {
+			reply.KernelUrl, reply.InitramfsUrl, reply.CmdlineUrl = files.Kernel, files.Initramfs, files.Cmdline
+		}
+	}
+	c.trails.add(mac.String(), fmt.Sprintf("%s %s: %s", mac, verdicts[reply.Verdict], reply.Reason))
+	return reply, nil
+}
+
+// hostWith returns the host that has a network card, by its own word or by its machine's.
+func (c *Controller) hostWith(r store.Reader, mac string) *host {
+	records := store.Hosts.By(r, store.MAC(mac))
+	if at := slices.IndexFunc(records, func(h *fleet.Host) bool { return h.BootMAC == mac }); at >= 0 {
+		return c.host(records[at].Name)
+	}
+	if len(records) == 0 {
+		for _, id := range c.machinesWith(mac) {
+			records = append(records, store.Hosts.By(r, store.OnMachine(id))...)
+		}
+	}
+	if len(records) != 1 {
+		return nil
+	}
+	return c.host(records[0].Name)
+}
+
+func (c *Controller) decideStranger(r store.Reader, mac string, discover bool) (roost.DecideBootResponse_Verdict, string) {
+	if !discover {
+		return roost.DecideBootResponse_IGNORE, "it belongs to no host, and discovery is off"
+	}
+	for _, id := range c.machinesWith(mac) {
+		if m := c.Engine.Machine(r, id); m.Seen.Hardware.Installed() || m.Member != nil && m.Member.Touched {
+			return roost.DecideBootResponse_DISK, "Talos is installed on machine " + id
+		}
+	}
+	return roost.DecideBootResponse_TALOS, "it belongs to no host, and discovery is on"
+}
+
+// NoteBoot adds what a site saw to a network card's trail.
+func (c *Controller) NoteBoot(site string, request *roost.NoteBootRequest) {
+	if mac, err := net.ParseMAC(request.Mac); err == nil {
+		c.trails.add(mac.String(), fmt.Sprintf("%s at %s: %s", mac, siteName(site), printable(request.Text)))
+	}
+}
+
+func siteName(site string) string {
+	if site == "" {
+		return "the server"
+	}
+	return "site " + site
+}
+
+// ownSite answers the network boot that the server itself serves.
+type ownSite struct{ c *Controller }
+
+func (o ownSite) DecideBoot(ctx context.Context, request *roost.DecideBootRequest) (*roost.DecideBootResponse, error) {
+	return o.c.DecideBoot(ctx, "", request)
+}
+
+func (o ownSite) NoteBoot(_ context.Context, request *roost.NoteBootRequest) error {
+	o.c.NoteBoot("", request)
+	return nil
+}
+
+// trails has the latest boot events of each MAC. They are not stored: anyone on a site's network
+// can cause them.
+type trails struct {
+	mu    sync.Mutex
+	byMAC *lru.Cache[string, []fleet.HostEvent]
+}
+
+func newTrails() *trails {
+	byMAC, _ := lru.New[string, []fleet.HostEvent](maxTrails) // fails only for a size below 1
+	return &trails{byMAC: byMAC}
+}
+
+// add moves a line that is there already to the end, so that retries do not crowd out the rest.
+func (t *trails) add(mac, text string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	events := slices.DeleteFunc(t.of(mac), func(e fleet.HostEvent) bool { return e.Text == text })
+	t.byMAC.Add(mac, append(events[max(0, len(events)-trailLength+1):], fleet.HostEvent{At: time.Now(), Text: text}))
+}
+
+func (t *trails) of(mac string) []fleet.HostEvent {
+	events, _ := t.byMAC.Peek(mac)
+	return slices.Clone(events)
+}

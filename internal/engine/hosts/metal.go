@@ -1,0 +1,203 @@
+// Package hosts takes physical hosts through their life: power, network boot and wipes. Package
+// lifecycle decides each step, and package site reaches the hardware.
+//
+// Each host has its own loop, so a slow BMC holds up no other. A step is stored before its call is
+// made, and only if the host and its machine's claim are as they were when it was decided. One that
+// cuts power or writes a disk is decided a second time, from readings taken for it.
+package hosts
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/decide/lifecycle"
+	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/driver/site"
+	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/engine/inventory"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/model/media"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+// Config is what a Controller needs.
+type Config struct {
+	Store     *store.Store
+	Inventory *inventory.Inventory
+	Engine    *execute.Engine
+	Factory   *media.Factory
+	Home      joinargs.Home
+	// NetworkBoot is that of the server's own site.
+	NetworkBoot site.BootOptions
+	Timing      lifecycle.Timing
+	// Publish is given a host's status whenever it may have changed, and nil once the host is gone.
+	Publish func(name string, status *Status)
+	Logger  *slog.Logger
+}
+
+// Controller tends every host.
+type Controller struct {
+	Config
+	ctx        context.Context
+	running    tasks.Group
+	demandBell tasks.Bell
+	local      *site.Site
+	agents     agents
+	images     images
+	trails     *trails
+	// stopping lets one cluster member at a time be checked and shut down.
+	stopping sync.Mutex
+
+	mu    sync.RWMutex
+	hosts map[string]*host
+	// cards has the machines that report each MAC.
+	cards map[string][]string
+	// foreign has the machines with a foreign disk, and for each whether Roost booted it.
+	foreign map[string]bool
+}
+
+// New starts a controller that runs until ctx ends. Call Run afterwards.
+func New(ctx context.Context, config Config) (c *Controller, err error) {
+	c = &Controller{
+		Config: config, ctx: ctx, demandBell: tasks.NewBell(), trails: newTrails(),
+		hosts: map[string]*host{}, cards: map[string][]string{}, foreign: map[string]bool{},
+	}
+	if c.local, err = site.Open(config.NetworkBoot, ownSite{c}, config.Logger); err != nil {
+		return nil, err
+	}
+	c.Engine.ForeseeWith(c.foresee)
+	c.Inventory.OnChange(func(id string) { c.machineChanged(c.Store.Snapshot(), id) })
+	c.Store.Subscribe(c.stored)
+	c.running.Go(func() { tasks.Persist(ctx, "the demand for hosts", c.tendDemand) })
+	return c, nil
+}
+
+// Run serves network boot, and returns once the controller has stopped or that has failed.
+func (c *Controller) Run() error {
+	if err := c.local.Run(c.ctx); err != nil && c.ctx.Err() == nil {
+		return err
+	}
+	<-c.ctx.Done()
+	c.running.Wait()
+	return nil
+}
+
+func (c *Controller) host(name string) *host {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.hosts[name]
+}
+
+func (c *Controller) wake(records ...*fleet.Host) {
+	for _, record := range records {
+		if h := c.host(record.Name); h != nil {
+			h.bell.Ring()
+		}
+	}
+}
+
+func (c *Controller) stored(commit store.Commit) {
+	for change := range store.Hardware.Changes(commit) {
+		c.indexHardware(change)
+		c.machineChanged(commit.Snapshot, change.ID)
+	}
+	for change := range store.Hosts.Changes(commit) {
+		_ = tasks.Contain("host "+change.ID, func() { c.hostChanged(commit.Snapshot, change) }) // the other hosts must still hear
+	}
+	for change := range store.Machines.Changes(commit) {
+		c.machineChanged(commit.Snapshot, change.ID)
+	}
+	for change := range store.Members.Changes(commit) {
+		c.machineChanged(commit.Snapshot, change.ID)
+	}
+	for change := range store.DiskConsents.Changes(commit) {
+		c.machineChanged(commit.Snapshot, change.ID)
+	}
+	for change := range store.ResourceChanges(commit) {
+		if h := c.host(change.ID); h != nil && change.Latest().Type == resource.Hosts.Type {
+			h.forgetPower()
+		}
+		c.demandBell.Ring()
+	}
+}
+
+func (c *Controller) hostChanged(r store.Reader, change store.Change[fleet.Host]) {
+	c.keepLoop(change.ID, change.After != nil)
+	c.wake(change.Latest())
+	if before := change.Before; before != nil && before.Machine != "" && (change.After == nil || change.After.Machine != before.Machine) {
+		c.machineChanged(r, before.Machine) // another host may have it now
+	}
+	if change.After == nil {
+		c.Publish(change.ID, nil)
+	}
+	c.demandBell.Ring()
+}
+
+// keepLoop starts or ends a host's loop, so that there is one exactly while the host exists.
+func (c *Controller) keepLoop(name string, exists bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if h := c.hosts[name]; h != nil && !exists {
+		h.cancel()
+		delete(c.hosts, name)
+	} else if h == nil && exists {
+		c.hosts[name] = c.startHost(name)
+	}
+}
+
+func (c *Controller) machineChanged(r store.Reader, id string) {
+	_ = tasks.Contain("the hosts of machine "+id, func() { // they look again by themselves
+		c.wake(store.Hosts.By(r, store.OnMachine(id))...)
+		if identity := store.Machines.Get(r, id); identity != nil {
+			c.wake(intent.LikelyHosts(r, identity, c.Inventory.Get(id).Hardware)...)
+		}
+	})
+	c.demandBell.Ring()
+}
+
+// anyForeignDisks reports whether a machine in the pool may be waiting for consent.
+func (c *Controller) anyForeignDisks() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.foreign) > 0 && (len(c.hosts) > 0 || slices.Contains(slices.Collect(maps.Values(c.foreign)), true))
+}
+
+func (c *Controller) indexHardware(change store.Change[fleet.Hardware]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.foreign, change.ID)
+	if change.After != nil && slices.ContainsFunc(plan.LocalDisks(change.After), fleet.Disk.Foreign) {
+		c.foreign[change.ID] = change.After.BootedByRoost()
+	}
+	if change.Before != nil {
+		for _, link := range change.Before.Links {
+			key := store.MAC(link.MAC)
+			if c.cards[key] = slices.DeleteFunc(c.cards[key], func(id string) bool { return id == change.ID }); len(c.cards[key]) == 0 {
+				delete(c.cards, key)
+			}
+		}
+	}
+	if change.After != nil {
+		for _, link := range change.After.Links {
+			if link.MAC != "" {
+				c.cards[store.MAC(link.MAC)] = append(c.cards[store.MAC(link.MAC)], change.ID)
+			}
+		}
+	}
+}
+
+func (c *Controller) machinesWith(macs ...string) (ids []string) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, mac := range macs {
+		ids = append(ids, c.cards[store.MAC(mac)]...)
+	}
+	return ids
+}

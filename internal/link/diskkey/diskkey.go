@@ -1,0 +1,137 @@
+// Package diskkey is the KMS with which Talos seals and unseals the keys of encrypted disks.
+//
+// A caller is known by its address on the link, never by the UUID that it states. A key opens for
+// the member that it was sealed for, during that stay in its cluster, and otherwise only with an
+// administrator's consent. No key is stored: each is derived, so no backup is too old to have it.
+package diskkey
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/kms"
+)
+
+const (
+	// Port is the service's on the link. Machines keep it in META, so it never changes.
+	Port        = 8094
+	maxKeyBytes = 256
+	maxConns    = 8 // per source
+)
+
+// Endpoint is the service's address in a machine's config. WireGuard encrypts it.
+var Endpoint = "grpc://" + net.JoinHostPort(joinargs.ServerAddress, strconv.Itoa(Port))
+
+// Arrivals settles who a caller is that has a machine's disk and not its unique token.
+type Arrivals interface {
+	// ShowedDisk hands the machine's record to the arrival at an address if there is consent, and
+	// otherwise has the need for it explained. It does nothing for any other caller.
+	ShowedDisk(ctx context.Context, source netip.Addr, machine string, consent bool) error
+}
+
+// Service is the KMS.
+type Service struct {
+	kms.UnimplementedKMSServiceServer
+	store    *store.Store
+	arrivals Arrivals
+	logger   *slog.Logger
+	notices  rate.Sometimes
+}
+
+// New returns the service.
+func New(s *store.Store, arrivals Arrivals, logger *slog.Logger) *Service {
+	return &Service{store: s, arrivals: arrivals, logger: logger, notices: rate.Sometimes{First: 10, Interval: 10 * time.Second}}
+}
+
+// Serve returns when ctx ends.
+func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
+	server := link.NewGRPCServer(grpc.MaxRecvMsgSize(4<<10), grpc.MaxHeaderListSize(8<<10), grpc.MaxConcurrentStreams(4),
+		grpc.ConnectionTimeout(30*time.Second), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}))
+	kms.RegisterKMSServiceServer(server, s)
+	if err := link.ServeGRPC(ctx, server, link.LimitPerSource(listener, maxConns)); err != nil {
+		return fmt.Errorf("the KMS stopped: %w", err)
+	}
+	return nil
+}
+
+// Seal implements the KMS call.
+func (s *Service) Seal(ctx context.Context, request *kms.Request) (*kms.Response, error) {
+	r := s.store.Snapshot()
+	member := memberAt(r, link.CallSource(ctx))
+	switch {
+	case member == nil:
+		return nil, status.Error(codes.PermissionDenied, "the machine is in no cluster")
+	case len(request.Data) == 0 || len(request.Data) > maxKeyBytes:
+		return nil, status.Errorf(codes.InvalidArgument, "a key has 1 to %d bytes", maxKeyBytes)
+	}
+	sealed, err := seal(store.Installations.Get(r, store.InstallationID), ownerOf(member), request.Data)
+	return &kms.Response{Data: sealed}, err
+}
+
+// Unseal implements the KMS call.
+func (s *Service) Unseal(ctx context.Context, request *kms.Request) (*kms.Response, error) {
+	r, source := s.store.Snapshot(), link.CallSource(ctx)
+	o, key, err := unseal(store.Installations.Get(r, store.InstallationID), request.Data)
+	if err != nil {
+		return nil, status.Error(codes.PermissionDenied, err.Error())
+	}
+	if member := memberAt(r, source); member != nil && ownerOf(member) == o {
+		return &kms.Response{Data: key}, nil
+	}
+	consent := consented(r, source, o)
+	if err := s.arrivals.ShowedDisk(ctx, source, o.machine, consent); err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	if !consent {
+		fix := "roost machine release-disk-key " + o.machine
+		s.notices.Do(func() { s.logger.Warn("refused to unlock a disk", "machine", o.machine, "fix", fix) })
+		return nil, status.Errorf(codes.PermissionDenied, "the caller is not the cluster member that the key was sealed for; `%s` unlocks it all the same", fix)
+	}
+	s.logger.Info("unlocked a disk with an administrator's consent", "machine", o.machine)
+	return &kms.Response{Data: key}, nil
+}
+
+func memberAt(r store.Reader, source netip.Addr) *fleet.Member {
+	if m := store.Machines.First(r, store.Address(source)); m != nil {
+		return store.Members.Get(r, m.ID)
+	}
+	return nil
+}
+
+func consented(r store.Reader, source netip.Addr, o owner) bool {
+	if until := store.ReleasedDiskKeys.Get(r, o.machine); until != nil && time.Now().Before(*until) {
+		return true
+	}
+	switch m, member := store.Machines.Get(r, o.machine), store.Members.Get(r, o.machine); {
+	case m == nil:
+		return false
+	case m.Quarantine != nil:
+		return m.Quarantine.Wipe && m.Peer.Address == source // it must boot in order to be reset
+	default:
+		return m.Rematch && member != nil && ownerOf(member) == o && store.Arrivals.Get(r, source.String()) != nil
+	}
+}
+
+// Release lets whoever holds a machine's disk unlock it until a time. One in the past withdraws that.
+func Release(tx *store.Tx, machine string, until time.Time) {
+	if until.After(time.Now()) {
+		store.ReleasedDiskKeys.Put(tx, machine, &until)
+	} else {
+		store.ReleasedDiskKeys.Delete(tx, machine)
+	}
+}

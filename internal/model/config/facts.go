@@ -1,0 +1,127 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
+)
+
+// Facts is what decides whether a config that Talos accepts can also work. It is immutable, and
+// holds no secret. The rules over it are Faults and SharedIdentities: templates, the server's
+// writes and the planner all use those two, each with what it knows of the machines.
+type Facts struct {
+	size       size
+	volumes    []declaredVolume
+	diskClaims []DiskClaim
+	identities []identity
+	addressing addressing
+	filters    []addressFilter
+	newEtcd    *origin
+}
+
+// ReadFacts returns the facts of a whole config, such as the one that a machine runs.
+func ReadFacts(data []byte) (*Facts, error) {
+	ds, err := parseDocuments(data)
+	if err != nil {
+		return nil, err
+	}
+	return ds.facts(len(data)), nil
+}
+
+func (ds documents) facts(bytes int) *Facts {
+	var main *value
+	if i := ds.index(documentID{}); i >= 0 {
+		main = ds[i]
+	}
+	f := &Facts{size: ds.size(bytes), volumes: ds.volumes(main), addressing: ds.addressing(main), newEtcd: newEtcdFlag(main)}
+	f.identities = append(ds.names(main), f.addressing.identities()...)
+	f.filters, f.diskClaims = ds.addressFilters(main), ds.diskClaims(main)
+	return f
+}
+
+// Machine is what is known of the machine that a config is for. Only Talos must be set: a rule
+// that lacks what it needs finds no fault.
+type Machine struct {
+	Talos version.Version
+	// UUID is the one that Talos goes by. CanChangeUUID means that it may still be given another.
+	UUID          string
+	CanChangeUUID bool
+	// Volumes are those that will still be on its disks when it takes the config.
+	Volumes []Volume
+	// Keys says which disk keys it can have.
+	Keys KeySupport
+	// Addresses are those that it has now.
+	Addresses []netip.Prefix
+	// MayGainAddresses means that something other than the config may give it more.
+	MayGainAddresses bool
+	// InCloud means that it may have a public address that is on none of its links.
+	InCloud bool
+	// StartsNewEtcd means that a recovery is starting a new etcd on its data.
+	StartsNewEtcd bool
+	// Running returns the facts of the config that it has now, or nil. It is called only if needed.
+	Running func() *Facts
+}
+
+// Rule is a way in which a config can only fail.
+type Rule int
+
+// The rules.
+const (
+	RuleSize Rule = iota
+	RuleEncryption
+	RuleNodeID
+	RuleSubnets
+	RuleIdentity
+	RuleTPM
+	RuleStateKey
+	RuleNewEtcd
+)
+
+// Cause tells faults apart. It stays the same when a patch is renamed, moved or respelt.
+type Cause struct {
+	Rule Rule
+	// Subject is the volume, the name, the address or the like.
+	Subject string
+}
+
+// Fault is a reason why a config that Talos accepts can only fail. Its file is empty if no patch
+// is to blame, as when the cause is that one is gone.
+type Fault struct {
+	yamlfile.Problem
+	Cause Cause
+}
+
+func (o origin) fault(cause Cause, message, fix string) Fault {
+	return Fault{o.problem(message, fix), cause}
+}
+
+// Faults says why the config can only fail on a machine.
+func (f *Facts) Faults(m Machine) []Fault {
+	return slices.Concat(f.sizeFaults(m), f.encryptionFaults(m), f.nodeIDFaults(m), f.subnetFaults(m), f.etcdFaults(m))
+}
+
+// Has reports whether the config has a fault with this cause on a machine, or for RuleIdentity,
+// whether it takes that name or address. A nil config has none.
+func (f *Facts) Has(cause Cause, m Machine) bool {
+	switch {
+	case f == nil:
+		return false
+	case cause.Rule == RuleIdentity:
+		return slices.ContainsFunc(f.identities, func(own identity) bool { return own.cause() == cause })
+	default:
+		return slices.ContainsFunc(f.Faults(m), func(fault Fault) bool { return fault.Cause == cause })
+	}
+}
+
+// plain is a scalar as the machine reads it, with a secret filled in.
+func (v *value) plain() string {
+	if v != nil && v.secret != "" {
+		return v.secret
+	}
+	return v.str()
+}
+
+// present reports whether a key is set to anything but null. An empty mapping counts.
+func (v *value) present() bool { return v != nil && v.form != formNull }

@@ -1,0 +1,132 @@
+package media
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
+)
+
+const (
+	catalogueLife = 15 * time.Minute
+	maxLists      = 256
+)
+
+// cache holds the factory's lists by their paths.
+type cache struct {
+	mu    sync.Mutex
+	lists map[string]cachedList
+}
+
+type cachedList struct {
+	json []byte
+	read time.Time
+}
+
+func (c *cache) get(path string) (cachedList, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	list, ok := c.lists[path]
+	return list, ok
+}
+
+func (c *cache) put(path string, reply []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lists == nil || len(c.lists) >= maxLists {
+		c.lists = map[string]cachedList{}
+	}
+	c.lists[path] = cachedList{reply, time.Now()}
+}
+
+// list reads one of the catalogue's lists. An old copy is better than none.
+func list[T any](ctx context.Context, f *Factory, what, path string) (items []T, err error) {
+	kept, have := f.cache.get(path)
+	if !have || time.Since(kept.read) > catalogueLife {
+		reply, err := f.call(ctx, http.MethodGet, nil, path)
+		if err == nil && json.Unmarshal(reply, &items) != nil {
+			items, err = nil, f.strange("a list of "+what)
+		}
+		if err == nil {
+			f.cache.put(path, reply)
+			return items, nil
+		}
+		if !have || !errors.Is(err, ErrUnavailable) {
+			return nil, err
+		}
+	}
+	err = json.Unmarshal(kept.json, &items)
+	return items, err
+}
+
+// Versions returns the Talos releases that the factory has and Roost manages.
+func (f *Factory) Versions(ctx context.Context) ([]version.Version, error) {
+	tags, err := list[string](ctx, f, "versions", "versions")
+	if err != nil {
+		return nil, err
+	}
+	var versions []version.Version
+	for _, tag := range tags {
+		if v, err := version.Parse(tag); err == nil && version.CheckTalos(v) == nil {
+			versions = append(versions, v)
+		}
+	}
+	return versions, nil
+}
+
+// Latest returns the release for media that name none: the newest that is not a pre-release.
+func Latest(releases []version.Version) (version.Version, error) {
+	stable := slices.DeleteFunc(slices.Clone(releases), func(v version.Version) bool { return strings.Contains(v.String(), "-") })
+	if len(stable) == 0 {
+		return version.Version{}, errors.New("the image factory has no stable Talos release that Roost manages; name a version")
+	}
+	return slices.MaxFunc(stable, version.Version.Compare), nil
+}
+
+// entry is an extension or an overlay.
+type entry struct {
+	Name  string `json:"name"`
+	Image string `json:"image"`
+}
+
+// find returns the entries with these names from a release's list of a kind.
+func (f *Factory) find(ctx context.Context, talos version.Version, kind string, wanted []string) ([]entry, error) {
+	entries, err := list[entry](ctx, f, kind+"s", fmt.Sprintf("version/%s/%ss/official", talos.Tag(), kind))
+	if errors.Is(err, errNotFound) {
+		return nil, fmt.Errorf("%s has no Talos %s; `roost get talosversions` lists its releases", f.URL(), talos.Tag())
+	} else if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name)
+	}
+	var found []entry
+	for _, name := range wanted {
+		at := slices.Index(names, name)
+		if present, renamed := presentNames[name]; at < 0 && renamed {
+			at = slices.Index(names, present)
+		}
+		if at >= 0 {
+			found = append(found, entries[at])
+		} else if likely := yamlfile.Suggest(name, names); likely != "" {
+			return nil, fmt.Errorf("there is no %s %s for Talos %s; did you mean %s?", kind, name, talos.Tag(), likely)
+		} else {
+			return nil, fmt.Errorf("there is no %s %s for Talos %s", kind, name, talos.Tag())
+		}
+	}
+	return found, nil
+}
+
+func (f *Factory) checkExtensions(ctx context.Context, talos version.Version, wanted []string) error {
+	_, err := f.find(ctx, talos, "extension", wanted)
+	return err
+}

@@ -1,0 +1,89 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/omni/management"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+func (s managementService) CreateServiceAccount(ctx context.Context, request *management.CreateServiceAccountRequest) (*management.CreateServiceAccountResponse, error) {
+	key, err := access.ParseKey(request.ArmoredPgpPublicKey, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	role := access.CallerOf(ctx).Role
+	// A role that was asked for by name wins: nobody gets an Admin key by asking for a Reader.
+	if request.Role != "" || !request.UseUserRole {
+		if role, err = access.ParseRole(request.Role); err != nil {
+			return nil, status.Error(codes.InvalidArgument, err.Error())
+		}
+	}
+	describeAccount(ctx, audit.Create, request.Name, fmt.Sprintf("role %s, key %s", role, key.Fingerprint))
+	err = s.Store.Update(ctx, func(tx *store.Tx) error {
+		if err := access.RefuseTwin(tx, request.Name); err != nil {
+			return err
+		}
+		return access.CreateAccount(tx, request.Name, role, key)
+	})
+	return &management.CreateServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(err)
+}
+
+func (s managementService) RenewServiceAccount(ctx context.Context, request *management.RenewServiceAccountRequest) (*management.RenewServiceAccountResponse, error) {
+	key, err := access.ParseKey(request.ArmoredPgpPublicKey, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	describeAccount(ctx, audit.Update, request.Name, "add key "+key.Fingerprint)
+	err = s.Store.Update(ctx, func(tx *store.Tx) error { return access.AddKey(tx, request.Name, key) })
+	return &management.RenewServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(err)
+}
+
+func (s accessService) RevokeServiceAccountKey(ctx context.Context, request *roost.RevokeServiceAccountKeyRequest) (*roost.RevokeServiceAccountKeyResponse, error) {
+	err := s.Store.Update(ctx, func(tx *store.Tx) error { return access.RevokeKey(tx, request.Name, request.PublicKeyId, time.Now()) })
+	if err == nil {
+		describeAccount(ctx, audit.Update, request.Name, "revoke key "+request.PublicKeyId)
+	}
+	return &roost.RevokeServiceAccountKeyResponse{}, statusOf(err)
+}
+
+func describeAccount(ctx context.Context, event audit.Event, name, detail string) {
+	access.Describe(ctx, access.Target{Event: event, Type: "ServiceAccount", ID: name, Detail: detail})
+}
+
+func (s managementService) DestroyServiceAccount(ctx context.Context, request *management.DestroyServiceAccountRequest) (*emptypb.Empty, error) {
+	describeAccount(ctx, audit.Destroy, request.Name, "")
+	err := s.Store.Update(ctx, func(tx *store.Tx) error {
+		if site, isProvider := strings.CutPrefix(request.Name, intent.ProviderAccountPrefix); isProvider {
+			intent.DropSiteToken(tx, site)
+		}
+		return access.DestroyAccount(tx, request.Name, time.Now())
+	})
+	return &emptypb.Empty{}, statusOf(err)
+}
+
+func (s managementService) ListServiceAccounts(context.Context, *emptypb.Empty) (*management.ListServiceAccountsResponse, error) {
+	response := &management.ListServiceAccountsResponse{}
+	for _, account := range store.ServiceAccounts.All(s.Store.Snapshot()) {
+		entry := &management.ListServiceAccountsResponse_ServiceAccount{Name: account.Name, Role: account.Role}
+		for _, key := range account.Keys {
+			entry.PgpPublicKeys = append(entry.PgpPublicKeys, &management.ListServiceAccountsResponse_ServiceAccount_PgpPublicKey{
+				Id: key.Fingerprint, Armored: key.Armored, Created: timestamppb.New(key.Created), Expiration: timestamppb.New(key.Expires),
+			})
+		}
+		response.ServiceAccounts = append(response.ServiceAccounts, entry)
+	}
+	return response, nil
+}

@@ -1,0 +1,101 @@
+// Package api serves Roost's gRPC services: the COSI State API, Omni's management calls, Roost's
+// own, and the routing of calls meant for machines.
+//
+// It holds no state and decides nothing: it checks roles, translates, and masks secrets on the
+// way out. When a write returns, the status resources already reflect it.
+package api
+
+import (
+	"log/slog"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/limit"
+	"github.com/roostmetal/roost/internal/auth/people"
+	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/engine/hosts"
+	"github.com/roostmetal/roost/internal/engine/inventory"
+	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/link/sink"
+	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/server/api/project"
+	"github.com/roostmetal/roost/internal/server/api/view"
+	"github.com/roostmetal/roost/internal/server/kubeproxy"
+	"github.com/roostmetal/roost/internal/server/metrics"
+	"github.com/roostmetal/roost/internal/server/proxy"
+	"github.com/roostmetal/roost/internal/state/backup"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/auth"
+	"github.com/roostmetal/roost/proto/cosi"
+	"github.com/roostmetal/roost/proto/omni/management"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+// MaxRequestBytes bounds one message.
+const MaxRequestBytes = 64 << 20
+
+// stalledAfter is how long a watcher may read nothing of what waits for it.
+const stalledAfter = time.Minute
+
+// Backend is what the services are made of.
+type Backend struct {
+	Store     *store.Store
+	Guard     *access.Guard
+	KubeProxy *kubeproxy.Proxy
+	// BreakGlassLife is zero while break-glass configs are off.
+	BreakGlassLife time.Duration
+	People         *people.Directory
+	Editor         *intent.Editor
+	View           *view.View
+	Projector      *project.Projector
+	Inventory      *inventory.Inventory
+	Engine         *execute.Engine
+	Logs           *sink.Logs
+	Home           joinargs.Home
+	Metrics        *metrics.Metrics
+	Callers        *limit.Callers
+	Strangers      *limit.Strangers
+	Backups        backup.Schedules
+	Metal          *hosts.Controller
+	Logger         *slog.Logger
+}
+
+// NewServer returns a gRPC server with every service but the link's, which the caller adds.
+func NewServer(backend Backend) *grpc.Server {
+	b := &backend
+	talos := proxy.NewTalos(router{b})
+	talos.Caller = proxyAccess
+	// Panics are contained twice: outside for the interceptors' own, and inside so that the guard audits a handler's.
+	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
+		link.ContainPanics(), b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), link.ContainPanics()),
+		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),
+		grpc.ChainUnaryInterceptor(maskText), grpc.UnknownServiceHandler(talos.Handler()),
+		grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(1024), grpc.WaitForHandlers(true),
+		grpc.ReadBufferSize(0), // TLS buffers already, and each tunnel holds a connection
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * time.Minute}),
+	)...)
+	server.RegisterService(talos.Divert(&cosi.State_ServiceDesc), stateService{Backend: b})
+	management.RegisterManagementServiceServer(server, managementService{Backend: b})
+	roost.RegisterKubernetesServiceServer(server, kubernetesService{Backend: b})
+	roost.RegisterRoostServiceServer(server, roostService{Backend: b})
+	roost.RegisterMetalServiceServer(server, metalService{Backend: b})
+	roost.RegisterMetalAgentServiceServer(server, metalAgentService{Backend: b})
+	auth.RegisterAuthServiceServer(server, authService{Backend: b})
+	roost.RegisterUserServiceServer(server, userService{Backend: b})
+	roost.RegisterRebootServiceServer(server, rebootService{Backend: b})
+	roost.RegisterAccessServiceServer(server, accessService{Backend: b})
+	roost.RegisterSecretServiceServer(server, secretService{Backend: b})
+	registerProviders(server, b)
+	roost.RegisterBackupServiceServer(server, backupService{Backend: b})
+	roost.RegisterSnapshotServiceServer(server, snapshotService{Backend: b})
+	roost.RegisterDiskKeyServiceServer(server, diskKeyService{Backend: b})
+	roost.RegisterHandoverServiceServer(server, handoverService{Backend: b})
+	roost.RegisterRotationServiceServer(server, rotationService{Backend: b})
+	return server
+}

@@ -1,0 +1,180 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/auth/breakglass"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/server/api/project"
+	"github.com/roostmetal/roost/internal/server/kubeproxy"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/kubeconfig"
+	"github.com/roostmetal/roost/proto/omni/management"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+const kubeTokenType = "kubeconfig token"
+
+func (b *Backend) clusterNamed(name string) (*fleet.Cluster, error) {
+	if name == "" {
+		return nil, status.Error(codes.InvalidArgument, "no cluster is named; give --cluster")
+	}
+	cluster := store.Clusters.Get(b.Store.Snapshot(), name)
+	if cluster == nil {
+		return nil, noCluster(name)
+	}
+	return cluster, nil
+}
+
+func (s managementService) Kubeconfig(ctx context.Context, request *management.KubeconfigRequest) (*management.KubeconfigResponse, error) {
+	switch {
+	case request.GrantType != "" && request.GrantType != "auto" || request.OidcCacheBaseDir != "" || request.OidcCacheIsolation:
+		return nil, status.Error(codes.InvalidArgument, "--grant-type and the --oidc-cache flags do not apply: kubectl signs in by running roost, which caches no token")
+	case request.BreakGlass && request.ServiceAccount:
+		return nil, status.Error(codes.InvalidArgument, "--break-glass and --service-account exclude each other; give one")
+	case request.BreakGlass:
+		text, expires, err := s.breakGlass(ctx, "kubeconfig", request.BreakGlassTtl.AsDuration(), breakglass.Grant.Kubeconfig)
+		return &management.KubeconfigResponse{Kubeconfig: text, Expires: timestamppb.New(expires)}, err
+	}
+	cluster, err := s.clusterNamed(access.ClusterOfCall(ctx))
+	if err != nil {
+		return nil, err
+	}
+	name, reply := project.InstanceName+"-"+cluster.Name, new(management.KubeconfigResponse)
+	file := kubeconfig.New(name+"-"+access.CallerOf(ctx).Identity(), kubeconfig.User{Exec: &kubeconfig.Exec{
+		APIVersion: kubeconfig.ExecAPIVersion, Command: "roost", InteractiveMode: "IfAvailable", ProvideClusterInfo: true,
+		Args:        []string{"kubeconfig", "credential", "--endpoint=" + s.Home.URL, "--cluster=" + cluster.Name},
+		InstallHint: "Put the roost program on your PATH.",
+	}})
+	if request.ServiceAccount {
+		token, secret, err := s.createKubeToken(ctx, cluster, request)
+		if err != nil {
+			return nil, statusOf(err)
+		}
+		name += "-" + token.User
+		file, reply.TokenId, reply.Expires = kubeconfig.New(name, kubeconfig.User{Token: secret}), token.ID, timestamppb.New(token.Expires)
+	}
+	file.Add(name, kubeconfig.Cluster{Server: kubeproxy.URL(s.Home.URL, cluster.Name), CA: kubeconfig.Encode([]byte(s.Home.TrustRoot))})
+	reply.Kubeconfig, err = file.Marshal()
+	return reply, statusOf(err)
+}
+
+func (b *Backend) createKubeToken(ctx context.Context, cluster *fleet.Cluster, request *management.KubeconfigRequest) (*fleet.KubeToken, string, error) {
+	if err := access.RequireOn(ctx, access.Operator, cluster.Name, "a service account's kubeconfig"); err != nil {
+		return nil, "", err
+	}
+	token, secret, err := kubeproxy.NewToken(b.Store.Snapshot(), access.CallerOf(ctx), cluster,
+		kubeproxy.Identity{User: request.ServiceAccountUser, Groups: request.ServiceAccountGroups}, request.ServiceAccountTtl.AsDuration())
+	if err != nil {
+		return nil, "", err
+	}
+	detail := fmt.Sprintf("user %s, groups %s, until %s", token.User, strings.Join(token.Groups, ","), token.Expires.UTC().Format(time.RFC3339))
+	if err := access.Audit(ctx, access.Target{Event: audit.Create, Cluster: cluster.Name, Type: kubeTokenType, ID: token.ID, Detail: detail}); err != nil {
+		return nil, "", err
+	}
+	return token, secret, b.Store.Update(ctx, func(tx *store.Tx) error { return kubeproxy.AddToken(tx, token) })
+}
+
+func (b *Backend) breakGlassTalosconfig(ctx context.Context, request *management.TalosconfigRequest) (*management.TalosconfigResponse, error) {
+	role := breakglass.TalosOperator
+	if request.Raw {
+		role = breakglass.TalosAdmin
+	}
+	text, _, err := b.breakGlass(ctx, "talosconfig "+role, request.BreakGlassTtl.AsDuration(),
+		func(grant breakglass.Grant) ([]byte, error) { return grant.Talosconfig(role) })
+	return &management.TalosconfigResponse{Talosconfig: text}, err
+}
+
+// breakGlass returns what write makes of a grant, once that is in the audit log.
+func (b *Backend) breakGlass(ctx context.Context, what string, life time.Duration, write func(breakglass.Grant) ([]byte, error)) (text []byte, expires time.Time, err error) {
+	if err := access.Require(ctx, access.Admin, "a break-glass config"); err != nil {
+		return nil, expires, err
+	}
+	cluster, err := b.clusterNamed(access.ClusterOfCall(ctx))
+	switch {
+	case b.BreakGlassLife == 0:
+		return nil, expires, status.Error(codes.PermissionDenied, "break-glass configs are off; start the server with --enable-break-glass-configs")
+	case err != nil:
+		return nil, expires, err
+	case life < 0 || life > b.BreakGlassLife:
+		return nil, expires, status.Errorf(codes.InvalidArgument, "--ttl must be above zero and at most %s, the server's --break-glass-ttl", b.BreakGlassLife)
+	}
+	expires = time.Now().Add(cmp.Or(life, b.BreakGlassLife)).Truncate(time.Second)
+	text, err = write(breakglass.Grant{
+		Name: project.InstanceName + "-" + cluster.Name + "-break-glass", Holder: access.CallerOf(ctx).Identity(), Expires: expires,
+		Secrets: cluster.Secrets, Addresses: breakglass.Addresses(b.Store.Snapshot(), cluster.Name),
+	})
+	if errors.Is(err, breakglass.ErrNoAddress) {
+		return nil, expires, status.Errorf(codes.FailedPrecondition, "cluster %q: %v; see `roost explain cluster %[1]s`", cluster.Name, err)
+	} else if err != nil {
+		return nil, expires, statusOf(err)
+	}
+	target := access.Target{Event: audit.Create, Cluster: cluster.Name, Type: "break-glass", ID: what, Detail: "until " + expires.UTC().Format(time.RFC3339)}
+	if err := access.Audit(ctx, target); err != nil {
+		return nil, expires, err
+	}
+	return text, expires, nil
+}
+
+type kubernetesService struct {
+	roost.UnimplementedKubernetesServiceServer
+	*Backend
+}
+
+func (s kubernetesService) KubeCredential(ctx context.Context, request *roost.KubeCredentialRequest) (*roost.KubeCredentialResponse, error) {
+	cluster, err := s.clusterNamed(request.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	caller := access.CallerOf(ctx)
+	token, expires := s.KubeProxy.Pass(caller, cluster)
+	as := kubeproxy.IdentityOf(caller, cluster.Name)
+	return &roost.KubeCredentialResponse{Token: token, Expires: timestamppb.New(expires), User: as.User, Groups: as.Groups}, nil
+}
+
+func (s kubernetesService) ListKubeTokens(ctx context.Context, request *roost.ListKubeTokensRequest) (*roost.ListKubeTokensResponse, error) {
+	if request.Cluster != "" {
+		_, missing := s.clusterNamed(request.Cluster)
+		if err := cmp.Or(access.RequireOn(ctx, access.Operator, request.Cluster, "listing tokens"), missing); err != nil {
+			return nil, err
+		}
+	}
+	reply := new(roost.ListKubeTokensResponse)
+	for _, token := range kubeproxy.Tokens(s.Store.Snapshot()) {
+		if cmp.Or(request.Cluster, token.Cluster) == token.Cluster && access.CallerOf(ctx).May(access.Operator, token.Cluster) {
+			reply.Tokens = append(reply.Tokens, &roost.KubeToken{
+				Id: token.ID, Cluster: token.Cluster, User: token.User, Groups: token.Groups, Maker: token.Maker.Name,
+				Created: timestamppb.New(token.Created), Expires: timestamppb.New(token.Expires),
+			})
+		}
+	}
+	return reply, nil
+}
+
+func (s kubernetesService) RevokeKubeToken(ctx context.Context, request *roost.RevokeKubeTokenRequest) (*roost.RevokeKubeTokenResponse, error) {
+	// What was given is not repeated, since it may be the token itself.
+	missing := status.Error(codes.NotFound, "no token has this ID; `roost kubeconfig list` shows them")
+	token := store.KubeTokens.Get(s.Store.Snapshot(), request.Id)
+	if token == nil {
+		return nil, missing
+	}
+	access.Describe(ctx, access.Target{Event: audit.Destroy, Cluster: token.Cluster, Type: kubeTokenType, ID: token.ID, Detail: "user " + token.User})
+	if err := access.RequireOn(ctx, access.Operator, token.Cluster, "revoking a token"); err != nil {
+		return nil, err
+	}
+	return &roost.RevokeKubeTokenResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
+		store.KubeTokens.Delete(tx, token.ID)
+		return nil
+	}))
+}

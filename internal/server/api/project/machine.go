@@ -1,0 +1,118 @@
+package project
+
+import (
+	"net/netip"
+	"path"
+	"strings"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/engine/inventory"
+	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/media"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+func (p *Projector) publishMachine(r store.Reader, id string) {
+	identity := store.Machines.Get(r, id)
+	if identity == nil {
+		for _, fullType := range []string{resource.MachineStatuses.Type, resource.Machines.Type, resource.Links.Type} {
+			p.View.Table(fullType).Mirror(id, nil)
+		}
+		return
+	}
+	seen, peer := p.Inventory.Get(id), identity.Peer
+	endpoint := ""
+	if peer.Endpoint.IsValid() {
+		endpoint = peer.Endpoint.String()
+	}
+	status := resource.MachineStatuses.New(id, machineStatus(identity, store.Members.Get(r, id), seen))
+	status.Labels = inventory.Labels(r, identity, seen)
+	for _, projected := range []*resource.Resource{
+		resource.Links.New(id, &omni.SiderolinkSpec{
+			NodeSubnet: netip.PrefixFrom(peer.Address, link.Prefix.Bits()).String(), NodePublicKey: peer.Boot,
+			LastEndpoint: endpoint, Connected: seen.Connected,
+		}),
+		status,
+		resource.Machines.New(id, &omni.MachineSpec{
+			ManagementAddress: peer.Address.String(), Connected: seen.Connected, UseGrpcTunnel: peer.Tunnel.IsValid(),
+		}),
+	} {
+		p.View.Table(projected.Type).Publish(projected)
+	}
+}
+
+func machineStatus(identity *fleet.Machine, member *fleet.Member, seen *fleet.Observation) *omni.MachineStatusSpec {
+	spec := &omni.MachineStatusSpec{
+		ManagementAddress: identity.Peer.Address.String(), Connected: seen.Connected, LastError: seen.Error,
+		Maintenance: seen.Status.Stage == fleet.StageMaintenance, InitialTalosVersion: identity.Origin.Talos,
+		PowerState: omni.MachineStatusSpec_POWER_STATE_UNSUPPORTED,
+	}
+	if seen.Connected {
+		spec.PowerState = omni.MachineStatusSpec_POWER_STATE_ON
+	}
+	if member != nil {
+		spec.Cluster, spec.Role = member.Cluster, omni.MachineStatusSpec_WORKER
+		if member.ControlPlane {
+			spec.Role = omni.MachineStatusSpec_CONTROL_PLANE
+		}
+	}
+	h := seen.Hardware
+	if h == nil {
+		return spec
+	}
+	spec.TalosVersion, spec.KernelCmdline, spec.ImageLabels = h.Talos.Tag(), h.Cmdline, h.ImageLabels
+	spec.Hardware, spec.Network = hardwareStatus(h), networkStatus(h)
+	spec.PlatformMetadata = &omni.MachineStatusSpec_PlatformMetadata{
+		Platform: h.Platform.Name, Hostname: h.Platform.Hostname, Region: h.Platform.Region, Zone: h.Platform.Zone,
+		InstanceType: h.Platform.InstanceType, InstanceId: h.Platform.InstanceID, ProviderId: h.Platform.ProviderID, Spot: h.Platform.Spot,
+	}
+	spec.SecurityState = &omni.SecurityState{
+		SecureBoot: h.Security.SecureBoot, BootedWithUki: h.Security.UKI,
+		FipsState: omni.SecurityState_FIPSState(omni.SecurityState_FIPSState_value["FIPS_STATE_"+strings.ToUpper(h.Security.FIPS)]),
+	}
+	args, extensions := media.Contents(h.Schematic)
+	_, initial := media.Contents(identity.Origin.Schematic)
+	spec.Schematic = &omni.MachineStatusSpec_Schematic{
+		Invalid: h.Schematic.ID == "", FullId: h.Schematic.ID, Raw: h.Schematic.YAML, KernelArgs: args, Extensions: extensions,
+		InitialSchematic: identity.Origin.Schematic.ID, InitialState: &omni.MachineStatusSpec_Schematic_InitialState{Extensions: initial},
+	}
+	return spec
+}
+
+func hardwareStatus(h *fleet.Hardware) *omni.MachineStatusSpec_HardwareStatus {
+	status := &omni.MachineStatusSpec_HardwareStatus{Arch: h.Arch}
+	for _, cpu := range h.Processors {
+		status.Processors = append(status.Processors, &omni.MachineStatusSpec_HardwareStatus_Processor{
+			CoreCount: cpu.Cores, ThreadCount: cpu.Threads, Frequency: cpu.MHz, Description: cpu.Product, Manufacturer: cpu.Manufacturer,
+		})
+	}
+	for _, module := range h.Memory {
+		status.MemoryModules = append(status.MemoryModules,
+			&omni.MachineStatusSpec_HardwareStatus_MemoryModule{SizeMb: module.MiB, Description: module.Manufacturer})
+	}
+	for _, d := range h.Disks {
+		status.Blockdevices = append(status.Blockdevices, &omni.MachineStatusSpec_HardwareStatus_BlockDevice{
+			LinuxName: d.Path, Name: path.Base(d.Path), Size: d.Size, Model: d.Model, Serial: d.Serial, Uuid: d.UUID, Wwid: d.WWID,
+			Type: strings.ToUpper(d.Type()), BusPath: d.BusPath, SystemDisk: d.System, Readonly: d.ReadOnly, Transport: d.Transport,
+		})
+	}
+	return status
+}
+
+func networkStatus(h *fleet.Hardware) *omni.MachineStatusSpec_NetworkStatus {
+	status := &omni.MachineStatusSpec_NetworkStatus{Hostname: h.Hostname, Domainname: h.Domain}
+	for _, address := range h.Addresses {
+		status.Addresses = append(status.Addresses, address.String())
+	}
+	for _, gateway := range h.Gateways {
+		status.DefaultGateways = append(status.DefaultGateways, gateway.String())
+	}
+	for _, l := range h.Links {
+		status.NetworkLinks = append(status.NetworkLinks, &omni.MachineStatusSpec_NetworkStatus_NetworkLinkStatus{
+			LinuxName: l.Name, HardwareAddress: l.MAC, SpeedMbps: l.Mbps, LinkUp: l.Up, Description: l.Description,
+		})
+	}
+	return status
+}

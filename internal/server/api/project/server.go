@@ -1,0 +1,86 @@
+package project
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/link/sink"
+	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/util/buildinfo"
+	"github.com/roostmetal/roost/proto/cosi"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+const (
+	// InstanceName starts the names of the contexts in generated client configs.
+	InstanceName = "roost"
+	// omniRelease and omniAPIVersion are what omnictl compares itself with before any command.
+	omniRelease    = "v1.10.4"
+	omniAPIVersion = 2
+
+	catalogueLife = time.Hour
+)
+
+func (p *Projector) publishServer() {
+	all := []*resource.Resource{
+		resource.SysVersions.New(resource.SysVersionID, &omni.SysVersionSpec{
+			BackendVersion: omniRelease + "+roost." + strings.ReplaceAll(buildinfo.Version(), "+", "."),
+			InstanceName:   InstanceName, BackendApiVersion: omniAPIVersion,
+		}),
+		resource.FeaturesConfigs.New(resource.FeaturesConfigID, &omni.FeaturesConfigSpec{
+			ImageFactoryBaseUrl: p.Factory.URL(), ImageFactoryPxeBaseUrl: p.Factory.PXEURL(), EmbeddedDiscoveryService: true, EnableWorkloadProxying: true,
+		}),
+		resource.SiderolinkAPIConfigs.New(resource.SiderolinkConfigID, &omni.SiderolinkAPIConfigSpec{
+			MachineApiAdvertisedUrl: p.Home.URL, WireguardAdvertisedEndpoint: p.WireGuardEndpoint, EventsPort: sink.EventsPort, LogsPort: sink.LogsPort,
+			EnforceGrpcTunnel: p.Home.Tunnel,
+		}),
+		resource.Namespaces.New(resource.DefaultNamespace, &cosi.NamespaceSpec{Description: "Clusters, machines and their settings."}),
+		resource.Namespaces.New(resource.EphemeralNamespace, &cosi.NamespaceSpec{Description: "Facts about the running server."}),
+		resource.Namespaces.New(resource.ProviderNamespace, &cosi.NamespaceSpec{Description: "Requests to infrastructure providers."}),
+		resource.Namespaces.New(resource.ExternalNamespace, &cosi.NamespaceSpec{Description: "Snapshots of etcd."}),
+		resource.Namespaces.New(resource.MetaNamespace, &cosi.NamespaceSpec{Description: "Definitions of types and namespaces."}),
+	}
+	for _, def := range resource.Definitions() {
+		all = append(all, resource.ResourceDefinitions.New(strings.ToLower(def.Type), def.Describe()))
+	}
+	for _, r := range all {
+		p.View.Table(r.Type).Publish(r)
+	}
+}
+
+// catalogue remembers when the image factory's releases were last read.
+type catalogue struct {
+	mu   sync.Mutex
+	read time.Time
+}
+
+// LoadTalosVersions asks the image factory for its releases, unless it did so lately. It is
+// called when someone reads them, so that a Roost which needs no images contacts no factory.
+func (p *Projector) LoadTalosVersions(ctx context.Context) error {
+	p.catalogue.mu.Lock()
+	defer p.catalogue.mu.Unlock()
+	if time.Since(p.catalogue.read) < catalogueLife {
+		return nil
+	}
+	releases, err := p.Factory.Versions(ctx)
+	if err != nil {
+		if p.catalogue.read.IsZero() {
+			return fmt.Errorf("list Talos releases: %w", err)
+		}
+		return nil // the old list is better than none
+	}
+	for _, release := range releases {
+		spec := &omni.TalosVersionSpec{Version: release.String()}
+		oldest, newest, _ := version.KubernetesRange(release)
+		for minor := oldest; minor <= newest; minor++ {
+			spec.CompatibleKubernetesVersions = append(spec.CompatibleKubernetesVersions, fmt.Sprintf("1.%d.0", minor))
+		}
+		p.View.Table(resource.TalosVersions.Type).Publish(resource.TalosVersions.New(spec.Version, spec))
+	}
+	p.catalogue.read = time.Now()
+	return nil
+}

@@ -1,0 +1,165 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/link/diskkey"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+const maxDiskKeyRelease = 90 * 24 * time.Hour
+
+type snapshotService struct {
+	roost.UnimplementedSnapshotServiceServer
+	*Backend
+}
+
+func (s snapshotService) wire(stored fleet.Snapshot) *roost.Snapshot {
+	if stored.Name == "" {
+		return nil
+	}
+	cluster := store.Clusters.Get(s.Store.Snapshot(), stored.Cluster)
+	return &roost.Snapshot{
+		Cluster: stored.Cluster, ClusterUuid: stored.ClusterUUID, Name: stored.Name, Taken: timestamppb.New(stored.Taken),
+		Size: stored.Size, Rescued: stored.Kind == fleet.SnapshotRescued, ClusterDeleted: cluster == nil || cluster.UUID != stored.ClusterUUID,
+	}
+}
+
+// unmet reports a machine or a shelf that would not do as asked. Its own code must not pass for Roost's.
+func unmet(err error) error {
+	if errors.Is(err, store.ErrUnavailable) {
+		return statusOf(err)
+	}
+	return status.Error(codes.FailedPrecondition, err.Error())
+}
+
+func (s snapshotService) TakeSnapshot(ctx context.Context, request *roost.TakeSnapshotRequest) (*roost.Snapshot, error) {
+	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
+		return nil, noCluster(request.Cluster)
+	}
+	saved, err := s.Engine.TakeSnapshot(ctx, request.Cluster)
+	if err != nil {
+		return nil, unmet(err)
+	}
+	return s.wire(saved), nil
+}
+
+func (s snapshotService) ListSnapshots(ctx context.Context, request *roost.ListSnapshotsRequest) (*roost.ListSnapshotsResponse, error) {
+	if request.Cluster != "" {
+		if err := access.RequireResource(ctx, access.Read, resource.Clusters.New(request.Cluster, nil)); err != nil {
+			return nil, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	place, err := s.Engine.Snapshots.Shelf()
+	if err != nil {
+		return nil, unmet(err)
+	}
+	all, err := s.Engine.Snapshots.List(ctx, func(cluster string) bool {
+		return (request.Cluster == "" || cluster == request.Cluster) && access.CallerOf(ctx).May(access.Reader, cluster)
+	})
+	switch {
+	case err != nil:
+		return nil, unmet(err)
+	case len(all) == 0 && request.Cluster != "" && store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil:
+		return nil, noCluster(request.Cluster)
+	}
+	reply := &roost.ListSnapshotsResponse{Location: place.String()}
+	for _, stored := range all {
+		reply.Snapshots = append(reply.Snapshots, s.wire(stored))
+	}
+	return reply, nil
+}
+
+func (s snapshotService) RecoverCluster(ctx context.Context, request *roost.RecoverClusterRequest) (*roost.RecoverClusterResponse, error) {
+	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
+		return nil, noCluster(request.Cluster)
+	}
+	if request.DryRun {
+		access.Describe(ctx, access.Target{Cluster: request.Cluster, Detail: "dry run"})
+	}
+	recovery, err := s.Engine.Recover(ctx, request.Cluster, execute.RecoveryRequest{
+		Snapshot: request.Snapshot, From: request.FromMachine, Lost: request.Lost, Force: request.Force, DryRun: request.DryRun,
+		DeclareDead: request.DeclareDead, Shown: request.Shown, By: access.CallerOf(ctx).Name,
+	})
+	if err != nil {
+		return nil, unmet(err)
+	}
+	s.Projector.Flush()
+	reply := &roost.RecoverClusterResponse{
+		Snapshot: s.wire(recovery.Snapshot), FromMachine: recovery.From, Survivors: recovery.Survivors, Lost: recovery.Lost,
+		Consequences: recovery.Consequences, Digest: recovery.Digest,
+	}
+	for _, rebuilt := range recovery.ControlPlanes {
+		if rebuilt.Wipe == fleet.WipeEphemeral {
+			reply.WipesEphemeral = append(reply.WipesEphemeral, rebuilt.Machine)
+		}
+	}
+	if !recovery.NotBefore.IsZero() {
+		reply.NotBefore = timestamppb.New(recovery.NotBefore)
+	}
+	return reply, nil
+}
+
+func (s snapshotService) AbortRecovery(ctx context.Context, request *roost.AbortRecoveryRequest) (*roost.AbortRecoveryResponse, error) {
+	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
+		return nil, noCluster(request.Cluster)
+	}
+	if err := s.Engine.AbortRecovery(ctx, request.Cluster, access.CallerOf(ctx).Name); err != nil {
+		return nil, unmet(err)
+	}
+	s.Projector.Flush()
+	return &roost.AbortRecoveryResponse{}, nil
+}
+
+// mayRestore has a bootstrapSpec refused unless the caller has a say in the cluster that it copies.
+func mayRestore(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
+	return func(edit *intent.Edit) error {
+		if err := run(edit); err != nil {
+			return err
+		}
+		for _, source := range edit.RestoresFrom() {
+			if err := access.RequireResourceIn(ctx, edit.Reader(), verb, resource.Clusters.New(source, nil)); err != nil {
+				return status.Errorf(codes.PermissionDenied, "bootstrapSpec copies the data and keys of cluster %q: %s", source, status.Convert(err).Message())
+			}
+		}
+		return nil
+	}
+}
+
+type diskKeyService struct {
+	roost.UnimplementedDiskKeyServiceServer
+	*Backend
+}
+
+func (s diskKeyService) ReleaseDiskKey(ctx context.Context, request *roost.ReleaseDiskKeyRequest) (*roost.ReleaseDiskKeyResponse, error) {
+	// After a restore from an older backup, the machine may have no record.
+	id, err := uuid.Parse(request.MachineId)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "%.80q is not a machine's ID; give its UUID", request.MachineId)
+	}
+	validFor := request.ValidFor.AsDuration()
+	if validFor < 0 || validFor > maxDiskKeyRelease {
+		return nil, status.Errorf(codes.InvalidArgument, "a key cannot be released for %s; give a time up to %.0fh", validFor, maxDiskKeyRelease.Hours())
+	}
+	access.Describe(ctx, access.Target{ID: id.String(), Detail: fmt.Sprintf("disk key released for %s", validFor)})
+	return &roost.ReleaseDiskKeyResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
+		diskkey.Release(tx, id.String(), time.Now().Add(validFor))
+		return nil
+	}))
+}

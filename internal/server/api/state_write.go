@@ -1,0 +1,165 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/redact"
+	"github.com/roostmetal/roost/proto/cosi"
+)
+
+// commit stores an edit, and brings the status resources up to date with it.
+func (b *Backend) commit(ctx context.Context, run func(*intent.Edit) error) (intent.Result, error) {
+	result, err := b.Editor.Commit(ctx, mayRestore(ctx, access.Write, authorized(ctx, access.Write, asManager(ctx, run))))
+	if err != nil {
+		return result, statusOf(err)
+	}
+	describeChanges(ctx, result.Changes)
+	b.Projector.Flush()
+	return result, nil
+}
+
+// write is commit for the calls that store one resource and return it. They have no place for
+// warnings, so those go to the log.
+func (b *Backend) write(ctx context.Context, wire *cosi.Resource, run func(*intent.Edit, *resource.Resource) error) (*cosi.Resource, error) {
+	r, err := accept(ctx, access.Write, wire)
+	if err != nil {
+		return nil, err
+	}
+	result, err := b.commit(ctx, func(edit *intent.Edit) error { return run(edit, r) })
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range result.Warnings {
+		b.Logger.Warn("accepted a doubtful resource", "warning", redact.String(redact.Credentials, warning.String()))
+	}
+	return reply(ctx, result.Changes[0].After)
+}
+
+func (s stateService) Create(ctx context.Context, request *cosi.CreateRequest) (*cosi.CreateResponse, error) {
+	wire, err := s.write(ctx, request.Resource, func(edit *intent.Edit, r *resource.Resource) error {
+		return edit.Create(r, request.GetOptions().GetOwner())
+	})
+	return &cosi.CreateResponse{Resource: wire}, err
+}
+
+func (s stateService) Update(ctx context.Context, request *cosi.UpdateRequest) (*cosi.UpdateResponse, error) {
+	wire, err := s.write(ctx, request.NewResource, func(edit *intent.Edit, r *resource.Resource) error {
+		return edit.Update(r, request.GetOptions().GetOwner(), resource.Phase(request.GetOptions().GetExpectedPhase()))
+	})
+	return &cosi.UpdateResponse{Resource: wire}, err
+}
+
+// target is what the three calls that remove a resource have in common.
+type target interface {
+	GetNamespace() string
+	GetType() string
+	GetId() string
+}
+
+// remove runs one of those calls on a stored resource, or link on a Link.
+func (b *Backend) remove(ctx context.Context, t target, run func(*intent.Edit, resource.Ref) error, link func(context.Context, string) error) error {
+	if _, err := b.table(ctx, t.GetNamespace(), t.GetType()); err != nil {
+		return err
+	}
+	if err := b.mayRemove(ctx, access.Write, resource.Ref{Type: t.GetType(), ID: t.GetId()}); err != nil {
+		return err
+	}
+	if t.GetType() == resource.Links.Type {
+		return statusOf(link(ctx, t.GetId()))
+	}
+	_, err := b.commit(ctx, func(edit *intent.Edit) error { return run(edit, resource.Ref{Type: t.GetType(), ID: t.GetId()}) })
+	return err
+}
+
+func (s stateService) Destroy(ctx context.Context, request *cosi.DestroyRequest) (*cosi.DestroyResponse, error) {
+	return &cosi.DestroyResponse{}, s.remove(ctx, request, func(edit *intent.Edit, ref resource.Ref) error {
+		return edit.Destroy(ref, request.GetOptions().GetOwner())
+	}, s.forget)
+}
+
+func (s stateService) Teardown(ctx context.Context, request *cosi.TeardownRequest) (*cosi.TeardownResponse, error) {
+	err := s.remove(ctx, request, func(edit *intent.Edit, ref resource.Ref) error {
+		return edit.Teardown(ref, request.GetOptions().GetOwner())
+	}, s.letGo)
+	if err != nil {
+		return nil, err
+	}
+	left := s.View.Table(request.Type).Get(request.Id)
+	return &cosi.TeardownResponse{DestroyReady: left == nil || len(left.Finalizers) == 0}, nil
+}
+
+func (s stateService) TeardownAndDestroy(ctx context.Context, request *cosi.TeardownAndDestroyRequest) (*cosi.TeardownAndDestroyResponse, error) {
+	err := s.remove(ctx, request, func(edit *intent.Edit, ref resource.Ref) error {
+		edit.Piecemeal()
+		return edit.Remove(ref, request.GetOptions().GetOwner())
+	}, s.forget)
+	if err == nil {
+		err = s.awaitGone(ctx, resource.Ref{Type: request.Type, ID: request.Id})
+	}
+	return &cosi.TeardownAndDestroyResponse{}, statusOf(err)
+}
+
+// awaitGone waits for the end of a removal that has begun.
+func (b *Backend) awaitGone(ctx context.Context, ref resource.Ref) error {
+	first, _ := b.View.Table(ref.Type).Follow(ref.ID)
+	for {
+		current, cursor := b.View.Table(ref.Type).Follow(ref.ID)
+		switch {
+		case current == nil || first == nil || !current.Created.Equal(first.Created):
+			b.Projector.Flush()
+			return nil
+		case current.Phase != resource.TearingDown:
+			return status.Errorf(codes.Aborted, "the removal of %s was called off", ref)
+		}
+		if _, err := cursor.Next(ctx); ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// letGo gives up on an offline member whose removal has begun, as tearing down its Link does in Omni.
+// It begins none, or forgetting the machines of a site without its uplink would dismantle its cluster.
+func (b *Backend) letGo(ctx context.Context, id string) error {
+	r := b.Store.Snapshot()
+	member := store.Members.Get(r, id)
+	switch {
+	case store.Machines.Get(r, id) == nil:
+		return noMachine(id)
+	case member == nil:
+		return nil
+	case b.Inventory.Get(id).Connected:
+		return fmt.Errorf("%w: machine %s is online and in cluster %q; remove it first with `roost cluster machine delete %[2]s`",
+			intent.ErrConflict, id, member.Cluster)
+	}
+	node := resource.MachineSetNodes.Ref(id)
+	if _, err := b.commit(ctx, func(edit *intent.Edit) error {
+		if stored := store.Resources(node.Type).Get(edit.Reader(), id); stored != nil && stored.Phase != resource.TearingDown {
+			return fmt.Errorf("%w: machine %s is in cluster %q, and may only be cut off from Roost; "+
+				"if it is gone for good, remove it first with `roost cluster machine delete %[2]s --force`", intent.ErrConflict, id, member.Cluster)
+		}
+		return errors.Join(edit.Remove(node, ""), edit.Abandon(member.Cluster, func(machine string) bool { return machine == id }))
+	}); err != nil {
+		return err
+	}
+	return b.awaitGone(ctx, node)
+}
+
+func (b *Backend) forget(ctx context.Context, id string) error {
+	if err := b.letGo(ctx, id); err != nil {
+		return err
+	}
+	if err := b.Store.Update(ctx, func(tx *store.Tx) error { return intent.Forget(tx, id) }); err != nil {
+		return err
+	}
+	b.Projector.Flush()
+	return b.Logs.Remove(id)
+}

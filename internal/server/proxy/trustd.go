@@ -1,0 +1,179 @@
+package proxy
+
+import (
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/talos/security"
+)
+
+// TrustdPort is where a worker asks its cluster endpoint's host for a certificate.
+const TrustdPort = 50001
+
+const (
+	certificateLifetime = 24 * time.Hour // as in Talos, which renews halfway through
+	certificateBackdate = 24 * time.Hour // the machine's clock may be behind
+	maxSigningRequest   = 32 << 10
+	maxTrustdConns      = 4 // per source
+)
+
+// Trust is what it takes to sign for one cluster.
+type Trust struct {
+	// CA and Key are the cluster's Talos (OS) authority.
+	CA  *x509.Certificate
+	Key crypto.Signer
+	// Standby is the PEM of the other CA during a rotation. A worker admits the clients of all that it is sent.
+	Standby []byte
+	// Token is the cluster's machine.token.
+	Token string
+}
+
+// ServeTrustd signs the API certificates of workers until ctx ends, then closes the listener
+// and returns nil. trustOf returns the Trust of the cluster that a source is a member of;
+// any other source does not get past the TLS handshake.
+func ServeTrustd(ctx context.Context, listener net.Listener, trustOf func(source netip.Addr) (Trust, bool)) error {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		listener.Close()
+		return fmt.Errorf("cannot make a key for trustd: %w", err)
+	}
+	service := &trustd{trustOf: trustOf, key: key}
+	server := link.NewGRPCServer(
+		grpc.Creds(credentials.NewTLS(&tls.Config{
+			MinVersion:             tls.VersionTLS13,
+			GetCertificate:         service.greet,
+			SessionTicketsDisabled: true, // a machine can move to another cluster
+		})),
+		grpc.MaxRecvMsgSize(maxSigningRequest),
+		grpc.MaxHeaderListSize(8<<10),
+		grpc.MaxConcurrentStreams(2),
+		grpc.ConnectionTimeout(30*time.Second),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}),
+	)
+	security.RegisterSecurityServiceServer(server, service)
+	if err := link.ServeGRPC(ctx, server, link.LimitPerSource(listener, maxTrustdConns)); err != nil {
+		return fmt.Errorf("trustd stopped: %w", err)
+	}
+	return nil
+}
+
+type trustd struct {
+	security.UnimplementedSecurityServiceServer
+	trustOf func(netip.Addr) (Trust, bool)
+	key     crypto.Signer
+}
+
+func (t *trustd) serverCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	trust, member := t.trustOf(link.Source(hello.Conn.RemoteAddr()))
+	if !member {
+		return nil, errors.New("the machine is in no cluster")
+	}
+	der, err := trust.sign(&x509.Certificate{
+		Subject:     pkix.Name{CommonName: "trustd"},
+		IPAddresses: []net.IP{link.ServerAddress.AsSlice()},
+	}, t.key.Public())
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: t.key}, err
+}
+
+func (t *trustd) Certificate(ctx context.Context, request *security.CertificateRequest) (*security.CertificateResponse, error) {
+	source := link.CallSource(ctx)
+	trust, member := t.trustOf(source)
+	if !member || !trust.accepts(firstValue(ctx, "token")) {
+		return nil, status.Error(codes.Unauthenticated, "the token is not that of this machine's cluster")
+	}
+	csr, err := parseSigningRequest(request.GetCsr())
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot read the signing request: %v", err)
+	}
+	der, err := trust.sign(workerIdentity(csr, source), csr.PublicKey)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot sign the request: %v", err)
+	}
+	return &security.CertificateResponse{Ca: append(certificatePEM(trust.CA.Raw), trust.Standby...), Crt: certificatePEM(der)}, nil
+}
+
+func parseSigningRequest(text []byte) (*x509.CertificateRequest, error) {
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return nil, errors.New("it is not PEM")
+	}
+	csr, err := x509.ParseCertificateRequest(block.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	return csr, csr.CheckSignature()
+}
+
+// workerIdentity keeps the names that a worker may have. An Organization would be a Talos
+// role, and another link address another's identity. They are left out rather than refused,
+// because an honest worker asks for every address it has ever had, and has no API without us.
+func workerIdentity(csr *x509.CertificateRequest, source netip.Addr) *x509.Certificate {
+	foreign := func(address netip.Addr) bool { return link.Prefix.Contains(address) && address != source }
+	foreignName := func(name string) bool {
+		address, err := netip.ParseAddr(name)
+		return err == nil && foreign(address)
+	}
+
+	identity := &x509.Certificate{}
+	if !foreignName(csr.Subject.CommonName) {
+		identity.Subject.CommonName = csr.Subject.CommonName
+	}
+	for _, name := range csr.DNSNames {
+		if !foreignName(name) {
+			identity.DNSNames = append(identity.DNSNames, name)
+		}
+	}
+	for _, ip := range csr.IPAddresses {
+		if address, ok := netip.AddrFromSlice(ip); ok && !foreign(address) {
+			identity.IPAddresses = append(identity.IPAddresses, ip)
+		}
+	}
+	return identity
+}
+
+// accepts compares digests, so that not even the token's length shows in the timing.
+func (t Trust) accepts(token string) bool {
+	want, got := sha256.Sum256([]byte(t.Token)), sha256.Sum256([]byte(token))
+	return subtle.ConstantTimeCompare(want[:], got[:]) == 1 && t.Token != ""
+}
+
+// sign issues a certificate that is good for serving and for nothing else.
+func (t Trust) sign(identity *x509.Certificate, key crypto.PublicKey) ([]byte, error) {
+	now := time.Now()
+	identity.NotBefore, identity.NotAfter = now.Add(-certificateBackdate), now.Add(certificateLifetime)
+	identity.KeyUsage = x509.KeyUsageDigitalSignature
+	identity.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	return x509.CreateCertificate(rand.Reader, identity, t.CA, key, t.Key)
+}
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// greet is serverCertificate for the handshake, which runs outside any call and its recovery.
+func (t *trustd) greet(hello *tls.ClientHelloInfo) (certificate *tls.Certificate, err error) {
+	panicked := tasks.Contain("a handshake with trustd", func() { certificate, err = t.serverCertificate(hello) })
+	return certificate, errors.Join(panicked, err)
+}

@@ -1,0 +1,131 @@
+package web
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/server/web/ui"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+const (
+	maxHomeClusters = 8
+	// backupsPeriod is long because the list may come from S3.
+	backupsPeriod = 5 * time.Minute
+)
+
+// home is the fleet at a glance.
+type home struct {
+	machines []*machine
+	// clusters has the least healthy first.
+	clusters, rollouts []*cluster
+	// concerns are about clusters and machines, and alerts about all else.
+	concerns []concern
+	alerts   []alert
+}
+
+// alert is something to attend to, and where.
+type alert struct {
+	tone ui.Tone
+	ui.Link
+	why string
+}
+
+func homePage(v *visit) (screen, error) {
+	if v.who.HighestRole() < access.Reader {
+		return live("Home", noAccess(v)), nil
+	}
+	h := &home{machines: v.machines()}
+	h.clusters = v.clusters(v.list(resource.Clusters.Type, ""), "", h.machines)
+	rank, order := map[*cluster]int{}, []ui.Tone{ui.Bad, ui.Warning, ui.Busy, ui.Good}
+	for _, c := range h.clusters {
+		rank[c] = slices.Index(order, c.state().tone)
+	}
+	slices.SortStableFunc(h.clusters, func(a, b *cluster) int { return rank[a] - rank[b] })
+	var warnings []alert
+	for _, c := range h.clusters {
+		h.concerns = append(h.concerns, c.concerns...)
+		for _, warning := range c.report.GetWarnings() {
+			warnings = append(warnings, alert{ui.Warning, c.link(), warning})
+		}
+		if c.rollout() != "" {
+			h.rollouts = append(h.rollouts, c)
+		}
+	}
+	h.alerts = slices.Concat(v.serverAlerts(), poolAlerts(h.machines), v.siteAlerts(), warnings)
+	return live("Home", homeView(v, h)), nil
+}
+
+var poolTroubles = []struct{ state, selector, title, why string }{
+	{"Awaiting approval", resource.LabelAwaitingApproval, "awaiting approval", "No cluster may take a machine until an Admin vouches for it."},
+	{"Quarantined", resource.LabelQuarantined, "in quarantine", "A machine that left a cluster without a wipe may hold its keys and data. Reinstall it to use it again."},
+	{"Foreign config", resource.LabelInvalidState, "with a config from elsewhere", "Reset such a machine with its own talosconfig, or wipe its disk."},
+	{"Offline", resource.LabelDisconnected + ", !" + resource.LabelCluster, "offline, in no cluster", "Check power and network, or forget what is gone for good."},
+}
+
+// poolAlerts covers the machines for which no cluster waits.
+func poolAlerts(machines []*machine) (alerts []alert) {
+	for _, trouble := range poolTroubles {
+		if found := where(machines, func(m *machine) bool { return m.spec.Cluster == "" && m.state.text == trouble.state }); len(found) > 0 {
+			link := ui.Link{Text: count(len(found), "machine") + " " + trouble.title, URL: with("/machines", "labels", trouble.selector, "state", found[0].group.key)}
+			alerts = append(alerts, alert{ui.Warning, link, trouble.why})
+		}
+	}
+	return alerts
+}
+
+func (v *visit) siteAlerts() (alerts []alert) {
+	if refused := v.list(resource.JoinFailures.Type, ""); len(refused) > 0 {
+		link := ui.Link{Text: count(len(refused), "machine") + " could not join", URL: "/joining"}
+		alerts = append(alerts, alert{ui.Warning, link, resource.JoinFailures.Spec(refused[0]).Message})
+	}
+	stuck := slices.DeleteFunc(v.scan(resource.HostStatuses.Type), func(r *resource.Resource) bool {
+		return resource.HostStatuses.Spec(r).GetWait().GetRemedy() == "" || resource.HostStatuses.Spec(r).Phase == "paused"
+	})
+	if len(stuck) > 0 {
+		alerts = append(alerts, alert{ui.Warning, ui.Link{Text: count(len(stuck), "BMC host") + " waiting for help", URL: "/hosts"}, "Each host's page says what it needs."})
+	}
+	return alerts
+}
+
+func (v *visit) serverAlerts() (alerts []alert) {
+	for _, r := range v.list(resource.Notifications.Type, "") {
+		if spec := resource.Notifications.Spec(r); spec.Type != omni.NotificationSpec_INFO {
+			alerts = append(alerts, alert{choose(spec.Type == omni.NotificationSpec_ERROR, ui.Bad, ui.Warning), ui.Link{Text: spec.Title}, spec.Body})
+		}
+	}
+	if v.stream == nil || !v.admin() {
+		return alerts
+	}
+	if v.now.Sub(v.stream.backupsRead) > backupsPeriod {
+		ctx, cancel := context.WithTimeout(v.ctx, 3*time.Second)
+		defer cancel()
+		v.stream.backupsRead = v.now
+		v.stream.backups, _ = v.API.ListBackups(ctx) // their own page says why not
+	}
+	if failure := v.stream.backups.GetFailure(); failure != "" {
+		alerts = append(alerts, alert{ui.Bad, ui.Link{Text: "Roost's latest backup failed", URL: "/backups"}, failure})
+	}
+	return alerts
+}
+
+func (h *home) troubles() int { return len(h.concerns) + len(h.alerts) }
+
+func (h *home) machinesState() state {
+	if offline := len(where(h.machines, groupOffline.has)); offline > 0 {
+		return state{ui.Bad, count(offline, "machine") + " offline"}
+	}
+	return state{ui.Good, "None offline"}
+}
+
+func (h *home) clustersState() state {
+	worst := h.clusters[0].state()
+	if worst.tone == ui.Good {
+		return state{ui.Good, "All healthy"}
+	}
+	alike := slices.DeleteFunc(slices.Clone(h.clusters), func(c *cluster) bool { return c.state().tone != worst.tone })
+	return state{worst.tone, count(len(alike), "cluster") + choose(worst.tone == ui.Busy, " changing", " to look at")}
+}

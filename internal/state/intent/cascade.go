@@ -1,0 +1,143 @@
+package intent
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/state/store"
+)
+
+// Sweep carries a cluster's removals as far as its claims allow: teardown flows down from the
+// cluster to sets and nodes, and finalizers come off from the bottom up.
+func Sweep(tx *store.Tx, name string, now time.Time) {
+	cluster := clusters.Get(tx, name)
+	if cluster == nil {
+		return
+	}
+	inCluster := store.InCluster(name)
+	for _, set := range sets.By(tx, inCluster) {
+		if leaving(cluster) {
+			tearDown(tx, set, true, now)
+		}
+	}
+	occupied := map[string]bool{}
+	for _, member := range store.Members.By(tx, name) {
+		occupied[member.Set] = true
+	}
+	for _, node := range nodes.By(tx, inCluster) {
+		setID := node.Labels[resource.LabelMachineSet]
+		// A set that is missing may merely have lost its row.
+		if set := sets.Get(tx, setID); leaving(cluster) || set != nil && leaving(set) {
+			tearDown(tx, node, true, now)
+		}
+		if store.Members.Get(tx, node.ID) == nil {
+			release(tx, nodes.Get(tx, node.ID), now)
+		}
+		occupied[setID] = occupied[setID] || nodes.Get(tx, node.ID) != nil
+	}
+	for _, set := range sets.By(tx, inCluster) {
+		if !occupied[set.ID] {
+			release(tx, set, now)
+		}
+	}
+	if sets.First(tx, inCluster) == nil {
+		release(tx, cluster, now)
+	}
+}
+
+// tearDown marks a resource as leaving. With finish, Roost also destroys it in the end.
+func tearDown(tx *store.Tx, stored *resource.Resource, finish bool, now time.Time) {
+	if leaving(stored) && (!finish || stored.Annotations.Has(destroyWhenReleased)) {
+		return
+	}
+	next := stored.Clone()
+	next.Phase = resource.TearingDown
+	if finish {
+		next.Annotations[destroyWhenReleased] = ""
+	}
+	save(tx, stored, next, now)
+}
+
+// release takes Roost's finalizer off a resource that is leaving and holds nothing.
+func release(tx *store.Tx, stored *resource.Resource, now time.Time) {
+	if stored == nil || !leaving(stored) || !slices.Contains(stored.Finalizers, finalizer) {
+		return
+	}
+	next := stored.Clone()
+	next.Finalizers = slices.DeleteFunc(next.Finalizers, func(name string) bool { return name == finalizer })
+	save(tx, stored, next, now)
+}
+
+// Subject returns the resource as the change leaves it, or else as it was.
+func (c Change) Subject() *resource.Resource { return cmp.Or(c.After, c.Before) }
+
+// dependants are the types that go with a cluster, a set or a node whose label they carry.
+var dependants = []store.Table[resource.Resource]{patches, extensions, manifests, healthChecks}
+
+// holders has the labels by which a resource belongs to another, the narrowest first.
+var holders = []struct{ label, fullType string }{
+	{resource.LabelClusterMachine, resource.MachineSetNodes.Type},
+	{resource.LabelMachineSet, resource.MachineSets.Type},
+	{resource.LabelCluster, resource.Clusters.Type},
+}
+
+// Cascade returns the further removals that follow from these changes, at once or when machines
+// have been released. It must be asked before a Sweep.
+func Cascade(r store.Reader, changes []Change) []Change {
+	// going has, for each resource that goes, its cluster.
+	going := map[resource.Ref]string{}
+	var affected []string
+	for _, change := range changes {
+		if change.After == nil || change.Before != nil && leaving(change.After) {
+			cluster := ClusterAffectedBy(r, change.Before)
+			if going[change.Before.Ref()] = cluster; holdsMachines(change.Before.Type) {
+				affected = append(affected, cluster)
+			}
+		}
+	}
+	slices.Sort(affected)
+	var cascade []Change
+	for _, cluster := range slices.Compact(affected) {
+		for _, table := range prunable { // sets and nodes come before what goes with them
+			for _, item := range table.By(r, store.InCluster(cluster)) {
+				for _, holder := range holders {
+					ref := resource.Ref{Type: holder.fullType, ID: item.Labels[holder.label]}
+					if _, listed := going[item.Ref()]; !listed && going[ref] == cluster {
+						going[item.Ref()] = cluster
+						cascade = append(cascade, Change{Before: item, GoesWith: ref})
+					}
+				}
+			}
+		}
+	}
+	return cascade
+}
+
+// destroy deletes a resource and what only makes sense with it.
+func destroy(tx *store.Tx, r *resource.Resource) {
+	store.Resources(r.Type).Delete(tx, r.ID)
+	switch r.Type {
+	case resource.Clusters.Type:
+		destroyLabelled(tx, r.ID, resource.LabelCluster, r.ID)
+		store.Clusters.Delete(tx, r.ID)
+		store.ForgetHistory(tx, r.ID)
+	case resource.MachineSets.Type:
+		destroyLabelled(tx, clusterOf(r), resource.LabelMachineSet, r.ID)
+	case resource.MachineSetNodes.Type:
+		destroyLabelled(tx, clusterOf(r), resource.LabelClusterMachine, r.ID)
+		forceRequests.Delete(tx, r.ID)
+		releaseKernelArgs(tx, r.ID)
+	}
+}
+
+func destroyLabelled(tx *store.Tx, cluster, label, value string) {
+	for _, table := range dependants {
+		for _, r := range table.By(tx, store.InCluster(cluster)) {
+			if r.Labels[label] == value {
+				table.Delete(tx, r.ID)
+			}
+		}
+	}
+}

@@ -1,0 +1,157 @@
+package intent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/decide/render"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/snapshot"
+	"github.com/roostmetal/roost/internal/state/store"
+)
+
+// Editor makes checked changes to intent.
+type Editor struct {
+	Store     *store.Store
+	Configs   *render.Cache
+	Snapshots *snapshot.Library
+	// Observe returns the latest reading of a machine. Without it, only stored hardware is known.
+	Observe func(machine string) *fleet.Observation
+	// Allocate returns, by set, the machines that these sets' classes would take now. It may be nil.
+	Allocate func(store.Reader, []*fleet.Set) map[string][]string
+	// PrivateCA means that machines need a trust root to reach Roost.
+	PrivateCA bool
+	// Dictionary is nil unless the operator gave Omni's.
+	Dictionary *Dictionary
+	// QuietTime is how long a cluster starts nothing new after a piecemeal write.
+	QuietTime time.Duration
+}
+
+// Change is what an edit did to one resource. Before is nil for a creation, and After for a
+// removal, whether or not the resource is gone yet.
+type Change struct {
+	Before, After *resource.Resource
+	// GoesWith is the cluster, set or node that takes a resource with it, unasked.
+	GoesWith resource.Ref
+}
+
+// Result is what an edit did, or would do.
+type Result struct {
+	Changes  []Change
+	Warnings Problems
+	// State is what the preview left.
+	State store.Reader
+}
+
+// Edit is one set of changes in the making.
+type Edit struct {
+	Result
+	tx     *store.Tx
+	editor *Editor
+	now    time.Time
+	writer Writer
+	// piecemeal means that the client writes one resource at a time, so more may follow.
+	piecemeal bool
+	// thorough also parses and renders, which is too slow for a transaction.
+	thorough bool
+	problems Problems
+	// contentBytes counts patches and manifests as they are once decompressed.
+	contentBytes int
+	// restores has, by set, the snapshots that have been looked up.
+	restores map[string]*restore
+	// hostOwners has the hosts with each MAC, BMC and machine, once one has been checked.
+	hostOwners map[string][]string
+}
+
+// Preview runs an edit with every check and stores nothing. It returns the state that the edit
+// would leave.
+func (e *Editor) Preview(run func(*Edit) error) (Result, *store.Tx, error) {
+	tx := e.Store.Sandbox()
+	result, err := e.edit(tx, true, run)
+	result.State = tx
+	return result, tx, err
+}
+
+// Commit previews an edit, and then runs it again in a transaction.
+func (e *Editor) Commit(ctx context.Context, run func(*Edit) error) (Result, error) {
+	preview, _, err := e.Preview(run)
+	if err != nil {
+		return Result{}, err
+	}
+	var result Result
+	err = e.Store.Update(ctx, func(tx *store.Tx) (err error) {
+		result, err = e.edit(tx, false, run)
+		return err
+	})
+	result.Warnings, result.State = preview.Warnings, preview.State
+	return result, err
+}
+
+func (e *Editor) edit(tx *store.Tx, thorough bool, run func(*Edit) error) (Result, error) {
+	edit := &Edit{tx: tx, editor: e, now: time.Now().UTC(), thorough: thorough, restores: map[string]*restore{}}
+	if err := run(edit); err != nil {
+		return Result{}, err
+	}
+	touched := edit.touchedClusters()
+	for _, name := range touched {
+		if err := CheckKeysKept(tx, name); err != nil {
+			return Result{}, err
+		}
+	}
+	for _, change := range edit.Changes {
+		edit.check(change)
+	}
+	for _, name := range touched {
+		edit.checkCluster(name)
+		edit.checkEtcd(name)
+		edit.checkHandover(name)
+		edit.takeConsents(name)
+	}
+	if len(edit.problems) > 0 {
+		return Result{}, edit.problems
+	}
+	edit.Changes = append(edit.Changes, Cascade(tx, edit.Changes)...)
+	for _, name := range touched {
+		if err := edit.decide(name); err != nil {
+			return Result{}, err
+		}
+		Sweep(tx, name, edit.now)
+	}
+	return edit.Result, nil
+}
+
+func (e *Edit) touchedClusters() []string {
+	var names []string
+	for _, change := range e.Changes {
+		for _, r := range []*resource.Resource{change.Before, change.After} {
+			if r != nil {
+				names = append(names, ClusterAffectedBy(e.tx, r))
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
+}
+
+// Reader returns the state with the edit's changes so far.
+func (e *Edit) Reader() store.Reader { return e.tx }
+
+func (e *Edit) refuse(r *resource.Resource, message, fix string) {
+	e.problems = appendOnce(e.problems, Problem{Resource: r.Ref(), Message: message, Fix: fix})
+}
+
+func (e *Edit) warn(r *resource.Resource, message, fix string) {
+	e.Warnings = appendOnce(e.Warnings, Problem{Resource: r.Ref(), Message: message, Fix: fix})
+}
+
+// maxProblems bounds a reply, which travels in a header.
+const maxProblems = 100
+
+func appendOnce(problems Problems, problem Problem) Problems {
+	if len(problems) >= maxProblems || slices.Contains(problems, problem) {
+		return problems
+	}
+	return append(problems, problem)
+}

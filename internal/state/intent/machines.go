@@ -1,0 +1,115 @@
+package intent
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+// AddNode records that a class filled a place in a set.
+func AddNode(tx *store.Tx, set *fleet.Set, machine string, now time.Time) {
+	node := resource.MachineSetNodes.New(machine, &omni.MachineSetNodeSpec{})
+	node.Finalizers = []string{finalizer}
+	node.Labels = resource.Labels{
+		resource.LabelCluster: set.Cluster, resource.LabelMachineSet: set.ID,
+		RoleLabel(set.ControlPlane): "", resource.LabelAllocated: "",
+	}
+	save(tx, nil, node, now)
+}
+
+// DropNode starts the removal of a machine from its set. Sweep must follow.
+func DropNode(tx *store.Tx, machine string, now time.Time) {
+	if node := nodes.Get(tx, machine); node != nil {
+		tearDown(tx, node, true, now)
+	}
+}
+
+// RoleLabel returns the label that marks control planes or workers.
+func RoleLabel(controlPlane bool) string {
+	if controlPlane {
+		return resource.LabelControlPlane
+	}
+	return resource.LabelWorker
+}
+
+// Abandon forces the removal of each leaving member of a cluster that offline picks.
+func (e *Edit) Abandon(cluster string, offline func(machine string) bool) error {
+	whole := clusters.Get(e.tx, cluster)
+	for _, member := range store.Members.By(e.tx, cluster) {
+		node, set := nodes.Get(e.tx, member.Machine), sets.Get(e.tx, member.Set)
+		if (leaving(whole) || leaving(set) || leaving(node)) && offline(member.Machine) {
+			if err := e.Put(resource.NodeForceDestroyRequests.New(member.Machine, &omni.NodeForceDestroyRequestSpec{})); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Forget deletes all that is known of a machine in no cluster. If it still runs, it joins again
+// as a newcomer.
+func Forget(tx *store.Tx, machine string) error {
+	if store.Machines.Get(tx, machine) == nil {
+		return fmt.Errorf("%s %w", resource.Links.Ref(machine), ErrNotFound)
+	}
+	if member := store.Members.Get(tx, machine); member != nil {
+		return fmt.Errorf("%w: machine %s is a member of cluster %q; remove it first with `roost cluster machine delete %s`",
+			ErrConflict, machine, member.Cluster, machine)
+	}
+	store.Machines.Delete(tx, machine)
+	store.Hardware.Delete(tx, machine)
+	store.DiskConsents.Delete(tx, machine)
+	machineLabels.Delete(tx, machine)
+	tunnelChoices.Delete(tx, machine)
+	return nil
+}
+
+// Approve records that an administrator vouches for a machine.
+func Approve(tx *store.Tx, m *fleet.Machine) {
+	if m.AwaitingApproval || !m.Approved {
+		next := *m
+		next.AwaitingApproval, next.Approved = false, true
+		store.Machines.Put(tx, m.ID, &next)
+	}
+}
+
+var tunnelChoices = store.Resources(resource.GRPCTunnelConfigs.Type)
+
+// TunnelChoice returns whether someone chose the tunnel or UDP for a machine, if they chose at all.
+func TunnelChoice(r store.Reader, machine string) (tunnel, chosen bool) {
+	stored := tunnelChoices.Get(r, machine)
+	if stored == nil || leaving(stored) {
+		return false, false
+	}
+	return resource.GRPCTunnelConfigs.Spec(stored).Enabled, true
+}
+
+func (e *Edit) checkTunnelChoice(_, r *resource.Resource) {
+	if id, err := uuid.Parse(r.ID); err != nil || id.String() != r.ID {
+		e.refuse(r, "the ID is not a machine's UUID in lower case", "`roost get machines` lists them")
+	} else if store.Machines.Get(e.tx, r.ID) == nil {
+		e.warn(r, "no machine has this UUID yet", "it applies once one joins")
+	}
+}
+
+// UserLabels returns the labels that people gave a machine.
+func UserLabels(r store.Reader, machine string) resource.Labels {
+	if stored := machineLabels.Get(r, machine); stored != nil && !leaving(stored) {
+		return stored.Labels
+	}
+	return nil
+}
+
+// ClusterNaming returns the cluster that has a node for a machine, or "".
+func ClusterNaming(r store.Reader, machine string) string {
+	if node := nodes.Get(r, machine); node != nil {
+		return clusterOf(node)
+	}
+	return ""
+}

@@ -1,0 +1,92 @@
+package intent
+
+import (
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/state/store"
+)
+
+// Sync puts a cluster's resources and removes what else the same manager made for that cluster.
+// Nodes that a class filled stay, and so does the cluster's lock, which a template cannot express.
+func (e *Edit) Sync(cluster string, wanted []*resource.Resource) error {
+	return e.sync(cluster, wanted, true)
+}
+
+// SyncWithoutPruning is Sync that removes nothing.
+func (e *Edit) SyncWithoutPruning(cluster string, wanted []*resource.Resource) error {
+	return e.sync(cluster, wanted, false)
+}
+
+func (e *Edit) sync(name string, wanted []*resource.Resource, prune bool) error {
+	if e.writer.Manager == "" || e.writer.Manager == resource.Person {
+		e.writer.Manager = resource.Template // whoever sends a whole cluster has it in a file
+	}
+	stored := clusters.Get(e.tx, name)
+	keep := map[resource.Ref]bool{}
+	wanted = slices.Clone(wanted)
+	for i, r := range wanted {
+		if keep[r.Ref()] = true; locked(stored) && r.Ref() == stored.Ref() {
+			wanted[i] = r.Clone()
+			copyAnnotations(stored, wanted[i], resource.AnnotationClusterLocked)
+		}
+	}
+	if err := e.PutAll(wanted); err != nil {
+		return err
+	}
+	if ref := resource.Clusters.Ref(name); !keep[ref] {
+		return Problems{{Resource: ref, Message: "is to be pruned but is not among the resources", Fix: "send the whole template"}}
+	}
+	for _, table := range prunable {
+		for _, r := range table.By(e.tx, store.InCluster(name)) {
+			switch {
+			case keep[r.Ref()] || r.Owner != "" || !hasManager(r) || r.Annotations.Has(destroyWhenReleased):
+			case !e.prunes(r, stored):
+				if holdsMachines(r.Type) && resource.ManagerOf(r) == "" {
+					e.warn(r, "is not in the template, and stays because no template is on record as having made it", "`roost delete` removes it")
+				}
+			case prune:
+				e.remove(r, true)
+			default:
+				e.warn(r, "is no longer in the template, and stays in force", "a sync without --prune=false removes it")
+			}
+		}
+	}
+	if stored == nil {
+		return nil
+	}
+	// Additions alone would otherwise split a cluster between two sources.
+	if owner := resource.ManagerOf(stored); len(e.Changes) > 0 {
+		e.mustManage(stored)
+		e.adopt(wanted)
+	} else if owner != "" && !e.writer.is(owner) {
+		e.warn(stored, "is as written here, and stays managed by "+owner.Describe(), "--force takes it over")
+	}
+	return nil
+}
+
+// adopt records the writer on those of its resources that have no record.
+func (e *Edit) adopt(wanted []*resource.Resource) {
+	for _, r := range wanted {
+		stored := store.Resources(r.Type).Get(e.tx, r.ID)
+		if stored == nil {
+			continue // it went with a set that this sync removed
+		}
+		if owner := resource.ManagerOf(stored); hasManager(stored) && !stored.Annotations.Has(resource.AnnotationManager) && (owner == "" || e.writer.is(owner)) {
+			next := stored.Clone()
+			record(next, e.writer.Manager)
+			e.write(stored, next)
+		}
+	}
+}
+
+// releaseKernelArgs frees the arguments of a machine that leaves a template's cluster. They stay
+// with the machine, and the template can no longer change them.
+func releaseKernelArgs(tx *store.Tx, machine string) {
+	if stored := store.Resources(resource.KernelArgs.Type).Get(tx, machine); stored != nil && resource.ManagerOf(stored) == resource.Template {
+		next := stored.Clone()
+		copyAnnotations(&resource.Resource{}, next, resource.ManagerAnnotations...)
+		save(tx, stored, next, time.Now().UTC())
+	}
+}

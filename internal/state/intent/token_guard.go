@@ -1,0 +1,76 @@
+package intent
+
+import (
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/omni"
+)
+
+// maxNamedDependants keeps a refusal short enough for the header that it travels in.
+const maxNamedDependants = 5
+
+// Dependant is a machine that could not come back without its join token.
+type Dependant struct{ Machine, Why string }
+
+// TokenDependants returns the machines that the end of a join token would cut off.
+func TokenDependants(r store.Reader, token string) (dependants []Dependant) {
+	for _, m := range store.Machines.By(r, store.JoinToken(token)) {
+		switch {
+		case !m.Proven:
+			dependants = append(dependants, Dependant{m.ID, "it does not hold its unique token yet, so it cannot reconnect without the join token"})
+		case !store.Hardware.Get(r, m.ID).Installed():
+			dependants = append(dependants, Dependant{m.ID, "Talos is not installed, so a reboot loses its unique token and it needs the join token again"})
+		}
+	}
+	return dependants
+}
+
+// guardToken checks a write to a join token, which may end it.
+func (e *Edit) guardToken(before, r *resource.Resource) {
+	defer e.callByName(r)
+	e.checkToken(before, r)
+	was, spec := resource.JoinTokens.Spec(before), resource.JoinTokens.Spec(r)
+	if before == nil || was.Revoked {
+		return
+	}
+	newExpiry := !proto.Equal(was.ExpirationTime, spec.ExpirationTime)
+	if spec.Revoked || newExpiry && TokenState(e.tx, r.ID, e.now) == omni.JoinTokenStatusSpec_EXPIRED {
+		e.refuseCutOff(r, fmt.Sprintf("`roost jointoken revoke %q --force`", spec.Name))
+	}
+}
+
+func (e *Edit) guardTokenRemoval(r *resource.Resource) {
+	e.checkTokenRemoval(r)
+	e.refuseCutOff(r, fmt.Sprintf("`roost jointoken delete %q --force`", resource.JoinTokens.Spec(r).Name))
+	e.callByName(r)
+}
+
+func (e *Edit) refuseCutOff(token *resource.Resource, command string) {
+	dependants := TokenDependants(e.tx, token.ID)
+	if len(dependants) == 0 || e.writer.CutsOffMachines {
+		return
+	}
+	var lines []string
+	for _, dependant := range dependants[:min(len(dependants), maxNamedDependants)] {
+		lines = append(lines, dependant.Machine+": "+dependant.Why)
+	}
+	if more := len(dependants) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more, which `roost get jointokenstatuses -o yaml` lists", more))
+	}
+	e.refuse(token, fmt.Sprintf("machines would be cut off without it (%s)", strings.Join(lines, "; ")),
+		"put them in a cluster first, or run "+command)
+}
+
+// callByName has the problems of a join token go by its name, since its ID is the secret.
+func (e *Edit) callByName(token *resource.Resource) {
+	for i, problem := range e.problems {
+		if problem.Resource == token.Ref() {
+			e.problems[i].Resource.ID = resource.JoinTokens.Spec(token).Name
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
+)
+
+// HistoryLength is how many events each cluster keeps.
+const HistoryLength = 200
+
+// Record adds an event to its cluster's history, and drops the oldest beyond HistoryLength.
+func Record(tx *Tx, event fleet.Event) {
+	kept := History.By(tx, event.Cluster)
+	if len(kept) > 0 {
+		event.Sequence = kept[len(kept)-1].Sequence + 1
+	}
+	if len(kept) >= HistoryLength {
+		History.Delete(tx, historyID(kept[0]))
+	}
+	History.Put(tx, historyID(&event), &event)
+}
+
+// ForgetHistory deletes a cluster's history.
+func ForgetHistory(tx *Tx, cluster string) {
+	for _, event := range History.By(tx, cluster) {
+		History.Delete(tx, historyID(event))
+	}
+}
+
+func historyID(event *fleet.Event) string {
+	return fmt.Sprintf("%s/%016x", event.Cluster, event.Sequence)
+}

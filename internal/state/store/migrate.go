@@ -1,0 +1,134 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
+
+// migrations has, for each format, the steps that make its rows out of the format before. A step
+// runs exactly once, on a store or on a backup that is restored, and all steps take effect together.
+//
+// A step reads old rows with today's types. So a table whose rows change their shape gets a new
+// name, and the step's file keeps the old table in order to empty it.
+var migrations = map[int][]func(*Tx){
+	2: {
+		listSchematicIDs,
+		recordGrantedNames,
+		separateAccountTwins,
+		giveHomeTokens,
+		pinStateKeys,
+		nameManifests,
+		markInstalledDisks,
+	},
+}
+
+// stagedPrefix holds a migration's writes until all of them are stored, since one commit of an
+// external etcd is too small for them.
+const stagedPrefix = "staged/"
+
+// stagedDeletion stands for a deletion among the staged writes. No sealed row is as short.
+var stagedDeletion = []byte("delete")
+
+// Format returns the format that the rows are in. It is below FormatVersion if Open will migrate them.
+func (c *Cache) Format() int {
+	switch {
+	case c.stamp == nil:
+		return FormatVersion
+	case c.stamp.MigratingFrom != 0:
+		return c.stamp.MigratingFrom
+	default:
+		return c.stamp.Version
+	}
+}
+
+// migrateRows brings the rows in memory to the current format.
+func (c *Cache) migrateRows() error {
+	for format := c.Format() + 1; format <= FormatVersion; format++ {
+		for _, step := range migrations[format] {
+			if err := tasks.Contain("a migration", func() { step(c.tx) }); err != nil {
+				return fmt.Errorf("migrate to format %d (no row was changed): %w", format, err)
+			}
+		}
+	}
+	c.stamp.Version, c.stamp.MigratingFrom = FormatVersion, 0
+	return nil
+}
+
+// sealChanges returns, by key, the last state of each row that has changed in memory.
+func (c *Cache) sealChanges() (map[string]Entry, error) {
+	entries := map[string]Entry{}
+	for _, change := range c.tx.changes {
+		entry, err := c.seal.sealRow(change.table, change.id, change.after)
+		if err != nil {
+			return nil, err
+		}
+		entries[entry.Key] = entry
+	}
+	c.tx.changes = nil
+	return entries, nil
+}
+
+// migrate can be cut short anywhere. Until the stamp says that the migration is made, no row has
+// changed and the next start begins again. After that, the next start moves what is still staged.
+func (c *Cache) migrate(ctx context.Context, backend Backend) error {
+	begun := currentFormat(c.keys)
+	begun.MigratingFrom = c.Format()
+	if err := c.migrateRows(); err != nil {
+		return err
+	}
+	entries, err := c.sealChanges()
+	if err != nil {
+		return err
+	}
+	w := &bulkWriter{ctx: ctx, backend: backend}
+	w.add(begun.entry())
+	for key := range c.staged {
+		w.add(Entry{Key: stagedPrefix + key})
+	}
+	w.endBatch()
+	for key, entry := range entries {
+		staged := Entry{Key: stagedPrefix + key, Value: entry.Value}
+		if entry.Value == nil {
+			staged.Value = stagedDeletion
+		}
+		w.add(staged)
+	}
+	w.add(currentFormat(c.keys).entry())
+	w.endBatch()
+	unstage(w, entries)
+	return w.flush()
+}
+
+// finishMigration moves into place what a migration that was made has left staged.
+func (c *Cache) finishMigration(ctx context.Context, backend Backend) error {
+	w := &bulkWriter{ctx: ctx, backend: backend}
+	unstage(w, c.staged)
+	if err := c.Apply(slices.Collect(maps.Values(c.staged))); err != nil {
+		return err
+	}
+	clear(c.staged)
+	return w.flush()
+}
+
+func unstage(w *bulkWriter, entries map[string]Entry) {
+	for key, entry := range entries {
+		w.add(entry, Entry{Key: stagedPrefix + key})
+	}
+}
+
+// takeStaged notes a write to the staged entry of a key. A nil value ends it.
+func (c *Cache) takeStaged(key string, value []byte) {
+	switch {
+	case value == nil:
+		delete(c.staged, key)
+	case bytes.Equal(value, stagedDeletion):
+		c.staged[key] = Entry{Key: key}
+	default:
+		c.staged[key] = Entry{Key: key, Value: value}
+	}
+}

@@ -1,0 +1,152 @@
+package store
+
+import (
+	"encoding/json"
+	"iter"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/proto/cosi"
+)
+
+// InstallationID is the one row of Installations.
+const InstallationID = "this"
+
+// The tables of decisions. Their names are part of the format.
+var (
+	Installations = jsonTable[fleet.Installation]("installation", nil)
+	// Arrivals are by link address.
+	Arrivals = jsonTable("arrivals", func(a *fleet.Arrival) []string { return []string{Boot(a.Peer.Boot)} })
+	Machines = jsonTable("machines", func(m *fleet.Machine) []string {
+		keys := []string{
+			Address(m.Peer.Address), Boot(m.Peer.Boot), UniqueToken(m.UniqueToken),
+			FirmwareUUID(m.FirmwareUUID), JoinToken(m.JoinToken),
+		}
+		if standIn := fleet.StandInUUID(m.ID); standIn != m.ID {
+			keys = append(keys, StandInUUID(standIn))
+		}
+		if m.Quarantine != nil && m.Quarantine.Wipe {
+			keys = append(keys, ToWipe)
+		}
+		return keys
+	})
+	// Hardware is by machine ID.
+	Hardware = jsonTable[fleet.Hardware]("hardware", nil)
+	// Members are by machine ID, and indexed by cluster name.
+	Members  = jsonTable("members", func(m *fleet.Member) []string { return []string{m.Cluster} })
+	Clusters = jsonTable("clusters", func(c *fleet.Cluster) []string { return []string{Port(c.Port)} })
+	// History is indexed by cluster name.
+	History = jsonTable("history", func(e *fleet.Event) []string { return []string{e.Cluster} })
+	// Schematics maps an installer recipe's key to the IDs that the image factory gave it, the latest first.
+	Schematics = jsonTable[[]string]("schematic-ids", nil)
+	// ServiceAccounts are by name, and indexed by key fingerprint.
+	ServiceAccounts = jsonTable("service-accounts", func(a *fleet.ServiceAccount) []string {
+		var fingerprints []string
+		for _, key := range a.Keys {
+			fingerprints = append(fingerprints, key.Fingerprint)
+		}
+		return fingerprints
+	})
+	// KubeTokens are by ID.
+	KubeTokens = jsonTable[fleet.KubeToken]("kube-tokens", nil)
+	// SecretValues are by the ID of their Secret resource, which holds all that may be read.
+	SecretValues = jsonTable[fleet.Secret]("secret-values", nil)
+	// Ejected is by machine ID.
+	Ejected = jsonTable[fleet.Ejection]("ejected", nil)
+	// ReleasedDiskKeys has, by machine ID, until when whoever holds that machine's disk may unlock it.
+	ReleasedDiskKeys = jsonTable[time.Time]("released-disk-keys", nil)
+)
+
+// ToWipe is the index key of the quarantined machines that may be reset.
+const ToWipe = "to-wipe"
+
+// Address is the index key of a machine's link address.
+func Address(address netip.Addr) string { return "address/" + address.String() }
+
+// Boot is the index key of a machine's or an arrival's WireGuard key.
+func Boot(publicKey string) string { return "boot/" + publicKey }
+
+// UniqueToken is the index key of a machine's unique token.
+func UniqueToken(token string) string { return "unique-token/" + token }
+
+// StandInUUID is the index key of the UUID that a machine may have been given for its disk keys.
+func StandInUUID(uuid string) string { return "stand-in/" + uuid }
+
+// FirmwareUUID is the index key of the UUID that a machine's firmware reports.
+func FirmwareUUID(uuid string) string { return "uuid/" + uuid }
+
+// JoinToken is the index key of the token that a machine joined with.
+func JoinToken(token string) string { return "join-token/" + token }
+
+// Port is the index key of a cluster's relay port.
+func Port(port uint16) string { return "port/" + strconv.Itoa(int(port)) }
+
+// InCluster is the index key of the resources labelled for a cluster.
+func InCluster(name string) string { return "cluster/" + name }
+
+// OnMachine is the index key of the resources labelled for a machine in any cluster.
+func OnMachine(id string) string { return "machine/" + id }
+
+var decisionTables = map[string]table{}
+
+func jsonTable[T any](name string, index func(*T) []string) Table[T] {
+	t := Table[T]{
+		name:   name,
+		index:  index,
+		encode: func(value *T) ([]byte, error) { return json.Marshal(value) },
+		decode: func(data []byte) (*T, error) {
+			value := new(T)
+			return value, json.Unmarshal(data, value)
+		},
+	}
+	decisionTables[name] = t
+	return t
+}
+
+// Resources returns the table of one resource type, which is named after it.
+func Resources(fullType string) Table[resource.Resource] {
+	return Table[resource.Resource]{name: fullType, encode: encodeResource, decode: decodeResource, index: indexResource}
+}
+
+// ResourceChanges returns a commit's writes to resources of every type, in order.
+func ResourceChanges(commit Commit) iter.Seq[Change[resource.Resource]] {
+	return changesOf[resource.Resource](commit, isResourceType)
+}
+
+func isResourceType(tableName string) bool { return strings.Contains(tableName, ".") }
+
+func tableNamed(name string) (table, bool) {
+	if isResourceType(name) {
+		return Resources(name), true
+	}
+	t, ok := decisionTables[name]
+	return t, ok
+}
+
+func indexResource(r *resource.Resource) []string {
+	keys := []string{InCluster(r.Labels[resource.LabelCluster]), OnMachine(r.Labels[resource.LabelMachine])}
+	return slices.DeleteFunc(keys, func(key string) bool { return key == InCluster("") || key == OnMachine("") })
+}
+
+func encodeResource(r *resource.Resource) ([]byte, error) {
+	wire, err := r.Proto()
+	if err != nil {
+		return nil, err
+	}
+	return proto.Marshal(wire)
+}
+
+func decodeResource(data []byte) (*resource.Resource, error) {
+	var wire cosi.Resource
+	if err := proto.Unmarshal(data, &wire); err != nil {
+		return nil, err
+	}
+	return resource.FromProto(&wire)
+}
