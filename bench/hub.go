@@ -78,7 +78,7 @@ func (p provisioner) Provision(_ context.Context, request *siderolink.ProvisionR
 	h.mu.Unlock()
 	return &siderolink.ProvisionResponse{
 		ServerPublicKey: h.link.PublicKey().String(), ServerAddress: link.ServerAddress.String(), ServerEndpoint: []string{h.link.UDPAddr().String()},
-		NodeAddressPrefix: netip.PrefixFrom(address, link.Prefix.Bits()).String(),
+		NodeAddressPrefix: netip.PrefixFrom(address, joinargs.LinkPrefix.Bits()).String(),
 	}, h.link.SetPeer(link.Peer{Address: address, PublicKey: key})
 }
 

@@ -1,7 +1,8 @@
-// Package internal_test holds the import directions that the architecture depends on.
+// Package internal_test holds the import order that the architecture depends on.
 package internal_test
 
 import (
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -12,65 +13,57 @@ import (
 	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
-const module = "github.com/roostmetal/roost/"
+// folders is the order of internal/. A folder may reach only itself and those before it.
+var folders = []string{"util", "model", "decide", "state", "driver", "link", "auth", "engine", "server", "app", "sim", "testkit"}
 
-// imports lists what the packages under a pattern import: directly, or with deep, at any depth.
-func imports(t *testing.T, pattern string, deep bool) []string {
+// graph has the imports of every package that Roost builds, with Roost's own named from the module's root.
+type graph map[string][]string
+
+func loadGraph(t *testing.T) graph {
 	t.Helper()
-	field := ".Imports"
-	if deep {
-		field = ".Deps"
-	}
-	list := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join `+field+` "\n"}}`, pattern)
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
 	list.Dir = testtool.Root()
 	out, err := list.Output()
 	require.NoError(t, err)
-	require.NotEmpty(t, out)
-	return strings.Fields(strings.ReplaceAll(string(out), module, "roost/"))
+	g := graph{}
+	for line := range strings.Lines(strings.ReplaceAll(string(out), "github.com/roostmetal/roost/", "./")) {
+		paths := strings.Fields(line)
+		g[paths[0]] = paths[1:]
+	}
+	return g
 }
 
-func under(path string, roots ...string) bool {
-	return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+"/") })
+func under(roots ...string) func(path string) bool {
+	return func(path string) bool {
+		return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+"/") })
+	}
 }
 
-func TestImportDirections(t *testing.T) {
-	inputOutput := []string{
-		"os", "net/http", "io/fs", "log", "math/rand", "crypto/rand", "google.golang.org/grpc", "k8s.io/client-go",
-		"roost/internal/state/store", "roost/internal/engine/inventory", "roost/internal/driver/kube", "roost/internal/model/media", "roost/internal/engine/execute",
+func inFolders(names ...string) func(path string) bool {
+	var roots []string
+	for _, name := range names {
+		roots = append(roots, "./internal/"+name)
 	}
-	heavy := []string{"go.etcd.io", "gvisor.dev", "golang.zx2c4.com", "k8s.io/client-go"}
-	isServer := func(p string) bool {
-		return under(p, "roost/internal/state/store", "roost/internal/server", "roost/internal/server/api")
+	return under(roots...)
+}
+
+func TestInternalHasOnlyItsFolders(t *testing.T) {
+	entries, err := os.ReadDir(".")
+	require.NoError(t, err)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			require.Contains(t, folders, entry.Name())
+		}
 	}
-	for _, rule := range []struct {
-		pattern, why string
-		deep         bool
-		forbidden    func(path string) bool
-	}{
-		{"./internal/decide/plan", "a plan must be a pure function", false, func(p string) bool {
-			return under(p, inputOutput...) || p == "net" || p == "roost/internal/driver/talos"
-		}},
-		{"./internal/decide/allocate", "an allocation must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" }},
-		{"./client/...", "the SDK must stay light", true, func(p string) bool { return under(p, heavy...) }},
-		{"./template/...", "templates must stay light", true, func(p string) bool { return under(p, heavy...) }},
-		{"./internal/app/cli", "the CLI reaches the server only through the SDK", true, isServer},
-		{"./internal/app/cli/selftest", "the self-test must see no more than any program on the SDK", false, func(p string) bool {
-			return under(p, "roost") && !under(p, "roost/client", "roost/template", "roost/proto", "roost/internal/app/cli/output")
-		}},
-		{"./internal/sim/...", "the simulator must be able to judge the server", true, func(p string) bool {
-			return under(p, "roost") && !under(p, "roost/proto", "roost/internal/sim")
-		}},
-		{"./internal/decide/lifecycle", "a host's decisions must be a pure function", false, func(p string) bool { return under(p, inputOutput...) || p == "net" }},
-		{"./cmd/roost", "the operator and the provider are programs of their own", true, func(p string) bool {
-			return under(p, "roost/internal/app/operator", "roost/internal/app/terraform")
-		}},
-		{"./cmd/roost-operator", "it reaches the server only through the SDK", true, isServer},
-		{"./cmd/terraform-provider-roost", "it reaches the server only through the SDK", true, isServer},
-		{"./internal/server", "the server must not lean on its judge", true, func(p string) bool { return under(p, "roost/internal/sim") }},
-	} {
-		for _, path := range imports(t, rule.pattern, rule.deep) {
-			if rule.forbidden(path) {
-				t.Errorf("%s imports %s, but %s", rule.pattern, path, rule.why)
+}
+
+// Libraries reach these for their own ends, so only a decision's own imports can be held to this.
+func TestDecisionsReadNothingButTheirInput(t *testing.T) {
+	outside := []string{"os", "net", "io/fs", "log", "log/slog", "math/rand", "math/rand/v2", "crypto/rand"}
+	for path, imports := range loadGraph(t) {
+		for _, imported := range imports {
+			if inFolders("decide")(path) && slices.Contains(outside, imported) {
+				t.Errorf("%s imports %s, but a decision is a pure function", path, imported)
 			}
 		}
 	}

@@ -87,3 +87,11 @@ var DiskAttributes = []string{"serial", "wwid", "model", "size", "type", "transp
 
 // ControlPlanesID returns the ID of a cluster's control plane set.
 func ControlPlanesID(cluster string) string { return cluster + "-control-planes" }
+
+// RoleLabel returns the label that marks control planes or workers.
+func RoleLabel(controlPlane bool) string {
+	if controlPlane {
+		return LabelControlPlane
+	}
+	return LabelWorker
+}

@@ -55,7 +55,7 @@ func (t template) resources(budget int) []*resource.Resource {
 			UpgradeStrategy: omni.MachineSetSpec_Rolling, UpgradeStrategyConfig: rolling,
 			DeleteStrategy: omni.MachineSetSpec_Rolling, DeleteStrategyConfig: rolling,
 		}))
-		set.Labels[intent.RoleLabel(i == 0)], set.Annotations[resource.AnnotationInstallDisk] = "", "size<1TB"
+		set.Labels[resource.RoleLabel(i == 0)], set.Annotations[resource.AnnotationInstallDisk] = "", "size<1TB"
 	}
 	for _, kind := range slices.Sorted(maps.Keys(t.patches)) {
 		patch := add(resource.ConfigPatches.New(t.name+"-"+kind, &omni.ConfigPatchSpec{Data: fmt.Sprintf(patchTexts[kind], t.patches[kind])}))

@@ -3,15 +3,13 @@ package link
 import (
 	"crypto/rand"
 	"net/netip"
+
+	"github.com/roostmetal/roost/internal/model/joinargs"
 )
 
 var (
-	// Prefix holds the link addresses of the server and of every machine. Talos recognises
-	// SideroLink by its first and eighth bytes.
-	Prefix = netip.MustParsePrefix("fdae:41e4:649b:9303::/64")
-
 	// ServerAddress is the only address that a machine can reach over the link.
-	ServerAddress = Prefix.Addr().Next()
+	ServerAddress = joinargs.LinkPrefix.Addr().Next()
 
 	// virtualPrefix names tunnel streams where WireGuard expects a UDP endpoint.
 	virtualPrefix = netip.MustParsePrefix("fdae:41e4:649b:9304::/64")
@@ -25,7 +23,7 @@ const (
 // NewAddress returns a random link address for a machine.
 func NewAddress() netip.Addr {
 	for {
-		if address := randomAddress(Prefix); isMachineAddress(address) {
+		if address := randomAddress(joinargs.LinkPrefix); isMachineAddress(address) {
 			return address
 		}
 	}
@@ -44,7 +42,7 @@ func randomAddress(prefix netip.Prefix) netip.Addr {
 }
 
 func isMachineAddress(address netip.Addr) bool {
-	return Prefix.Contains(address) && ServerAddress.Less(address)
+	return joinargs.LinkPrefix.Contains(address) && ServerAddress.Less(address)
 }
 
 func isVirtual(endpoint netip.AddrPort) bool {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.zx2c4.com/wireguard/device"
+
+	"github.com/roostmetal/roost/internal/model/joinargs"
 )
 
 // ErrKeyInUse is returned by SetPeer for a public key that another address holds.
@@ -52,7 +54,7 @@ func (h *Hub) SetPeer(want Peer) error {
 func (h *Hub) validate(want Peer) error {
 	switch {
 	case !isMachineAddress(want.Address):
-		return fmt.Errorf("it is not a machine's address in %s", Prefix)
+		return fmt.Errorf("it is not a machine's address in %s", joinargs.LinkPrefix)
 	case want.PublicKey == Key{} || want.PublicKey == h.publicKey:
 		return errors.New("its public key is empty or the server's own")
 	case want.Virtual.IsValid() && !isVirtual(want.Virtual):

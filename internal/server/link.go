@@ -11,9 +11,11 @@ import (
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/link/discovery"
 	"github.com/roostmetal/roost/internal/link/diskkey"
+	"github.com/roostmetal/roost/internal/link/relay"
 	"github.com/roostmetal/roost/internal/link/sink"
+	"github.com/roostmetal/roost/internal/link/trustd"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/server/proxy"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 )
@@ -37,9 +39,9 @@ func (s *Server) serveLink(ctx context.Context) (*sink.Logs, error) {
 				}
 			})
 		},
-		diskkey.Port:     func(l net.Listener) error { return diskkey.New(s.store, s.joins, s.config.Logger).Serve(ctx, l) },
-		discovery.Port:   func(l net.Listener) error { return affiliates.Serve(ctx, l, s.discoveryCluster) },
-		proxy.TrustdPort: func(l net.Listener) error { return proxy.ServeTrustd(ctx, l, s.trustOf) },
+		joinargs.DiskKeyPort: func(l net.Listener) error { return diskkey.New(s.store, s.joins, s.config.Logger).Serve(ctx, l) },
+		discovery.Port:       func(l net.Listener) error { return affiliates.Serve(ctx, l, s.discoveryCluster) },
+		trustd.Port:          func(l net.Listener) error { return trustd.Serve(ctx, l, s.trustOf) },
 	} {
 		listener, err := s.Hub.Listen(port)
 		if err != nil {
@@ -48,13 +50,13 @@ func (s *Server) serveLink(ctx context.Context) (*sink.Logs, error) {
 		s.group.Go(func() error { return serve(listener) })
 	}
 
-	relay := proxy.NewRelay(s.Hub.Listen, s.Hub.Dial, relayRoutes{s.store, s.engine})
-	s.onStop(func() { relay.Close() })
+	relays := relay.New(s.Hub.Listen, s.Hub.Dial, relayRoutes{s.store, s.engine})
+	s.onStop(func() { relays.Close() })
 	s.store.Subscribe(func(commit store.Commit) {
 		for change := range store.Clusters.Changes(commit) {
 			if change.After == nil {
-				relay.CloseCluster(change.ID)
-			} else if err := relay.Open(change.ID, change.After.Port); err != nil && ctx.Err() == nil {
+				relays.CloseCluster(change.ID)
+			} else if err := relays.Open(change.ID, change.After.Port); err != nil && ctx.Err() == nil {
 				s.config.Logger.Error("cannot open a cluster's Kubernetes endpoint", "cluster", change.ID, "error", err)
 			}
 		}
@@ -110,7 +112,7 @@ func memberAt(r store.Reader, address netip.Addr) *fleet.Member {
 
 // trustOf also serves a quarantined machine, which must bring its API up in order to be reset, and
 // one that a cluster names, which needs a certificate for its new address in order to be adopted.
-func (s *Server) trustOf(source netip.Addr) (proxy.Trust, bool) {
+func (s *Server) trustOf(source netip.Addr) (trustd.Trust, bool) {
 	r := s.store.Snapshot()
 	if m := store.Machines.First(r, store.Address(source)); m != nil {
 		secrets := store.SecretsOf(r, m.ID)
@@ -119,11 +121,11 @@ func (s *Server) trustOf(source netip.Addr) (proxy.Trust, bool) {
 		}
 		if secrets != nil {
 			if ca, err := secrets.TalosCA(); err == nil {
-				return proxy.Trust{CA: ca.Certificate, Key: ca.Key, Token: secrets.MachineToken(), Standby: secrets.Standby.OS.Certificate}, true
+				return trustd.Trust{CA: ca.Certificate, Key: ca.Key, Token: secrets.MachineToken(), Standby: secrets.Standby.OS.Certificate}, true
 			}
 		}
 	}
-	return proxy.Trust{}, false
+	return trustd.Trust{}, false
 }
 
 type relayRoutes struct {

@@ -10,9 +10,9 @@ import (
 	"net/http/pprof"
 	"time"
 
-	"github.com/roostmetal/roost/internal/auth/limit"
 	"github.com/roostmetal/roost/internal/server/metrics"
 	"github.com/roostmetal/roost/internal/state/backup"
+	"github.com/roostmetal/roost/internal/util/conns"
 )
 
 // Monitoring is a port of its own, without TLS or a login.
@@ -47,7 +47,7 @@ func (s *Server) startMonitoring(ctx context.Context) error {
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
 	web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
-	s.group.Go(func() error { _ = web.Serve(limit.Accepted.Bound(listener)); return nil }) // it ends with Close
+	s.group.Go(func() error { _ = web.Serve(conns.Accepted.Bound(listener)); return nil }) // it ends with Close
 	s.group.Go(func() error { <-ctx.Done(); return web.Close() })
 	return nil
 }

@@ -13,11 +13,11 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/auth/access"
-	"github.com/roostmetal/roost/internal/auth/limit"
 	"github.com/roostmetal/roost/internal/server/api/view"
 	"github.com/roostmetal/roost/internal/server/frontdoor"
 	"github.com/roostmetal/roost/internal/server/web"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/conns"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
@@ -69,7 +69,7 @@ func (s *Server) open(ctx context.Context, listener net.Listener, settings *tls.
 func welcoming(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if access.CallerOf(r.Context()).Name != "" {
-			limit.WelcomeRequest(r)
+			conns.WelcomeRequest(r)
 		}
 		handler.ServeHTTP(w, r)
 	})

@@ -22,6 +22,7 @@ import (
 	"github.com/roostmetal/roost/internal/auth/limit"
 	"github.com/roostmetal/roost/internal/auth/people"
 	"github.com/roostmetal/roost/internal/decide/render"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/driver/kube"
 	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/engine/execute"
@@ -29,7 +30,6 @@ import (
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/link/join"
 	"github.com/roostmetal/roost/internal/model/joinargs"
-	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/server/api"
 	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/server/api/view"
@@ -41,6 +41,7 @@ import (
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/state/store/etcd"
+	"github.com/roostmetal/roost/internal/util/conns"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
@@ -64,7 +65,7 @@ type Server struct {
 	store         *store.Store
 	shelf         shelf.Shelf
 	snapshotShelf shelf.Shelf
-	factory       *media.Factory
+	factory       *factory.Factory
 	editor        *intent.Editor
 	acme          frontdoor.ACME
 	kubeProxy     *kubeproxy.Proxy
@@ -190,7 +191,7 @@ func (s *Server) listen() (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	return limit.Accepted.Bound(listener), nil
+	return conns.Accepted.Bound(listener), nil
 }
 
 // readInputs checks the settings that need no data directory, before one is made.
@@ -204,13 +205,13 @@ func (s *Server) readInputs() (err error) {
 	if s.snapshotShelf, err = s.config.snapshotShelf(); err != nil {
 		return err
 	}
-	if s.factory, err = media.NewFactory(s.config.ImageFactory); err != nil {
+	if s.factory, err = factory.New(s.config.ImageFactory); err != nil {
 		return fmt.Errorf("--image-factory: %w", err)
 	}
-	if err := media.WithRegistry(s.config.ImageFactoryRegistry)(s.factory); err != nil {
+	if err := factory.WithRegistry(s.config.ImageFactoryRegistry)(s.factory); err != nil {
 		return fmt.Errorf("--image-factory-registry: %w", err)
 	}
-	if err := media.WithPXEURL(s.config.ImageFactoryPXE)(s.factory); err != nil {
+	if err := factory.WithPXEURL(s.config.ImageFactoryPXE)(s.factory); err != nil {
 		return fmt.Errorf("--image-factory-pxe: %w", err)
 	}
 	s.editor = &intent.Editor{Configs: render.NewCache(), QuietTime: s.config.QuietTime}

@@ -230,7 +230,7 @@ func TestRule17TryMode(t *testing.T) {
 
 	// The dry run must arrive before the revert, which takes several attempts on a busy machine.
 	l.eventually("a dry run in time", func() bool {
-		tryFor(second, glance/2)
+		tryFor(second, quietPeriod/2)
 		require.Error(t, errorOf(c.ApplyConfiguration(l.ctx, &pb.ApplyConfigurationRequest{Data: []byte("nonsense"), Mode: auto, DryRun: true})))
 		return string(n.State().ActiveConfig) == second
 	})

@@ -46,9 +46,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
 	patience = 60 * time.Second
-	// glance is how long a test watches for something that must not happen.
-	glance = 300 * time.Millisecond
-	tick   = 5 * time.Millisecond
+	// quietPeriod is how long a test watches for something that must not happen.
+	quietPeriod = 300 * time.Millisecond
+	tick        = 5 * time.Millisecond
 )
 
 var empty = &emptypb.Empty{}
@@ -238,7 +238,7 @@ func (l *lab) eventually(what string, condition func() bool) {
 
 func (l *lab) never(what string, condition func() bool) {
 	l.t.Helper()
-	for deadline := time.Now().Add(glance); time.Now().Before(deadline); time.Sleep(tick) {
+	for deadline := time.Now().Add(quietPeriod); time.Now().Before(deadline); time.Sleep(tick) {
 		require.False(l.t, condition(), what)
 	}
 }
@@ -299,7 +299,7 @@ func peerOf(state string, address netip.Addr) string {
 }
 
 func (n node) reachable(port uint16) bool {
-	ctx, cancel := context.WithTimeout(n.l.ctx, glance)
+	ctx, cancel := context.WithTimeout(n.l.ctx, quietPeriod)
 	defer cancel()
 	conn, err := n.dial(ctx, port)
 	if err == nil {

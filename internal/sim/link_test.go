@@ -126,7 +126,7 @@ func TestRule04OnlyTheServerAtMTU1280(t *testing.T) {
 	must(drain(n.insecure().state().List(l.ctx, &cosi.ListRequest{Namespace: res.NamespaceMeta, Type: res.TypeResourceDefinition})))
 	require.InDelta(t, 1260, l.stack.largest.Load(), 20, "TCP leaves up to 40 bytes for options")
 
-	ctx, cancel := context.WithTimeout(l.ctx, glance)
+	ctx, cancel := context.WithTimeout(l.ctx, quietPeriod)
 	defer cancel()
 	require.ErrorIs(t, errorOf(l.stack.dialFrom(ctx, l.server.Next(), netip.AddrPortFrom(n.State().LinkAddress, 50000))), context.DeadlineExceeded)
 }
@@ -346,6 +346,6 @@ func TestRule22VanishesWithoutClosing(t *testing.T) {
 
 	require.NotEmpty(t, must(c.Reboot(l.ctx, &pb.RebootRequest{})).GetMessages()[0].GetActorId())
 	n.awaitBoot(2, sim.StageMaintenance)
-	require.NoError(t, conn.SetReadDeadline(time.Now().Add(glance)))
+	require.NoError(t, conn.SetReadDeadline(time.Now().Add(quietPeriod)))
 	require.ErrorContains(t, errorOf(conn.Read(make([]byte, 1024))), "timeout")
 }

@@ -851,8 +851,13 @@ type Wait struct {
 	MachineSet string `protobuf:"bytes,3,opt,name=machine_set,json=machineSet,proto3" json:"machine_set,omitempty"`
 	Message    string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// The command or action that ends the wait. Empty when it ends by itself.
-	Remedy        string                 `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
-	Since         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	Remedy string                 `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	Since  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	// "routine" ends by itself, "held" was asked for, "blocked" needs a person, and "failed" follows
+	// a change that went wrong.
+	Severity string `protobuf:"bytes,7,opt,name=severity,proto3" json:"severity,omitempty"`
+	// The remedy as data, if Roost can carry it out.
+	Action        *RemedyAction `protobuf:"bytes,8,opt,name=action,proto3" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -929,20 +934,90 @@ func (x *Wait) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Wait) GetSeverity() string {
+	if x != nil {
+		return x.Severity
+	}
+	return ""
+}
+
+func (x *Wait) GetAction() *RemedyAction {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
+// Something that a person can have Roost do to end a wait.
+type RemedyAction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "retry" or "unlock-cluster".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The cluster, machine or host that it is done to.
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemedyAction) Reset() {
+	*x = RemedyAction{}
+	mi := &file_roost_roost_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemedyAction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemedyAction) ProtoMessage() {}
+
+func (x *RemedyAction) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemedyAction.ProtoReflect.Descriptor instead.
+func (*RemedyAction) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RemedyAction) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *RemedyAction) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
 // What a cluster waits for. It has the cluster's ID and changes with its ClusterStatus.
 type ClusterReportSpec struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Waits    []*Wait                `protobuf:"bytes,1,rep,name=waits,proto3" json:"waits,omitempty"`
 	Warnings []string               `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// Every machine is as declared and healthy, and nothing is under way.
-	Settled       bool `protobuf:"varint,3,opt,name=settled,proto3" json:"settled,omitempty"`
+	Settled       bool            `protobuf:"varint,3,opt,name=settled,proto3" json:"settled,omitempty"`
+	Summary       *ClusterSummary `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterReportSpec) Reset() {
 	*x = ClusterReportSpec{}
-	mi := &file_roost_roost_proto_msgTypes[14]
+	mi := &file_roost_roost_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1029,7 @@ func (x *ClusterReportSpec) String() string {
 func (*ClusterReportSpec) ProtoMessage() {}
 
 func (x *ClusterReportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[14]
+	mi := &file_roost_roost_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1042,7 @@ func (x *ClusterReportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterReportSpec.ProtoReflect.Descriptor instead.
 func (*ClusterReportSpec) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{14}
+	return file_roost_roost_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ClusterReportSpec) GetWaits() []*Wait {
@@ -989,6 +1064,59 @@ func (x *ClusterReportSpec) GetSettled() bool {
 		return x.Settled
 	}
 	return false
+}
+
+func (x *ClusterReportSpec) GetSummary() *ClusterSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+// How a cluster stands. The server works it out, and every client shows it as it is.
+type ClusterSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// ready, changing, held, degraded, dark or failed.
+	State         string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterSummary) Reset() {
+	*x = ClusterSummary{}
+	mi := &file_roost_roost_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterSummary) ProtoMessage() {}
+
+func (x *ClusterSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterSummary.ProtoReflect.Descriptor instead.
+func (*ClusterSummary) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ClusterSummary) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
 }
 
 // One operation on one machine.
@@ -1026,7 +1154,7 @@ type PlanStep struct {
 
 func (x *PlanStep) Reset() {
 	*x = PlanStep{}
-	mi := &file_roost_roost_proto_msgTypes[15]
+	mi := &file_roost_roost_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1038,7 +1166,7 @@ func (x *PlanStep) String() string {
 func (*PlanStep) ProtoMessage() {}
 
 func (x *PlanStep) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[15]
+	mi := &file_roost_roost_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1051,7 +1179,7 @@ func (x *PlanStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanStep.ProtoReflect.Descriptor instead.
 func (*PlanStep) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{15}
+	return file_roost_roost_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PlanStep) GetMachine() string {
@@ -1176,7 +1304,7 @@ type PlanResponse struct {
 
 func (x *PlanResponse) Reset() {
 	*x = PlanResponse{}
-	mi := &file_roost_roost_proto_msgTypes[16]
+	mi := &file_roost_roost_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1316,7 @@ func (x *PlanResponse) String() string {
 func (*PlanResponse) ProtoMessage() {}
 
 func (x *PlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[16]
+	mi := &file_roost_roost_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1329,7 @@ func (x *PlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResponse.ProtoReflect.Descriptor instead.
 func (*PlanResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{16}
+	return file_roost_roost_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PlanResponse) GetApply() *ApplyResponse {
@@ -1252,7 +1380,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_roost_roost_proto_msgTypes[17]
+	mi := &file_roost_roost_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1392,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[17]
+	mi := &file_roost_roost_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1405,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{17}
+	return file_roost_roost_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExplainRequest) GetSubject() isExplainRequest_Subject {
@@ -1333,7 +1461,7 @@ type HistoryEvent struct {
 
 func (x *HistoryEvent) Reset() {
 	*x = HistoryEvent{}
-	mi := &file_roost_roost_proto_msgTypes[18]
+	mi := &file_roost_roost_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1473,7 @@ func (x *HistoryEvent) String() string {
 func (*HistoryEvent) ProtoMessage() {}
 
 func (x *HistoryEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[18]
+	mi := &file_roost_roost_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1486,7 @@ func (x *HistoryEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEvent.ProtoReflect.Descriptor instead.
 func (*HistoryEvent) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{18}
+	return file_roost_roost_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HistoryEvent) GetAt() *timestamppb.Timestamp {
@@ -1396,7 +1524,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_roost_roost_proto_msgTypes[19]
+	mi := &file_roost_roost_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1536,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[19]
+	mi := &file_roost_roost_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1549,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{19}
+	return file_roost_roost_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExplainResponse) GetSummary() string {
@@ -1461,7 +1589,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_roost_roost_proto_msgTypes[20]
+	mi := &file_roost_roost_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1601,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[20]
+	mi := &file_roost_roost_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1614,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{20}
+	return file_roost_roost_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RetryRequest) GetCluster() string {
@@ -1506,7 +1634,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_roost_roost_proto_msgTypes[21]
+	mi := &file_roost_roost_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1646,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[21]
+	mi := &file_roost_roost_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1659,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{21}
+	return file_roost_roost_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RetryResponse) GetMachines() int32 {
@@ -1550,7 +1678,7 @@ type ReinstallRequest struct {
 
 func (x *ReinstallRequest) Reset() {
 	*x = ReinstallRequest{}
-	mi := &file_roost_roost_proto_msgTypes[22]
+	mi := &file_roost_roost_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1690,7 @@ func (x *ReinstallRequest) String() string {
 func (*ReinstallRequest) ProtoMessage() {}
 
 func (x *ReinstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[22]
+	mi := &file_roost_roost_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1703,7 @@ func (x *ReinstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstallRequest.ProtoReflect.Descriptor instead.
 func (*ReinstallRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{22}
+	return file_roost_roost_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReinstallRequest) GetMachineId() string {
@@ -1595,7 +1723,7 @@ type ReinstallResponse struct {
 
 func (x *ReinstallResponse) Reset() {
 	*x = ReinstallResponse{}
-	mi := &file_roost_roost_proto_msgTypes[23]
+	mi := &file_roost_roost_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1735,7 @@ func (x *ReinstallResponse) String() string {
 func (*ReinstallResponse) ProtoMessage() {}
 
 func (x *ReinstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[23]
+	mi := &file_roost_roost_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1748,7 @@ func (x *ReinstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstallResponse.ProtoReflect.Descriptor instead.
 func (*ReinstallResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{23}
+	return file_roost_roost_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReinstallResponse) GetOutcome() string {
@@ -1639,7 +1767,7 @@ type ApproveMachinesRequest struct {
 
 func (x *ApproveMachinesRequest) Reset() {
 	*x = ApproveMachinesRequest{}
-	mi := &file_roost_roost_proto_msgTypes[24]
+	mi := &file_roost_roost_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1779,7 @@ func (x *ApproveMachinesRequest) String() string {
 func (*ApproveMachinesRequest) ProtoMessage() {}
 
 func (x *ApproveMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[24]
+	mi := &file_roost_roost_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1792,7 @@ func (x *ApproveMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveMachinesRequest.ProtoReflect.Descriptor instead.
 func (*ApproveMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{24}
+	return file_roost_roost_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ApproveMachinesRequest) GetMachineIds() []string {
@@ -1682,7 +1810,7 @@ type ApproveMachinesResponse struct {
 
 func (x *ApproveMachinesResponse) Reset() {
 	*x = ApproveMachinesResponse{}
-	mi := &file_roost_roost_proto_msgTypes[25]
+	mi := &file_roost_roost_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1822,7 @@ func (x *ApproveMachinesResponse) String() string {
 func (*ApproveMachinesResponse) ProtoMessage() {}
 
 func (x *ApproveMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[25]
+	mi := &file_roost_roost_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1835,7 @@ func (x *ApproveMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveMachinesResponse.ProtoReflect.Descriptor instead.
 func (*ApproveMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{25}
+	return file_roost_roost_proto_rawDescGZIP(), []int{27}
 }
 
 // A caller that tried to join and did not. It is kept in memory, until the caller joins or has
@@ -1731,7 +1859,7 @@ type JoinFailureSpec struct {
 
 func (x *JoinFailureSpec) Reset() {
 	*x = JoinFailureSpec{}
-	mi := &file_roost_roost_proto_msgTypes[26]
+	mi := &file_roost_roost_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +1871,7 @@ func (x *JoinFailureSpec) String() string {
 func (*JoinFailureSpec) ProtoMessage() {}
 
 func (x *JoinFailureSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[26]
+	mi := &file_roost_roost_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +1884,7 @@ func (x *JoinFailureSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinFailureSpec.ProtoReflect.Descriptor instead.
 func (*JoinFailureSpec) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{26}
+	return file_roost_roost_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *JoinFailureSpec) GetUuid() string {
@@ -1868,7 +1996,7 @@ const file_roost_roost_proto_rawDesc = "" +
 	"machine_id\x18\x01 \x01(\tR\tmachineId\x12!\n" +
 	"\fshow_secrets\x18\x02 \x01(\bR\vshowSecrets\"/\n" +
 	"\x15MachineConfigResponse\x12\x16\n" +
-	"\x06config\x18\x01 \x01(\fR\x06config\"\xb9\x01\n" +
+	"\x06config\x18\x01 \x01(\fR\x06config\"\x85\x02\n" +
 	"\x04Wait\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amachine\x18\x02 \x01(\tR\amachine\x12\x1f\n" +
@@ -1876,11 +2004,19 @@ const file_roost_roost_proto_rawDesc = "" +
 	"machineSet\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x16\n" +
 	"\x06remedy\x18\x05 \x01(\tR\x06remedy\x120\n" +
-	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"o\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1a\n" +
+	"\bseverity\x18\a \x01(\tR\bseverity\x12.\n" +
+	"\x06action\x18\b \x01(\v2\x16.roost.v1.RemedyActionR\x06action\":\n" +
+	"\fRemedyAction\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\"\xa3\x01\n" +
 	"\x11ClusterReportSpec\x12$\n" +
 	"\x05waits\x18\x01 \x03(\v2\x0e.roost.v1.WaitR\x05waits\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12\x18\n" +
-	"\asettled\x18\x03 \x01(\bR\asettled\"\xcd\x03\n" +
+	"\asettled\x18\x03 \x01(\bR\asettled\x122\n" +
+	"\asummary\x18\x04 \x01(\v2\x18.roost.v1.ClusterSummaryR\asummary\"&\n" +
+	"\x0eClusterSummary\x12\x14\n" +
+	"\x05state\x18\x01 \x01(\tR\x05state\"\xcd\x03\n" +
 	"\bPlanStep\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1f\n" +
@@ -1966,7 +2102,7 @@ func file_roost_roost_proto_rawDescGZIP() []byte {
 }
 
 var file_roost_roost_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_roost_roost_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_roost_roost_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_roost_roost_proto_goTypes = []any{
 	(Change_Action)(0),              // 0: roost.v1.Change.Action
 	(*ResourceRef)(nil),             // 1: roost.v1.ResourceRef
@@ -1983,67 +2119,71 @@ var file_roost_roost_proto_goTypes = []any{
 	(*MachineConfigRequest)(nil),    // 12: roost.v1.MachineConfigRequest
 	(*MachineConfigResponse)(nil),   // 13: roost.v1.MachineConfigResponse
 	(*Wait)(nil),                    // 14: roost.v1.Wait
-	(*ClusterReportSpec)(nil),       // 15: roost.v1.ClusterReportSpec
-	(*PlanStep)(nil),                // 16: roost.v1.PlanStep
-	(*PlanResponse)(nil),            // 17: roost.v1.PlanResponse
-	(*ExplainRequest)(nil),          // 18: roost.v1.ExplainRequest
-	(*HistoryEvent)(nil),            // 19: roost.v1.HistoryEvent
-	(*ExplainResponse)(nil),         // 20: roost.v1.ExplainResponse
-	(*RetryRequest)(nil),            // 21: roost.v1.RetryRequest
-	(*RetryResponse)(nil),           // 22: roost.v1.RetryResponse
-	(*ReinstallRequest)(nil),        // 23: roost.v1.ReinstallRequest
-	(*ReinstallResponse)(nil),       // 24: roost.v1.ReinstallResponse
-	(*ApproveMachinesRequest)(nil),  // 25: roost.v1.ApproveMachinesRequest
-	(*ApproveMachinesResponse)(nil), // 26: roost.v1.ApproveMachinesResponse
-	(*JoinFailureSpec)(nil),         // 27: roost.v1.JoinFailureSpec
-	(*cosi.Resource)(nil),           // 28: cosi.resource.Resource
-	(*timestamppb.Timestamp)(nil),   // 29: google.protobuf.Timestamp
+	(*RemedyAction)(nil),            // 15: roost.v1.RemedyAction
+	(*ClusterReportSpec)(nil),       // 16: roost.v1.ClusterReportSpec
+	(*ClusterSummary)(nil),          // 17: roost.v1.ClusterSummary
+	(*PlanStep)(nil),                // 18: roost.v1.PlanStep
+	(*PlanResponse)(nil),            // 19: roost.v1.PlanResponse
+	(*ExplainRequest)(nil),          // 20: roost.v1.ExplainRequest
+	(*HistoryEvent)(nil),            // 21: roost.v1.HistoryEvent
+	(*ExplainResponse)(nil),         // 22: roost.v1.ExplainResponse
+	(*RetryRequest)(nil),            // 23: roost.v1.RetryRequest
+	(*RetryResponse)(nil),           // 24: roost.v1.RetryResponse
+	(*ReinstallRequest)(nil),        // 25: roost.v1.ReinstallRequest
+	(*ReinstallResponse)(nil),       // 26: roost.v1.ReinstallResponse
+	(*ApproveMachinesRequest)(nil),  // 27: roost.v1.ApproveMachinesRequest
+	(*ApproveMachinesResponse)(nil), // 28: roost.v1.ApproveMachinesResponse
+	(*JoinFailureSpec)(nil),         // 29: roost.v1.JoinFailureSpec
+	(*cosi.Resource)(nil),           // 30: cosi.resource.Resource
+	(*timestamppb.Timestamp)(nil),   // 31: google.protobuf.Timestamp
 }
 var file_roost_roost_proto_depIdxs = []int32{
-	28, // 0: roost.v1.ApplyRequest.resources:type_name -> cosi.resource.Resource
+	30, // 0: roost.v1.ApplyRequest.resources:type_name -> cosi.resource.Resource
 	1,  // 1: roost.v1.ApplyRequest.remove:type_name -> roost.v1.ResourceRef
 	0,  // 2: roost.v1.Change.action:type_name -> roost.v1.Change.Action
-	28, // 3: roost.v1.Change.old:type_name -> cosi.resource.Resource
-	28, // 4: roost.v1.Change.new:type_name -> cosi.resource.Resource
+	30, // 3: roost.v1.Change.old:type_name -> cosi.resource.Resource
+	30, // 4: roost.v1.Change.new:type_name -> cosi.resource.Resource
 	1,  // 5: roost.v1.Change.goes_with:type_name -> roost.v1.ResourceRef
 	4,  // 6: roost.v1.ListDeletionsResponse.deletions:type_name -> roost.v1.Deletion
 	1,  // 7: roost.v1.Problem.resource:type_name -> roost.v1.ResourceRef
 	3,  // 8: roost.v1.ApplyResponse.changes:type_name -> roost.v1.Change
 	10, // 9: roost.v1.ApplyResponse.warnings:type_name -> roost.v1.Problem
 	4,  // 10: roost.v1.ApplyResponse.deletions:type_name -> roost.v1.Deletion
-	29, // 11: roost.v1.Wait.since:type_name -> google.protobuf.Timestamp
-	14, // 12: roost.v1.ClusterReportSpec.waits:type_name -> roost.v1.Wait
-	11, // 13: roost.v1.PlanResponse.apply:type_name -> roost.v1.ApplyResponse
-	16, // 14: roost.v1.PlanResponse.steps:type_name -> roost.v1.PlanStep
-	14, // 15: roost.v1.PlanResponse.waits:type_name -> roost.v1.Wait
-	29, // 16: roost.v1.HistoryEvent.at:type_name -> google.protobuf.Timestamp
-	14, // 17: roost.v1.ExplainResponse.waits:type_name -> roost.v1.Wait
-	19, // 18: roost.v1.ExplainResponse.history:type_name -> roost.v1.HistoryEvent
-	29, // 19: roost.v1.JoinFailureSpec.first_seen:type_name -> google.protobuf.Timestamp
-	29, // 20: roost.v1.JoinFailureSpec.last_seen:type_name -> google.protobuf.Timestamp
-	2,  // 21: roost.v1.RoostService.Apply:input_type -> roost.v1.ApplyRequest
-	12, // 22: roost.v1.RoostService.MachineConfig:input_type -> roost.v1.MachineConfigRequest
-	2,  // 23: roost.v1.RoostService.Plan:input_type -> roost.v1.ApplyRequest
-	18, // 24: roost.v1.RoostService.Explain:input_type -> roost.v1.ExplainRequest
-	21, // 25: roost.v1.RoostService.Retry:input_type -> roost.v1.RetryRequest
-	23, // 26: roost.v1.RoostService.Reinstall:input_type -> roost.v1.ReinstallRequest
-	25, // 27: roost.v1.RoostService.ApproveMachines:input_type -> roost.v1.ApproveMachinesRequest
-	5,  // 28: roost.v1.RoostService.ListDeletions:input_type -> roost.v1.ListDeletionsRequest
-	7,  // 29: roost.v1.RoostService.DecideDeletions:input_type -> roost.v1.DecideDeletionsRequest
-	11, // 30: roost.v1.RoostService.Apply:output_type -> roost.v1.ApplyResponse
-	13, // 31: roost.v1.RoostService.MachineConfig:output_type -> roost.v1.MachineConfigResponse
-	17, // 32: roost.v1.RoostService.Plan:output_type -> roost.v1.PlanResponse
-	20, // 33: roost.v1.RoostService.Explain:output_type -> roost.v1.ExplainResponse
-	22, // 34: roost.v1.RoostService.Retry:output_type -> roost.v1.RetryResponse
-	24, // 35: roost.v1.RoostService.Reinstall:output_type -> roost.v1.ReinstallResponse
-	26, // 36: roost.v1.RoostService.ApproveMachines:output_type -> roost.v1.ApproveMachinesResponse
-	6,  // 37: roost.v1.RoostService.ListDeletions:output_type -> roost.v1.ListDeletionsResponse
-	8,  // 38: roost.v1.RoostService.DecideDeletions:output_type -> roost.v1.DecideDeletionsResponse
-	30, // [30:39] is the sub-list for method output_type
-	21, // [21:30] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	31, // 11: roost.v1.Wait.since:type_name -> google.protobuf.Timestamp
+	15, // 12: roost.v1.Wait.action:type_name -> roost.v1.RemedyAction
+	14, // 13: roost.v1.ClusterReportSpec.waits:type_name -> roost.v1.Wait
+	17, // 14: roost.v1.ClusterReportSpec.summary:type_name -> roost.v1.ClusterSummary
+	11, // 15: roost.v1.PlanResponse.apply:type_name -> roost.v1.ApplyResponse
+	18, // 16: roost.v1.PlanResponse.steps:type_name -> roost.v1.PlanStep
+	14, // 17: roost.v1.PlanResponse.waits:type_name -> roost.v1.Wait
+	31, // 18: roost.v1.HistoryEvent.at:type_name -> google.protobuf.Timestamp
+	14, // 19: roost.v1.ExplainResponse.waits:type_name -> roost.v1.Wait
+	21, // 20: roost.v1.ExplainResponse.history:type_name -> roost.v1.HistoryEvent
+	31, // 21: roost.v1.JoinFailureSpec.first_seen:type_name -> google.protobuf.Timestamp
+	31, // 22: roost.v1.JoinFailureSpec.last_seen:type_name -> google.protobuf.Timestamp
+	2,  // 23: roost.v1.RoostService.Apply:input_type -> roost.v1.ApplyRequest
+	12, // 24: roost.v1.RoostService.MachineConfig:input_type -> roost.v1.MachineConfigRequest
+	2,  // 25: roost.v1.RoostService.Plan:input_type -> roost.v1.ApplyRequest
+	20, // 26: roost.v1.RoostService.Explain:input_type -> roost.v1.ExplainRequest
+	23, // 27: roost.v1.RoostService.Retry:input_type -> roost.v1.RetryRequest
+	25, // 28: roost.v1.RoostService.Reinstall:input_type -> roost.v1.ReinstallRequest
+	27, // 29: roost.v1.RoostService.ApproveMachines:input_type -> roost.v1.ApproveMachinesRequest
+	5,  // 30: roost.v1.RoostService.ListDeletions:input_type -> roost.v1.ListDeletionsRequest
+	7,  // 31: roost.v1.RoostService.DecideDeletions:input_type -> roost.v1.DecideDeletionsRequest
+	11, // 32: roost.v1.RoostService.Apply:output_type -> roost.v1.ApplyResponse
+	13, // 33: roost.v1.RoostService.MachineConfig:output_type -> roost.v1.MachineConfigResponse
+	19, // 34: roost.v1.RoostService.Plan:output_type -> roost.v1.PlanResponse
+	22, // 35: roost.v1.RoostService.Explain:output_type -> roost.v1.ExplainResponse
+	24, // 36: roost.v1.RoostService.Retry:output_type -> roost.v1.RetryResponse
+	26, // 37: roost.v1.RoostService.Reinstall:output_type -> roost.v1.ReinstallResponse
+	28, // 38: roost.v1.RoostService.ApproveMachines:output_type -> roost.v1.ApproveMachinesResponse
+	6,  // 39: roost.v1.RoostService.ListDeletions:output_type -> roost.v1.ListDeletionsResponse
+	8,  // 40: roost.v1.RoostService.DecideDeletions:output_type -> roost.v1.DecideDeletionsResponse
+	32, // [32:41] is the sub-list for method output_type
+	23, // [23:32] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_roost_roost_proto_init() }
@@ -2051,8 +2191,8 @@ func file_roost_roost_proto_init() {
 	if File_roost_roost_proto != nil {
 		return
 	}
-	file_roost_roost_proto_msgTypes[15].OneofWrappers = []any{}
-	file_roost_roost_proto_msgTypes[17].OneofWrappers = []any{
+	file_roost_roost_proto_msgTypes[17].OneofWrappers = []any{}
+	file_roost_roost_proto_msgTypes[19].OneofWrappers = []any{
 		(*ExplainRequest_Cluster)(nil),
 		(*ExplainRequest_MachineId)(nil),
 	}
@@ -2062,7 +2202,7 @@ func file_roost_roost_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_roost_proto_rawDesc), len(file_roost_roost_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

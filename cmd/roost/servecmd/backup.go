@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/state/store"
 )
@@ -50,8 +50,8 @@ func restoreCommand() *cobra.Command {
 }
 
 func describeRestore(r *server.Restored) string {
-	text := fmt.Sprintf("restored %s and %s as of %s, from %s\n", output.Count(len(store.Clusters.All(r.Rows)), "cluster"),
-		output.Count(len(store.Machines.All(r.Rows)), "machine"), r.Taken.Format(time.RFC3339), r.File)
+	text := fmt.Sprintf("restored %s and %s as of %s, from %s\n", describe.Count(len(store.Clusters.All(r.Rows)), "cluster"),
+		describe.Count(len(store.Machines.All(r.Rows)), "machine"), r.Taken.Format(time.RFC3339), r.File)
 	if r.Aside != "" {
 		text += fmt.Sprintf("moved the damaged database to %s\n", r.Aside)
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/app/cli/progress"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -112,7 +112,7 @@ func (a *app) printChanges(result *client.ApplyResult, flags changeFlags) error 
 // nothingApplied heads a list of problems with what they mean. Other errors pass through.
 func nothingApplied(err error) error {
 	if problems, ok := errors.AsType[yamlfile.Problems](err); ok {
-		return fmt.Errorf("%s; nothing was applied\n%w", output.Count(len(problems), "problem"), err)
+		return fmt.Errorf("%s; nothing was applied\n%w", describe.Count(len(problems), "problem"), err)
 	}
 	return err
 }

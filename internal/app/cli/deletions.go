@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 func (a *app) deletionsCommand() *cobra.Command {
@@ -48,7 +48,7 @@ func (a *app) listDeletions(ctx context.Context, c *client.Client, cluster strin
 		a.notef("nothing is to be deleted from cluster %q", cluster)
 	}
 	for _, deletion := range deletions {
-		if err := a.printf("%s\n", output.DescribeDeletion(deletion)); err != nil {
+		if err := a.printf("%s\n", describe.Deletion(deletion)); err != nil {
 			return err
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -125,7 +125,7 @@ func (a *app) applyEdit(ctx context.Context, c *client.Client, path string, stor
 		return nothingApplied(problems.Sorted())
 	}
 	if left := len(stored) - len(edited.order); left > 0 {
-		a.warnf("removing text deletes nothing: %s left unchanged; use `roost delete`", output.Count(left, "resource"))
+		a.warnf("removing text deletes nothing: %s left unchanged; use `roost delete`", describe.Count(left, "resource"))
 	}
 	if len(request.Resources) == 0 {
 		a.notef("no changes")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 func (a *app) grantsCommand() *cobra.Command {
@@ -54,7 +55,7 @@ func (a *app) renewGrantsCommand() *cobra.Command {
 			}
 			a.notef("These rules will hold for the %s %s:", holder, lapsed.Name)
 			for _, rule := range lapsed.Rules {
-				a.notef("  %s", output.OneLine(rule))
+				a.notef("  %s", describe.OneLine(rule))
 			}
 			if !sure {
 				if err := a.confirm(ctx); err != nil {

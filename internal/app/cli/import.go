@@ -15,8 +15,8 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/util/atomicfile"
 	"github.com/roostmetal/roost/proto/roost"
@@ -162,7 +162,7 @@ func (a *app) printImport(preview *roost.ImportClusterResponse, machines int, wi
 	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "cluster %q: %s, Talos %s, Kubernetes %s, endpoint %s\n",
-		preview.Cluster, output.Count(machines, "machine"), preview.TalosVersion, preview.KubernetesVersion, preview.Endpoint)
+		preview.Cluster, describe.Count(machines, "machine"), preview.TalosVersion, preview.KubernetesVersion, preview.Endpoint)
 	for _, patch := range preview.Patches {
 		if fmt.Fprintf(&text, "patch %s\n", patch.Id); withPatches {
 			for line := range strings.Lines(patch.Data) {

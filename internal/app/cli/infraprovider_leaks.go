@@ -10,6 +10,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
@@ -46,7 +47,7 @@ func (a *app) awaitProviders(ctx context.Context, c *client.Client, cluster stri
 		}
 		if !underWay || time.Now().After(deadline) {
 			a.warnf("%s of cluster %q may still exist:\n  %s\nRoost keeps asking for them to be destroyed; `roost get machinerequeststatuses` lists what is left",
-				output.Count(len(left), "provisioned machine"), cluster, strings.Join(lines, "\n  "))
+				describe.Count(len(left), "provisioned machine"), cluster, strings.Join(lines, "\n  "))
 			return nil
 		}
 	}
@@ -67,7 +68,7 @@ func (a *app) printLeaks(leaks []*client.Leak) error {
 	if len(leaks) == 0 {
 		return nil
 	}
-	a.warnf("%s may still exist, and Roost will never ask for them to be destroyed; do that yourself:", output.Count(len(leaks), "machine"))
+	a.warnf("%s may still exist, and Roost will never ask for them to be destroyed; do that yourself:", describe.Count(len(leaks), "machine"))
 	table := output.NewTable(a.stdout, "REQUEST", "CLUSTER", "MACHINE", "STATE")
 	for _, leak := range leaks {
 		switch {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 // machineID accepts a UUID in upper case too, as firmware screens and BMCs show it.
@@ -47,7 +47,7 @@ func (a *app) approveCommand() *cobra.Command {
 			if err := c.Management().ApproveMachines(ctx, ids...); err != nil {
 				return err
 			}
-			return a.printf("approved %s\n", output.Count(len(ids), "machine"))
+			return a.printf("approved %s\n", describe.Count(len(ids), "machine"))
 		}),
 	}
 }
@@ -62,7 +62,7 @@ func (a *app) machineLogsCommand() *cobra.Command {
 			if tail < client.AllLines {
 				return errors.New("--tail is below -1; give a number of lines, or -1 for all")
 			}
-			format, err := output.ParseLogFormat(formatName)
+			format, err := describe.ParseLogFormat(formatName)
 			if err != nil {
 				return err
 			}

@@ -15,6 +15,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/util/redact"
@@ -90,13 +91,13 @@ func (a *app) checkCatalogue(ctx context.Context, c *client.Client, order media.
 	if order.Talos.IsZero() && len(order.Extensions) == 0 && order.Overlay.Name == "" {
 		return nil
 	}
-	factory, err := a.imageFactory(ctx, c)
+	images, err := a.imageFactory(ctx, c)
 	if err != nil {
 		return err
 	}
 	brief, cancel := context.WithTimeout(ctx, catalogueTimeout)
 	defer cancel()
-	if _, err = factory.Resolve(brief, order); errors.Is(err, media.ErrUnavailable) && ctx.Err() == nil {
+	if _, err = images.Resolve(brief, order); errors.Is(err, factory.ErrUnavailable) && ctx.Err() == nil {
 		a.warnf("the version, extensions and overlay will be checked at download, since %v", err)
 		return nil
 	}
@@ -104,7 +105,7 @@ func (a *app) checkCatalogue(ctx context.Context, c *client.Client, order media.
 }
 
 // imageFactory returns a client of the server's factory. The server keeps its own password.
-func (a *app) imageFactory(ctx context.Context, c *client.Client) (*media.Factory, error) {
+func (a *app) imageFactory(ctx context.Context, c *client.Client) (*factory.Factory, error) {
 	features, err := c.Resources().Get(ctx, resource.FeaturesConfigs.Ref(resource.FeaturesConfigID))
 	if err != nil {
 		return nil, err
@@ -117,7 +118,7 @@ func (a *app) imageFactory(ctx context.Context, c *client.Client) (*media.Factor
 	if user, password, ok := strings.Cut(a.getenv(factoryAuthVariable), ":"); ok {
 		address.User = url.UserPassword(user, password)
 	}
-	return media.NewFactory(address.String())
+	return factory.New(address.String())
 }
 
 func (a *app) listPresetsCommand() *cobra.Command {

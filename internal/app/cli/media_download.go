@@ -15,6 +15,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/download"
@@ -170,7 +171,7 @@ func latestTalos(ctx context.Context, c *client.Client) (version.Version, error)
 			releases = append(releases, release)
 		}
 	}
-	return media.Latest(releases)
+	return factory.Latest(releases)
 }
 
 // outputPath takes output as a directory if it is one or ends like one, and makes what is missing.

@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 const (
@@ -56,7 +57,7 @@ func (m *meter) draw(text string, done, total int64) {
 
 func (m *meter) Note(text string) {
 	m.end()
-	fmt.Fprintln(m.out, output.OneLine(text))
+	fmt.Fprintln(m.out, describe.OneLine(text))
 }
 
 // end leaves the bar's line.

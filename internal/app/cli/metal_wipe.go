@@ -13,6 +13,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -65,9 +66,9 @@ func (a *app) awaitWipe(ctx context.Context, c *client.Client, name string) erro
 			return a.reportWipe(name, status)
 		case wait != nil && wait.Message != shown:
 			if shown = wait.Message; wait.Remedy != "" {
-				a.notef("host %s: %s; %s", name, output.OneLine(shown), wait.Remedy)
+				a.notef("host %s: %s; %s", name, describe.OneLine(shown), wait.Remedy)
 			} else {
-				a.notef("host %s: %s", name, output.OneLine(shown))
+				a.notef("host %s: %s", name, describe.OneLine(shown))
 			}
 		}
 	}

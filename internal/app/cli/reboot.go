@@ -11,7 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -69,7 +69,7 @@ func (a *app) awaitReboot(ctx context.Context, c *client.Client, id string, requ
 			return fmt.Errorf("machine %s was not rebooted: the request is %s; see `roost explain machine %[1]s`", id, strings.ToLower(phase.String()))
 		case status.GetMessage() != "" && status.Message != shown:
 			shown = status.Message
-			a.notef("machine %s: %s", id, output.OneLine(shown))
+			a.notef("machine %s: %s", id, describe.OneLine(shown))
 		}
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 func (a *app) clusterRetryCommand() *cobra.Command {
@@ -24,7 +24,7 @@ func (a *app) clusterRetryCommand() *cobra.Command {
 			if machines == 0 {
 				return a.printf("nothing has failed in cluster %q; `roost explain cluster %[1]s` shows how it stands\n", name)
 			}
-			return a.printf("trying again on %s; `roost cluster status %s` follows it\n", output.Count(machines, "machine"), name)
+			return a.printf("trying again on %s; `roost cluster status %s` follows it\n", describe.Count(machines, "machine"), name)
 		}),
 	}
 }

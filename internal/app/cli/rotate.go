@@ -12,6 +12,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -91,7 +92,7 @@ func (a *app) poll(ctx context.Context, timeout time.Duration, after string, loo
 		done, message, err := look(ctx)
 		if message != "" && message != shown {
 			shown = message
-			a.notef("%s", output.OneLine(message))
+			a.notef("%s", describe.OneLine(message))
 		}
 		switch {
 		case err == nil && done:

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/app/cli/support"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/atomicfile"
 )
 
@@ -87,7 +87,7 @@ func (a *app) saveBundle(ctx context.Context, c *client.Client, o supportOptions
 	if o.verbose && len(gaps) > 0 {
 		a.notef("%s", strings.Join(gaps, "\n"))
 	} else if len(gaps) > 0 {
-		a.notef("%s could not be collected; %s in the bundle says why", output.Count(len(gaps), "part"), support.GapsFile)
+		a.notef("%s could not be collected; %s in the bundle says why", describe.Count(len(gaps), "part"), support.GapsFile)
 	}
 	return a.printf("wrote %s\n", o.path)
 }

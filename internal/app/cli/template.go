@@ -9,7 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -69,7 +69,7 @@ func (t *templateCommands) offline(name, short string, run func(context.Context,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			templates, err := t.load()
 			if problems, ok := errors.AsType[yamlfile.Problems](err); ok && name != "sync" {
-				return fmt.Errorf("%s\n%w", output.Count(len(problems), "problem"), err)
+				return fmt.Errorf("%s\n%w", describe.Count(len(problems), "problem"), err)
 			} else if err != nil {
 				return nothingApplied(err)
 			}

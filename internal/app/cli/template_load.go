@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/template"
 )
@@ -58,7 +58,7 @@ func (p *siteProblems) all() yamlfile.Problems {
 		case len(sites) == 1:
 			problems[i].Message = fmt.Sprintf("with %s: %s", sites[0], problem.Message)
 		default:
-			problems[i].Message = fmt.Sprintf("with %s and %s: %s", sites[0], output.Count(len(sites)-1, "other site"), problem.Message)
+			problems[i].Message = fmt.Sprintf("with %s and %s: %s", sites[0], describe.Count(len(sites)-1, "other site"), problem.Message)
 		}
 	}
 	return problems

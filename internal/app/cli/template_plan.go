@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -59,7 +60,7 @@ func (t *templateCommands) forecast(ctx context.Context, c *client.Client, templ
 		plans = append(plans, output.ClusterPlan{Cluster: loaded.Cluster, Plan: plan})
 	}
 	if all := problems.all(); len(all) > 0 {
-		return nil, fmt.Errorf("%s\n%w", output.Count(len(all), "problem"), all)
+		return nil, fmt.Errorf("%s\n%w", describe.Count(len(all), "problem"), all)
 	}
 	warnOfSharedMachines(plans)
 	return plans, nil

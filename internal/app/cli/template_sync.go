@@ -10,6 +10,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -30,7 +31,7 @@ func (t *templateCommands) diff(ctx context.Context, c *client.Client, templates
 			}
 		}
 		for _, deletion := range result.Deletions {
-			t.warnf("this sync deletes from cluster %q: %s", deletion.Cluster, output.DescribeDeletion(deletion))
+			t.warnf("this sync deletes from cluster %q: %s", deletion.Cluster, describe.Deletion(deletion))
 		}
 	}
 	return nil
@@ -126,7 +127,7 @@ func (t *templateCommands) announceDepartures(ctx context.Context, c *client.Cli
 		return err
 	}
 	if count, lines := departures(changes, nodes); count > 0 {
-		t.warnf("this sync removes %s from cluster %q; removed machines are wiped:\n  %s", output.Count(count, "machine"), cluster, strings.Join(lines, "\n  "))
+		t.warnf("this sync removes %s from cluster %q; removed machines are wiped:\n  %s", describe.Count(count, "machine"), cluster, strings.Join(lines, "\n  "))
 	}
 	return nil
 }

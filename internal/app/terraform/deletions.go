@@ -11,7 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 // warnOfLosses names in the plan what Roost would delete besides the resource itself: what goes
@@ -53,7 +53,7 @@ func (s *stored[M, P]) warnOfLosses(ctx context.Context, request tf.ModifyPlanRe
 		}
 	}
 	for _, deletion := range result.Deletions {
-		objects = append(objects, output.DescribeDeletion(deletion))
+		objects = append(objects, describe.Deletion(deletion))
 	}
 	if len(cascade) > 0 {
 		diagnostics.AddWarning("Removing "+old.Ref().String()+" also removes", strings.Join(cascade, "\n"))

@@ -14,7 +14,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 // warnOfResets names in the plan the machines that a change wipes. Terraform itself says only
@@ -48,7 +48,7 @@ func (s *stored[M, P]) warnOfResets(ctx context.Context, request tf.ModifyPlanRe
 	case err != nil:
 		diagnostics.AddWarning(change+" may wipe machines", "Roost did not say which: "+err.Error())
 	case len(machines) > 0:
-		diagnostics.AddWarning(change+" wipes "+output.Count(len(machines), "machine"), strings.Join(machines, "\n"))
+		diagnostics.AddWarning(change+" wipes "+describe.Count(len(machines), "machine"), strings.Join(machines, "\n"))
 	}
 }
 

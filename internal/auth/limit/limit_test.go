@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/roostmetal/roost/internal/auth/limit"
+	"github.com/roostmetal/roost/internal/util/conns"
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
@@ -65,7 +66,7 @@ func start(t *testing.T) fixture {
 	f.server = strangers.Around(grpc.NewServer(append(f.callers.ServerOptions(), strangers.ServerOption(),
 		limit.DropStalled(time.Minute, cosi.State_Watch_FullMethodName))...))
 	cosi.RegisterStateServer(f.server, state{})
-	go func() { _ = f.server.Serve((&limit.Connections{Max: 2 * limit.MaxStrangers}).Bound(f.listener)) }()
+	go func() { _ = f.server.Serve((&conns.Connections{Max: 2 * conns.MaxStrangers}).Bound(f.listener)) }()
 	t.Cleanup(f.server.Stop)
 	return f
 }
@@ -117,7 +118,7 @@ func TestAFloodOfStrangersDisplacesOnlyStrangers(t *testing.T) {
 	known := f.connect()
 	require.NoError(t, get(as(t, "ada"), known, ""))
 	var flood []net.Conn
-	for range limit.MaxStrangers + 1 {
+	for range conns.MaxStrangers + 1 {
 		conn, err := f.listener.Dial()
 		require.NoError(t, err)
 		defer conn.Close()

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/tap"
+
+	"github.com/roostmetal/roost/internal/util/conns"
 )
 
 // StrangerBytes is all that a connection may send before a call on it is vouched for.
@@ -32,7 +34,7 @@ func (s *Strangers) ServerOption() grpc.ServerOption {
 		if from, ok := peer.FromContext(ctx); ok {
 			if local, ok := from.LocalAddr.(strangerAddr); ok && !local.conn.known.Load() && s.Vouch(metadata.NewIncomingContext(ctx, call.Header), call.FullMethodName) {
 				local.conn.known.Store(true)
-				Welcome(local.Addr)
+				conns.Welcome(local.Addr)
 			}
 		}
 		return ctx, nil
@@ -60,7 +62,7 @@ func (s Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		headers[strings.ToLower(name)] = values
 	}
 	if s.strangers.Vouch(metadata.NewIncomingContext(r.Context(), headers), r.URL.Path) {
-		WelcomeRequest(r)
+		conns.WelcomeRequest(r)
 	} else {
 		r.Body = http.MaxBytesReader(w, r.Body, StrangerBytes)
 	}

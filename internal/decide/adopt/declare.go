@@ -10,7 +10,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/version"
-	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -74,7 +73,7 @@ func (a *Adoption) declare() {
 		} else if !controlPlane {
 			id = name + "-workers"
 		}
-		role := intent.RoleLabel(controlPlane)
+		role := resource.RoleLabel(controlPlane)
 		a.add(resource.MachineSets.New(id, spec), resource.Labels{role: ""})
 		a.share(members, 400, id, resource.Labels{resource.LabelMachineSet: id}, func(e config.Edit) bool { return len(members) > 1 || e.OfCluster() })
 		for _, n := range members {

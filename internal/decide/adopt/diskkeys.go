@@ -3,17 +3,16 @@ package adopt
 import (
 	"fmt"
 
-	"github.com/roostmetal/roost/internal/link/diskkey"
 	"github.com/roostmetal/roost/internal/model/config"
 )
 
 // checkDiskKeys refuses every volume whose only keys would be lost. It is not for --force to skip.
 func (a *Adoption) checkDiskKeys() error {
-	lost := diskkey.LostInHandover(a.request.SurvivingKms)
-	var refusal diskkey.Refusal
+	lost := LostInHandover(a.request.SurvivingKms)
+	var refusal Refusal
 	for _, n := range a.nodes {
 		for _, lockout := range n.Facts().Lockouts(n.volumes(), lost) {
-			text := diskkey.Explain(lockout, a.Talos, "its present SideroLink")
+			text := ExplainLockout(lockout, a.Talos, "its present SideroLink")
 			if len(lockout.Unenrolled) > 0 && !a.Talos.AtLeast(1, 10) {
 				text += "; Talos 1.9 does not say which keys are enrolled, so upgrade to 1.10 first"
 			}

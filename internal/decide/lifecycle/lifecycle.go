@@ -154,7 +154,7 @@ func (d *decision) advance() {
 	case d.doubt != "":
 		d.waitForIdentity()
 	case d.Demand != nil && d.Power.Off() && d.Allocatable():
-		h.Tended = true
+		h.PowerManaged = true
 		d.start(!d.Installed(), d.Demand.Talos, "for cluster "+d.Demand.Cluster)
 	case d.Idle():
 		d.stopIdle()

@@ -117,12 +117,12 @@ func TestNoHarmInAnyState(t *testing.T) {
 		func(in *Input) { in.Power.On = false },
 		func(in *Input) { in.Spec.KeepOn = true },
 		func(in *Input) { in.Now = now.Add(2 * time.Hour) },
-		func(in *Input) { in.Host.Tended = false },
+		func(in *Input) { in.Host.PowerManaged = false },
 		func(in *Input) { in.Source = roost.BMCCommand_SOURCE_DEFAULT },
 	}
 	for range 5000 {
 		in := idle()
-		in.Host.Tended, in.IdleSince = true, now.Add(-time.Hour)
+		in.Host.PowerManaged, in.IdleSince = true, now.Add(-time.Hour)
 		if random.IntN(2) == 0 {
 			in.Host.Wipe = &fleet.Wipe{Purpose: fleet.WipeReimage, All: random.IntN(2) == 0, Machine: ownID, Expires: now.Add(time.Hour)}
 		}
@@ -137,7 +137,7 @@ func TestNoHarmInAnyState(t *testing.T) {
 		}
 		require.True(t, in.Machine.Member == nil && in.Machine.Seen.InMaintenance() && in.Host.Inventory.UUID != "" && in.Power.Known(), "%s: %+v", step.Call, in)
 		if step.Call == PowerOff {
-			require.True(t, in.Host.Tended && !in.Spec.KeepOn && in.Host.Wipe == nil)
+			require.True(t, in.Host.PowerManaged && !in.Spec.KeepOn && in.Host.Wipe == nil)
 			continue
 		}
 		require.True(t, in.Host.Wipe != nil && in.Now.Before(in.Host.Wipe.Expires), "a wipe needs consent")

@@ -52,13 +52,13 @@ func (in Input) Allocatable() bool {
 		return false
 	}
 	// One that someone else powered on may be running anything.
-	return !in.Power.On || !h.Stopping.IsZero() || h.Start != nil && (h.Tended || h.Start.Talos) || in.Up()
+	return !in.Power.On || !h.Stopping.IsZero() || h.Start != nil && (h.PowerManaged || h.Start.Talos) || in.Up()
 }
 
 // Idle reports whether the host is on for nobody, and is Roost's to power off.
 func (in Input) Idle() bool {
 	h, m := in.Host, in.Machine
-	return h.Tended && h.Start == nil && h.Wipe == nil && (h.Retired || !in.Spec.KeepOn && !in.Spec.Paused) && in.Demand == nil && !in.Named &&
+	return h.PowerManaged && h.Start == nil && h.Wipe == nil && (h.Retired || !in.Spec.KeepOn && !in.Spec.Paused) && in.Demand == nil && !in.Named &&
 		in.Power.Known() && in.Power.On && in.Up() && m.Seen.InMaintenance() && m.Member == nil && m.Identity.Quarantine == nil
 }
 
@@ -115,7 +115,7 @@ func (d *decision) continueStart() {
 }
 
 func (d *decision) giveUpStart(cause string) {
-	if h := d.next; d.Machine.Member == nil && (h.Tended || h.Wipe != nil) {
+	if h := d.next; d.Machine.Member == nil && (h.PowerManaged || h.Wipe != nil) {
 		d.park("%s", cause)
 	} else {
 		h.Start = nil
@@ -129,7 +129,7 @@ func (d *decision) stopIdle() {
 		d.waitForIdentity()
 	case d.IdleSince.IsZero() || !d.reached(d.IdleSince.Add(d.Timing.Idle)):
 	case h.Stops >= MaxAttempts:
-		h.Tended, h.Stops = false, 0
+		h.PowerManaged, h.Stops = false, 0
 		d.note("left on: it was still on after %d tries to power it off", MaxAttempts)
 	default:
 		h.Stopping, h.Stops, d.out.Call = d.Now, h.Stops+1, PowerOff
@@ -143,7 +143,7 @@ func (d *decision) continueStop() {
 	d.watching = true
 	switch {
 	case d.Power.Off() && d.Power.At.After(h.Stopping):
-		h.Stopping, h.Stops, h.Tended = time.Time{}, 0, false
+		h.Stopping, h.Stops, h.PowerManaged = time.Time{}, 0, false
 		if h.Verified {
 			h.EndedBoot = d.boot()
 		}

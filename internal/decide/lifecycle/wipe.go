@@ -114,7 +114,7 @@ func (d *decision) wipeDisks() {
 			}
 		}
 	}
-	h.Tended = true
+	h.PowerManaged = true
 	if failed := describeDisks(w.Disks, fleet.DiskFailed); failed != "" {
 		d.park("could not wipe %s", failed)
 		return

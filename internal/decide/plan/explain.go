@@ -47,14 +47,14 @@ func (p *planner) explainMember(m *member) {
 	switch {
 	case m.released:
 	case m.op != nil:
-		if m.Identity.Knocking {
+		if m.Identity.AwaitsReadmission {
 			p.waitForContact(m)
 		}
 		p.explainOperation(m)
-	case m.setbackStands():
-		setback := m.next.Setback
+	case m.failureStands():
+		failure := m.next.Failure
 		remedy := fmt.Sprintf("correct or revert the change, or run `roost cluster retry %s`", p.Intent.Name)
-		p.wait(m, setback.Code, setback.Message, remedy)
+		p.wait(m, failure.Code, failure.Message, remedy)
 	case !m.Seen.Reachable:
 		p.waitForContact(m)
 	case m.obstacle != nil:
@@ -74,7 +74,7 @@ func (p *planner) waitForContact(m *member) {
 	switch {
 	case m.node.Force && !m.wanted && !m.Seen.Reachable:
 		p.wait(m, fleet.WaitOffline, "it is about to be removed by force", "")
-	case m.Identity.Knocking:
+	case m.Identity.AwaitsReadmission:
 		p.wait(m, fleet.WaitIdentity, "a machine with its hardware is connected, but has lost the token that proves it"+p.lastFailure(m, m.next.Since),
 			fmt.Sprintf("if that is this machine, run `roost configure machine %s --reset-node-unique-token`", m.ID))
 	case !m.Seen.Connected && p.siteIsDark():

@@ -103,7 +103,7 @@ func (p *planner) bootsAgain(m *member) bool {
 	machine := p.describe(m, true)
 	facts := machine.Running()
 	// A new config comes before an upgrade or a reboot, unless something has just held it up.
-	if heldUp := m.waits || m.setbackStands(); m.config != nil && !heldUp {
+	if heldUp := m.waits || m.failureStands(); m.config != nil && !heldUp {
 		facts = m.config.Facts
 	}
 	if facts == nil {

@@ -13,8 +13,8 @@ type rollout struct {
 	// changing and removing hold the open operations of each set.
 	changing, removing map[string][]*member
 	canaries           canaries
-	// stoppedBy had a setback that stops all changes, in the action stoppedIn. The action is copied
-	// because the same plan may go on to clear the setback.
+	// stoppedBy had a failure that stops all changes, in the action stoppedIn. The action is copied
+	// because the same plan may go on to clear the failure.
 	stoppedBy *member
 	stoppedIn fleet.Action
 	// lastChange is when an operation last ended, and lastMove when one last ended or made a call.
@@ -30,8 +30,8 @@ func (p *planner) surveyRollout() rollout {
 	}
 	for _, m := range p.members {
 		r.lastChange, r.lastMove = later(r.lastChange, m.next.Changed), later(r.lastMove, m.next.Changed)
-		if m.setbackStands() && m.next.Setback.Action != fleet.ActionInstall && m.next.Joined {
-			r.stoppedBy, r.stoppedIn = m, m.next.Setback.Action
+		if m.failureStands() && m.next.Failure.Action != fleet.ActionInstall && m.next.Joined {
+			r.stoppedBy, r.stoppedIn = m, m.next.Failure.Action
 		}
 		if m.next.ControlPlane && m.wanted && m.next.Joined && m.Seen.Hardware != nil &&
 			(m.running() != p.Intent.Talos || m.op != nil && m.op.Action == fleet.ActionUpgrade) {
@@ -84,8 +84,8 @@ func (p *planner) mayStart(m *member) bool {
 func (p *planner) mayChange(m *member, suspects []fleet.PatchRef) bool {
 	stopped := p.rollout.stoppedBy
 	switch {
-	case m.setbackStands():
-		return false // explain gives the setback
+	case m.failureStands():
+		return false // explain gives the failure
 	case !p.mayStart(m):
 		return false
 	case m.node.Locked && m.next.Joined:

@@ -106,7 +106,7 @@ func (p *planner) holdBlank(m *member) {
 		return
 	}
 	next := m.edit()
-	next.Joined, next.Reinstall, next.Patches, next.Setback = false, false, nil, nil
+	next.Joined, next.Reinstall, next.Patches, next.Failure = false, false, nil, nil
 	m.op, m.pending.Note = nil, "to be installed again"
 }
 
@@ -122,7 +122,7 @@ func (p *planner) bootstrap() {
 		if !m.wanted {
 			return m.next.Touched && p.cluster.BootstrapNode == ""
 		}
-		return m.next.Joined && m.configured() && !m.setbackStands() && (m.op != nil || !m.current() || !m.upToDate())
+		return m.next.Joined && m.configured() && !m.failureStands() && (m.op != nil || !m.current() || !m.upToDate())
 	}) {
 		return
 	}

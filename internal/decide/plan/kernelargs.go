@@ -51,7 +51,7 @@ func (p *planner) stopForLostArgs(m *member) {
 	p.fail(m, fleet.WaitNoWayHome, fmt.Sprintf("it booted without the kernel argument %s, and after a reset could not reach Roost: "+
 		"one of the cluster's kernelArgs or machine.install.extraKernelArgs may remove it, or make the line too long", m.lostArgs()))
 	// Also after an install, it is an upgrade that mends this, and the other upgrades that must stop.
-	m.next.Setback.Action, m.next.Setback.Target = fleet.ActionUpgrade, m.imageTarget()
+	m.next.Failure.Action, m.next.Failure.Target = fleet.ActionUpgrade, m.imageTarget()
 	m.next.ImageLacksArgs = true
 }
 
@@ -65,12 +65,12 @@ func (m *member) learnLostArgs() {
 	if leaving && m.writtenByRoost() && !m.next.ImageLacksArgs && m.lostArgs() != "" {
 		m.edit().ImageLacksArgs = true
 	}
-	// A corrected patch leaves the image's name as it was, and so would not lift the setback.
-	stopped := m.op == nil && m.next.Setback != nil && m.next.Setback.Code == fleet.WaitNoWayHome
+	// A corrected patch leaves the image's name as it was, and so would not lift the failure.
+	stopped := m.op == nil && m.next.Failure != nil && m.next.Failure.Code == fleet.WaitNoWayHome
 	if stopped && m.config != nil && !m.current() {
 		have, want := config.ReadBootSettings(m.Seen.Config), config.ReadBootSettings(m.config.Data)
 		if !slices.Equal(have.ExtraKernelArgs, want.ExtraKernelArgs) {
-			m.edit().Setback = nil
+			m.edit().Failure = nil
 		}
 	}
 }

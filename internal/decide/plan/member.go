@@ -133,16 +133,16 @@ func (m Machine) etcdHealthy() bool {
 }
 func (m *member) leads() bool { return m.etcdHealthy() && m.Seen.Etcd.Leader }
 
-// setbackStands reports whether what failed on the machine is still what is wanted of it.
-func (m *member) setbackStands() bool {
-	setback := m.next.Setback
+// failureStands reports whether what failed on the machine is still what is wanted of it.
+func (m *member) failureStands() bool {
+	failure := m.next.Failure
 	switch {
-	case setback == nil || !m.wanted:
+	case failure == nil || !m.wanted:
 		return false
-	case setback.Action == fleet.ActionUpgrade:
-		return m.installer.Image == "" || (setback.Target == m.imageTarget() && !m.upToDate())
+	case failure.Action == fleet.ActionUpgrade:
+		return m.installer.Image == "" || (failure.Target == m.imageTarget() && !m.upToDate())
 	default:
-		return m.config == nil || (setback.Target.Config == m.config.Hash && !m.current())
+		return m.config == nil || (failure.Target.Config == m.config.Hash && !m.current())
 	}
 }
 

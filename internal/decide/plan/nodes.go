@@ -32,8 +32,8 @@ func (p *planner) deleteFormerNodes() {
 // noteStray remembers the Node of a member that leaves without a reset.
 func (p *planner) noteStray(m *member) {
 	if m.next.NodeName != "" && !p.dismantling() {
-		kept := p.cluster.Strays[max(0, len(p.cluster.Strays)-maxStrays+1):]
-		p.editCluster("").Strays = append(slices.Clip(kept), fleet.Stray{Machine: m.ID, Node: m.next.NodeName})
+		kept := p.cluster.OrphanedNodes[max(0, len(p.cluster.OrphanedNodes)-maxStrays+1):]
+		p.editCluster("").OrphanedNodes = append(slices.Clip(kept), fleet.OrphanedNode{Machine: m.ID, Node: m.next.NodeName})
 	}
 }
 
@@ -41,26 +41,26 @@ func (p *planner) noteStray(m *member) {
 // again, and a last time when the quarantine has ended.
 func (p *planner) deleteStrayNodes() {
 	// A member may be taking such a name, and its kubelet would not register a second time.
-	if len(p.cluster.Strays) == 0 || !p.kubernetesUp() || slices.ContainsFunc(p.members, (*member).mayTakeName) {
+	if len(p.cluster.OrphanedNodes) == 0 || !p.kubernetesUp() || slices.ContainsFunc(p.members, (*member).mayTakeName) {
 		return
 	}
-	var left []fleet.Stray
-	for _, stray := range p.cluster.Strays {
-		task, quarantined := Task{Kind: TaskDeleteNode, ID: stray.Node}, p.quarantined(stray.Machine)
+	var left []fleet.OrphanedNode
+	for _, orphan := range p.cluster.OrphanedNodes {
+		task, quarantined := Task{Kind: TaskDeleteNode, ID: orphan.Node}, p.quarantined(orphan.Machine)
 		if !quarantined {
-			task.Revision = stray.Machine
+			task.Revision = orphan.Machine
 		}
 		run := p.Tasks[task]
-		if p.memberHasNode(stray.Node) || !quarantined && run.succeeded() {
+		if p.memberHasNode(orphan.Node) || !quarantined && run.succeeded() {
 			continue
 		}
-		left = append(left, stray)
-		if _, listed := p.Kubernetes.Nodes[stray.Node]; !quarantined || listed && (!run.succeeded() || run.Ended.Before(p.Kubernetes.At)) {
+		left = append(left, orphan)
+		if _, listed := p.Kubernetes.Nodes[orphan.Node]; !quarantined || listed && (!run.succeeded() || run.Ended.Before(p.Kubernetes.At)) {
 			p.runTask(task, p.pause(run.Failing))
 		}
 	}
-	if len(left) < len(p.cluster.Strays) {
-		p.editCluster("").Strays = left
+	if len(left) < len(p.cluster.OrphanedNodes) {
+		p.editCluster("").OrphanedNodes = left
 	}
 }
 

@@ -126,7 +126,7 @@ func TestTheNodeOfAMachineThatWasForcedOutStaysDeleted(t *testing.T) {
 	}
 	c.Quarantined, c.Kubernetes.Nodes = nil, nil
 	require.Equal(t, []string{"w0000"}, c.deletedNodes(), "it may have registered just before its reset")
-	require.Empty(t, plan.Make(c.Input).Cluster.Strays)
+	require.Empty(t, plan.Make(c.Input).Cluster.OrphanedNodes)
 
 	for name, arrange := range map[string]func(*cluster){
 		"a member has the name":    func(c *cluster) { c.Machine("w0001").Seen.NodeName = "w0000" },

@@ -116,8 +116,8 @@ func (p *planner) wait(m *member, code fleet.WaitCode, message, remedy string) {
 	wait := fleet.Wait{Code: code, Machine: m.ID, Set: m.next.Set, Message: message, Remedy: remedy}
 	if m.op != nil {
 		wait.Since = m.op.Started
-	} else if m.next.Setback != nil {
-		wait.Since = m.next.Setback.At
+	} else if m.next.Failure != nil {
+		wait.Since = m.next.Failure.At
 	}
 	p.out.Waits = append(p.out.Waits, wait)
 }
@@ -201,19 +201,19 @@ func (m *member) closingNote(success string) string {
 	}
 }
 
-// fail records a setback. The operation ends with the next plan.
+// fail records a failure. The operation ends with the next plan.
 func (p *planner) fail(m *member, code fleet.WaitCode, message string) {
-	m.edit().Setback = &fleet.Setback{Action: m.op.Action, Target: m.op.Target, Code: code, Message: message, At: p.Now}
+	m.edit().Failure = &fleet.Failure{Action: m.op.Action, Target: m.op.Target, Code: code, Message: message, At: p.Now}
 	if m.op.Action == fleet.ActionUpgrade {
-		m.next.Setback.Target = m.imageTarget() // the operation's may be a step on the way
+		m.next.Failure.Target = m.imageTarget() // the operation's may be a step on the way
 	}
 	m.pending.Note = "stopped: " + message
 	p.rollout.stoppedBy, p.rollout.stoppedIn = m, m.op.Action
 }
 
-// failed reports whether the open operation has had a setback.
+// failed reports whether the open operation has had a failure.
 func (m *member) failed() bool {
-	return m.next.Setback != nil && !m.next.Setback.At.Before(m.op.Started)
+	return m.next.Failure != nil && !m.next.Failure.At.Before(m.op.Started)
 }
 
 // explainOperation says what an open operation is doing, where nothing more specific was said.

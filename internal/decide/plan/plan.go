@@ -133,8 +133,8 @@ func (p *planner) learn(m *member) {
 	if m.upToDate() && m.next.Installer != m.installer.Schematic {
 		m.edit().Installer = m.installer.Schematic
 	}
-	if m.next.Setback != nil && m.config != nil && !m.setbackStands() {
-		m.edit().Setback = nil
+	if m.next.Failure != nil && m.config != nil && !m.failureStands() {
+		m.edit().Failure = nil
 	}
 }
 

@@ -215,14 +215,14 @@ func TestNextCalls(t *testing.T) {
 	}
 }
 
-// The plan that sees a rollout stopped may go on to clear the setback that stopped it.
+// The plan that sees a rollout stopped may go on to clear the failure that stopped it.
 func TestReinstallingTheMemberThatStoppedARollout(t *testing.T) {
 	c := running(t, 1, 2)
 	c.patch(rebootPatch)
 	rendered, err := plan.Config(c.Input, "w0000")
 	require.NoError(t, err)
 	failed, newcomer := c.Machine("w0000"), c.Machine("w0001")
-	failed.Member.Setback = &fleet.Setback{Action: fleet.ActionConfigure, Target: fleet.Target{Config: rendered.Hash}}
+	failed.Member.Failure = &fleet.Failure{Action: fleet.ActionConfigure, Target: fleet.Target{Config: rendered.Hash}}
 	failed.Member.Reinstall, failed.Seen.Status.Stage = true, fleet.StageMaintenance
 	newcomer.Member.Touched, newcomer.Member.Joined, newcomer.Seen.Status.Stage = false, false, fleet.StageMaintenance
 	calls, waits := c.next()

@@ -104,7 +104,7 @@ func (d dice) member(m fleet.Member, now time.Time) *fleet.Member {
 		m.OldEtcd = oneOf(d, fleet.OldEtcdLost, fleet.OldEtcdSaved)
 	}
 	if d.rarely() {
-		m.Setback = &fleet.Setback{Action: action(), At: past()}
+		m.Failure = &fleet.Failure{Action: action(), At: past()}
 	}
 	if d.rarely() {
 		m.Imported = &fleet.ImportedImage{Talos: talos, Schematic: "ours", Installer: "theirs:v1.12.6"}

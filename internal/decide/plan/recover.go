@@ -69,7 +69,7 @@ func (p *planner) wipeOldEtcd(m *member) {
 		}
 	case m.Seen.InMaintenance():
 		next := m.edit()
-		next.OldEtcd, next.Wipe, next.Joined, next.Reinstall, next.Patches, next.Setback = "", "", false, false, nil, nil
+		next.OldEtcd, next.Wipe, next.Joined, next.Reinstall, next.Patches, next.Failure = "", "", false, false, nil, nil
 		m.op, m.pending.Note = nil, "rid of the old etcd"
 	case !m.configured():
 	case p.hasNewEtcdCA(m):

@@ -105,7 +105,7 @@ func (p *planner) replaceEtcd(planned *fleet.PlannedRecovery) {
 			continue
 		}
 		next := m.edit()
-		m.op, next.EtcdID, next.Setback, next.Reinstall = nil, 0, nil, false
+		m.op, next.EtcdID, next.Failure, next.Reinstall = nil, 0, nil, false
 		switch {
 		case rebuilt.Wipe == fleet.WipeNothing:
 			next.Reseed, cluster.BootstrapNode = fleet.ReseedWithFlag, m.ID

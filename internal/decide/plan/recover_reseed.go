@@ -67,7 +67,7 @@ func (p *planner) reseed(m *member) {
 		m.edit().Reseed, m.op = fleet.ReseedWithoutFlag, nil
 	case m.op != nil && !m.op.Landed.IsZero() && m.current():
 		p.finish(m, "") // Kubernetes is not watched until etcd is back, so only etcd is waited for
-	case m.op != nil || m.setbackStands() || m.obstacle != nil:
+	case m.op != nil || m.failureStands() || m.obstacle != nil:
 		// explain says why.
 	case !m.wanted:
 		// It is forced out or has lost its set. What is left is the snapshot.

@@ -12,8 +12,8 @@ func (p *planner) heldSinceRestore() bool {
 	if !p.cluster.Restored {
 		return false
 	}
-	if len(p.cluster.Strays) > 0 {
-		p.editCluster("").Strays = nil // their names may be in use again
+	if len(p.cluster.OrphanedNodes) > 0 {
+		p.editCluster("").OrphanedNodes = nil // their names may be in use again
 	}
 	remedy := fmt.Sprintf("sync the cluster's latest template, see what `roost cluster template plan` would still change, "+
 		"and then run `roost cluster resume %s`", p.Intent.Name)

@@ -32,7 +32,7 @@ type MemberStatus struct {
 	ConfigCurrent, ImageCurrent bool
 	// Action is what is under way, if anything.
 	Action  fleet.Action
-	Setback *fleet.Setback
+	Failure *fleet.Failure
 }
 
 func (p *planner) status() Status {
@@ -53,8 +53,8 @@ func (p *planner) status() Status {
 		if m.op != nil {
 			s.Action = m.op.Action
 		}
-		if m.setbackStands() {
-			s.Setback = m.next.Setback
+		if m.failureStands() {
+			s.Failure = m.next.Failure
 		}
 		status.Members = append(status.Members, s)
 	}

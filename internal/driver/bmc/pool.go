@@ -36,7 +36,7 @@ var (
 type Pool struct {
 	mu       sync.Mutex
 	queues   map[string]*queue
-	setbacks map[login]setback
+	failures map[login]failure
 
 	// Tests set these, so as not to wait.
 	clockSkew, patience time.Duration
@@ -50,7 +50,7 @@ type queue struct {
 // login identifies a way into a BMC. The systems behind one BMC share it, and so share one try.
 type login [sha256.Size]byte
 
-type setback struct {
+type failure struct {
 	// last is the answer to every request until the pause ends.
 	last              error
 	until             time.Time
@@ -92,7 +92,7 @@ func (p *Pool) join(host string) *queue {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.queues == nil {
-		p.queues, p.setbacks = map[string]*queue{}, map[login]setback{}
+		p.queues, p.failures = map[string]*queue{}, map[login]failure{}
 	}
 	if p.queues[host] == nil {
 		p.queues[host] = &queue{turn: make(chan struct{}, 1)}
@@ -114,7 +114,7 @@ func (p *Pool) now() time.Time { return time.Now().Add(p.clockSkew) }
 func (p *Pool) paused(key login) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s := p.setbacks[key]; p.now().Before(s.until) {
+	if s := p.failures[key]; p.now().Before(s.until) {
 		return s.last
 	}
 	return nil
@@ -123,11 +123,11 @@ func (p *Pool) paused(key login) error {
 func (p *Pool) record(key login, err error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s, now := p.setbacks[key], p.now()
+	s, now := p.failures[key], p.now()
 	var pause time.Duration
 	switch {
 	case err == nil:
-		delete(p.setbacks, key)
+		delete(p.failures, key)
 		return nil
 	case errors.Is(err, ErrCredentials):
 		pause = refusalPauses[min(s.refusals, len(refusalPauses)-1)]
@@ -140,8 +140,8 @@ func (p *Pool) record(key login, err error) error {
 	default:
 		return err
 	}
-	maps.DeleteFunc(p.setbacks, func(_ login, old setback) bool { return now.Sub(old.until) > 24*time.Hour })
+	maps.DeleteFunc(p.failures, func(_ login, old failure) bool { return now.Sub(old.until) > 24*time.Hour })
 	s.last, s.until = err, now.Add(pause)
-	p.setbacks[key] = s
+	p.failures[key] = s
 	return err
 }

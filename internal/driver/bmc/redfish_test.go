@@ -246,7 +246,7 @@ func TestAnOutageIsMetWithGrowingPauses(t *testing.T) {
 	_, err = c.Power(gone)
 	require.ErrorIs(t, err, context.Canceled)
 	requirePower(t, c, Off)
-	require.Empty(t, r.pool.setbacks)
+	require.Empty(t, r.pool.failures)
 }
 
 func TestOddAnswersAreErrors(t *testing.T) {

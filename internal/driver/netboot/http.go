@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
-	"github.com/roostmetal/roost/internal/auth/limit"
+	"github.com/roostmetal/roost/internal/util/conns"
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
@@ -33,7 +33,7 @@ func (s *Server) serveHTTP(ctx context.Context) error {
 		ErrorLog: slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(netutil.LimitListener(limit.Accepted.Bound(s.web), maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(netutil.LimitListener(conns.Accepted.Bound(s.web), maxConnections)); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -59,17 +59,17 @@ func (e *Engine) Resume(ctx context.Context, name string) error {
 	})
 }
 
-// Retry clears a cluster's setbacks, so that what failed is tried again. It returns how many.
+// Retry clears a cluster's failures, so that what failed is tried again. It returns how many.
 func (e *Engine) Retry(ctx context.Context, cluster string) (cleared int, err error) {
 	err = e.Store.Update(ctx, func(tx *store.Tx) error {
 		for _, member := range store.Members.By(tx, cluster) {
-			if member.Setback != nil {
+			if member.Failure != nil {
 				next := *member
 				// The operation that failed may have its uncordon left, which the next one takes over.
-				if op := next.Operation; op != nil && !next.Setback.At.Before(op.Started) {
+				if op := next.Operation; op != nil && !next.Failure.At.Before(op.Started) {
 					next.Operation = nil
 				}
-				next.Setback = nil
+				next.Failure = nil
 				store.Members.Put(tx, member.Machine, &next)
 				store.Record(tx, fleet.Event{Cluster: cluster, Machine: member.Machine, Text: "asked to try again", At: time.Now()})
 				cleared++

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/roostmetal/roost/internal/decide/adopt"
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/decide/render"
-	"github.com/roostmetal/roost/internal/link/diskkey"
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/intent"
@@ -130,15 +130,15 @@ func checkAtRest(report *Report) error {
 
 // checkDiskKeys refuses while a volume that Roost holds a key of has no other that will last.
 func checkDiskKeys(in plan.Input, survivingKMS []string) error {
-	var refusal diskkey.Refusal
+	var refusal adopt.Refusal
 	for _, m := range in.Machines {
 		facts := in.Configs.Running(m.Seen.Reading)
 		if m.Member == nil || facts == nil { // foreseeExit refuses a config that cannot be read
 			continue
 		}
-		for _, lockout := range facts.Lockouts(m.Seen.Hardware.Volumes, diskkey.LostInHandover(survivingKMS)) {
-			if len(lockout.Lost) == 0 || slices.ContainsFunc(lockout.Lost, diskkey.OverLink) {
-				refusal = append(refusal, fmt.Sprintf("machine %s: %s", m.ID, diskkey.Explain(lockout, m.Seen.Hardware.Talos, "Roost")))
+		for _, lockout := range facts.Lockouts(m.Seen.Hardware.Volumes, adopt.LostInHandover(survivingKMS)) {
+			if len(lockout.Lost) == 0 || slices.ContainsFunc(lockout.Lost, adopt.OverLink) {
+				refusal = append(refusal, fmt.Sprintf("machine %s: %s", m.ID, adopt.ExplainLockout(lockout, m.Seen.Hardware.Talos, "Roost")))
 			}
 		}
 	}
@@ -164,7 +164,7 @@ func (e *Engine) foreseeExit(in plan.Input, exit fleet.Exit) ([]string, error) {
 			issuer = existing.Issuer()
 		}
 		declared, _ := intent.HostOf(r, m.ID)
-		served, hosts, provisioned = served+one(existing.Facts().HasKey(diskkey.OverLink)), hosts+one(declared != nil), provisioned+one(intent.RequestOf(r, m.Identity) != nil)
+		served, hosts, provisioned = served+one(existing.Facts().HasKey(adopt.OverLink)), hosts+one(declared != nil), provisioned+one(intent.RequestOf(r, m.Identity) != nil)
 	}
 	old := render.Endpoint(in.Cluster)
 	changes := []string{

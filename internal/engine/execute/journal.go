@@ -83,13 +83,13 @@ func (l *loop) verify(steps []plan.Step) map[string]bool {
 	}
 	// While one machine hangs, the others' readings age. It is unreachable by now, and holds them up no longer.
 	if readings.Wait(); time.Since(began) >= freshFor {
-		l.glance(verified)
+		l.refreshStatus(verified)
 	}
 	return verified
 }
 
-// glance reads only what changes often, which is quick even where a whole reading takes too long to be fresh.
-func (l *loop) glance(machines map[string]bool) {
+// refreshStatus reads only what changes often, which is quick even where a whole reading takes too long to be fresh.
+func (l *loop) refreshStatus(machines map[string]bool) {
 	asked := time.Now()
 	ctx, cancel := context.WithTimeout(l.ctx, plan.FreshFor)
 	defer cancel()

@@ -142,9 +142,9 @@ func (e *Engine) gather(in *plan.Input, r store.Reader, name string, busy map[st
 		in.Machines = append(in.Machines, machine)
 	}
 	in.Quarantined = map[string]bool{}
-	for _, stray := range in.Cluster.Strays {
-		identity := store.Machines.Get(r, stray.Machine)
-		in.Quarantined[stray.Machine] = identity != nil && identity.Quarantine != nil && identity.Quarantine.Cluster == name
+	for _, orphan := range in.Cluster.OrphanedNodes {
+		identity := store.Machines.Get(r, orphan.Machine)
+		in.Quarantined[orphan.Machine] = identity != nil && identity.Quarantine != nil && identity.Quarantine.Cluster == name
 	}
 	in.Now = time.Now()
 	return true

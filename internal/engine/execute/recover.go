@@ -255,7 +255,7 @@ func storeSource(tx *store.Tx, name string, recovery Recovery, by string) error 
 		}
 		member := *was
 		member.OldEtcd, member.Wipe = cmp.Or(was.OldEtcd, fleet.OldEtcdSaved), rebuilt.Wipe
-		member.Reseed, member.EtcdID, member.Operation, member.Setback = "", 0, nil, nil
+		member.Reseed, member.EtcdID, member.Operation, member.Failure = "", 0, nil, nil
 		store.Members.Put(tx, rebuilt.Machine, &member)
 	}
 	next.Recovery, next.Generation = &recovery.Snapshot.SnapshotRef, stored.Generation+1

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
@@ -47,9 +48,9 @@ func presetOf(r store.Reader, spec *roost.HostSpec) *omni.InstallationMediaConfi
 }
 
 // bootFiles returns what a power-on is to boot. That is nothing if it boots from its disk.
-func (c *Controller) bootFiles(ctx context.Context, in input, start *fleet.HostStart) (media.BootFiles, error) {
+func (c *Controller) bootFiles(ctx context.Context, in input, start *fleet.HostStart) (factory.BootFiles, error) {
 	if !start.Talos {
-		return media.BootFiles{}, nil
+		return factory.BootFiles{}, nil
 	}
 	return c.talosFor(ctx, in.Spec.Site, in.Spec, start.Release, archOf(in), in.Source)
 }
@@ -66,22 +67,22 @@ func archOf(in input) string {
 }
 
 // talosFor returns a host's Talos, with the arguments that bring it home. spec is nil for a stranger.
-func (c *Controller) talosFor(ctx context.Context, site string, spec *roost.HostSpec, release version.Version, arch string, source roost.BMCCommand_Source) (media.BootFiles, error) {
+func (c *Controller) talosFor(ctx context.Context, site string, spec *roost.HostSpec, release version.Version, arch string, source roost.BMCCommand_Source) (factory.BootFiles, error) {
 	if err := c.giveToken(ctx, site); err != nil {
-		return media.BootFiles{}, err
+		return factory.BootFiles{}, err
 	}
 	r := c.Store.Snapshot()
 	preset := presetOf(r, spec)
 	token := intent.BootToken(r, site, preset.GetJoinToken())
 	switch {
 	case preset == nil && spec.GetPreset() != "":
-		return media.BootFiles{}, fmt.Errorf("its media preset %q is gone", spec.Preset)
+		return factory.BootFiles{}, fmt.Errorf("its media preset %q is gone", spec.Preset)
 	case preset.GetCloud() != nil || preset.GetSbc() != nil:
-		return media.BootFiles{}, fmt.Errorf("its media preset %q is for a cloud or a single-board computer", spec.Preset)
+		return factory.BootFiles{}, fmt.Errorf("its media preset %q is for a cloud or a single-board computer", spec.Preset)
 	case preset.GetSecureBoot() && source != roost.BMCCommand_SOURCE_VIRTUAL_MEDIA:
-		return media.BootFiles{}, fmt.Errorf("its media preset %q is for Secure Boot, which needs a redfish-virtualmedia:// address", spec.Preset)
+		return factory.BootFiles{}, fmt.Errorf("its media preset %q is for Secure Boot, which needs a redfish-virtualmedia:// address", spec.Preset)
 	case intent.TokenState(r, token, time.Now()) != omni.JoinTokenStatusSpec_ACTIVE:
-		return media.BootFiles{}, errors.New("its join token, which is its preset's or its site's, is revoked, expired or gone; see `roost jointoken list`")
+		return factory.BootFiles{}, errors.New("its join token, which is its preset's or its site's, is revoked, expired or gone; see `roost jointoken list`")
 	}
 	mode := preset.GetGrpcTunnel()
 	order := media.Order{KernelArgs: c.Home.KernelArgs(token, c.Home.Tunnel || mode == omni.GrpcTunnelMode_ENABLED)}
@@ -89,7 +90,7 @@ func (c *Controller) talosFor(ctx context.Context, site string, spec *roost.Host
 	if preset != nil {
 		var err error
 		if order, err = media.OrderOf(preset, order.KernelArgs); err != nil {
-			return media.BootFiles{}, err
+			return factory.BootFiles{}, err
 		}
 		profile, _ = media.ProfileOf(preset) // OrderOf has checked it
 	}
@@ -100,7 +101,7 @@ func (c *Controller) talosFor(ctx context.Context, site string, spec *roost.Host
 	case <-found.done:
 		return c.Factory.BootFiles(found.schematic, found.talos, profile), found.err
 	case <-ctx.Done():
-		return media.BootFiles{}, errors.New("the image factory has not answered yet")
+		return factory.BootFiles{}, errors.New("the image factory has not answered yet")
 	}
 }
 

@@ -16,12 +16,12 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/driver/site"
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
-	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/tasks"
@@ -32,7 +32,7 @@ type Config struct {
 	Store     *store.Store
 	Inventory *inventory.Inventory
 	Engine    *execute.Engine
-	Factory   *media.Factory
+	Factory   *factory.Factory
 	Home      joinargs.Home
 	// NetworkBoot is that of the server's own site.
 	NetworkBoot site.BootOptions

@@ -124,7 +124,7 @@ func (h *host) restorePower(ctx context.Context, planned input, by string) error
 		if next.Verified && in.Machine.Identity != nil {
 			next.EndedBoot = in.Machine.Identity.Peer.Boot
 		}
-		next.Start, next.Stopping, next.Tended = in.Start(start.Talos, start.Release), time.Time{}, false
+		next.Start, next.Stopping, next.PowerManaged = in.Start(start.Talos, start.Release), time.Time{}, false
 		if !next.Start.Talos && in.Machine.Identity == nil {
 			next.Start = nil // no answer is due
 		}

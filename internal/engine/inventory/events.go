@@ -7,8 +7,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/internal/driver/talos"
-	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/proto/talos/common"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
@@ -86,7 +86,7 @@ func confirms(event *pb.AddressEvent, known *fleet.Hardware) bool {
 	}
 	for _, text := range event.Addresses {
 		address, _ := netip.ParseAddr(text)
-		if !unmatched[address] && !link.Prefix.Contains(address) {
+		if !unmatched[address] && !joinargs.LinkPrefix.Contains(address) {
 			return false
 		}
 		delete(unmatched, address)

@@ -38,7 +38,7 @@ func Labels(r store.Reader, identity *fleet.Machine, seen *fleet.Observation) re
 	member := store.Members.Get(r, identity.ID)
 	if member != nil {
 		labels[resource.LabelCluster], labels[resource.LabelMachineSet] = member.Cluster, member.Set
-		labels[intent.RoleLabel(member.ControlPlane)] = ""
+		labels[resource.RoleLabel(member.ControlPlane)] = ""
 	}
 	if seen.Connected && seen.Status.Stage != "" {
 		labels[resource.LabelStage] = string(seen.Status.Stage)

@@ -11,7 +11,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"strconv"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,20 +21,14 @@ import (
 
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/kms"
 )
 
 const (
-	// Port is the service's on the link. Machines keep it in META, so it never changes.
-	Port        = 8094
 	maxKeyBytes = 256
 	maxConns    = 8 // per source
 )
-
-// Endpoint is the service's address in a machine's config. WireGuard encrypts it.
-var Endpoint = "grpc://" + net.JoinHostPort(joinargs.ServerAddress, strconv.Itoa(Port))
 
 // Arrivals settles who a caller is that has a machine's disk and not its unique token.
 type Arrivals interface {
@@ -123,7 +116,7 @@ func consented(r store.Reader, source netip.Addr, o owner) bool {
 	case m.Quarantine != nil:
 		return m.Quarantine.Wipe && m.Peer.Address == source // it must boot in order to be reset
 	default:
-		return m.Rematch && member != nil && ownerOf(member) == o && store.Arrivals.Get(r, source.String()) != nil
+		return m.MayBeReadmitted && member != nil && ownerOf(member) == o && store.Arrivals.Get(r, source.String()) != nil
 	}
 }
 

@@ -101,14 +101,14 @@ func (c caller) readmit(tx *store.Tx, m *fleet.Machine) fleet.Peer {
 	}
 	tooEarly := redials && !next.Redial.Answered
 	if !tooEarly {
-		next.Peer, next.Proven, next.Knocking, next.Rematch = c.peer(tx, m.ID, last, c.asksTunnel), true, false, false
+		next.Peer, next.Proven, next.AwaitsReadmission, next.MayBeReadmitted = c.peer(tx, m.ID, last, c.asksTunnel), true, false, false
 	}
 	// Talos dials its tunnel again only for a new virtual address. The old connection may be dead,
 	// as it is once the machine's own address has changed.
 	if redials && !tooEarly && next.Peer.Tunnel.IsValid() {
 		next.Peer.Tunnel = link.NewVirtualAddress()
 	}
-	if next.Peer != last || next.Redial != m.Redial || !m.Proven || m.Knocking || m.Rematch {
+	if next.Peer != last || next.Redial != m.Redial || !m.Proven || m.AwaitsReadmission || m.MayBeReadmitted {
 		store.Machines.Put(tx, m.ID, &next)
 	}
 	if tooEarly {

@@ -40,7 +40,7 @@ func TestAnArrivalWithoutALinkExpires(t *testing.T) {
 				intent.CreateFirstToken(tx, time.Now())
 				a.JoinToken = intent.DefaultToken(tx)
 				store.Arrivals.Put(tx, a.Peer.Address.String(), a)
-				store.Machines.Put(tx, "m", &fleet.Machine{ID: "m", FirmwareUUID: "m", Knocking: true})
+				store.Machines.Put(tx, "m", &fleet.Machine{ID: "m", FirmwareUUID: "m", AwaitsReadmission: true})
 				return nil
 			}))
 			work := &arrival{}
@@ -52,7 +52,7 @@ func TestAnArrivalWithoutALinkExpires(t *testing.T) {
 			require.Equal(t, tt.warnings, warnings)
 			require.Len(t, s.Failures.latest, int(tt.warnings))
 			require.Empty(t, store.Arrivals.All(s.Store.Snapshot()))
-			require.False(t, store.Machines.Get(s.Store.Snapshot(), "m").Knocking)
+			require.False(t, store.Machines.Get(s.Store.Snapshot(), "m").AwaitsReadmission)
 		})
 	}
 }

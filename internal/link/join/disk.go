@@ -14,7 +14,7 @@ func (s *Service) ShowedDisk(ctx context.Context, source netip.Addr, machine str
 	r := s.Store.Snapshot()
 	a, former := store.Arrivals.Get(r, source.String()), store.Machines.Get(r, machine)
 	switch {
-	case a == nil || former == nil || !slices.Contains(namesakes(r, a), former) || !consent && former.Knocking:
+	case a == nil || former == nil || !slices.Contains(namesakes(r, a), former) || !consent && former.AwaitsReadmission:
 		return nil
 	case s.answers(ctx, former):
 		return errStillOnline(former.ID)
@@ -25,8 +25,8 @@ func (s *Service) ShowedDisk(ctx context.Context, source netip.Addr, machine str
 			return errChanged
 		}
 		next := *now
-		if next.Knocking = !consent; consent {
-			next.Peer, next.UniqueToken, next.Proven, next.Rematch = a.Peer, newUniqueToken(tx, now), false, false
+		if next.AwaitsReadmission = !consent; consent {
+			next.Peer, next.UniqueToken, next.Proven, next.MayBeReadmitted = a.Peer, newUniqueToken(tx, now), false, false
 			store.Arrivals.Delete(tx, source.String())
 		}
 		store.Machines.Put(tx, machine, &next)

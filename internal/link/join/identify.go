@@ -142,9 +142,9 @@ func (s *Service) report(a *fleet.Arrival, work *arrival, err error) {
 func expire(tx *store.Tx, a *fleet.Arrival) error {
 	store.Arrivals.Delete(tx, a.Peer.Address.String())
 	for _, m := range namesakes(tx, a) {
-		if m.Knocking {
+		if m.AwaitsReadmission {
 			next := *m
-			next.Knocking = false
+			next.AwaitsReadmission = false
 			store.Machines.Put(tx, m.ID, &next)
 		}
 	}

@@ -197,7 +197,7 @@ func TestAMembersRecordNeedsAnAdministrator(t *testing.T) {
 	for range 2 { // the consent is good for one return
 		before := l.record(m.UUID())
 		m.Reboot()
-		l.Await("the knock", func() bool { return l.record(before.ID).Knocking })
+		l.Await("the knock", func() bool { return l.record(before.ID).AwaitsReadmission })
 		require.Equal(t, before.Peer, l.record(before.ID).Peer)
 		require.Contains(t, l.awaitFailure("member-held").Message, "roost configure machine "+before.ID+" --reset-node-unique-token")
 		require.NoError(t, l.Admin.Management().ResetNodeUniqueToken(t.Context(), before.ID))
@@ -221,7 +221,9 @@ func TestAMemberThatKeptItsConfigAndLostItsTokenComesBack(t *testing.T) {
 	require.NoError(t, err)
 
 	m.Reboot()
-	l.Await("it to be placed", func() bool { return l.record(before.ID).Knocking || len(store.Machines.All(l.Store().Snapshot())) > 1 })
+	l.Await("it to be placed", func() bool {
+		return l.record(before.ID).AwaitsReadmission || len(store.Machines.All(l.Store().Snapshot())) > 1
+	})
 	require.Len(t, store.Machines.All(l.Store().Snapshot()), 1, "it is not taken for a stranger")
 	require.Equal(t, before.Peer, l.record(before.ID).Peer)
 	require.NoError(t, l.Admin.Management().ResetNodeUniqueToken(t.Context(), before.ID))

@@ -139,7 +139,7 @@ func (s *Service) Provision(ctx context.Context, request *siderolink.ProvisionRe
 	}
 	response := &siderolink.ProvisionResponse{
 		ServerPublicKey: s.Hub.PublicKey().String(), ServerAddress: link.ServerAddress.String(),
-		NodeAddressPrefix: netip.PrefixFrom(granted.Address, link.Prefix.Bits()).String(),
+		NodeAddressPrefix: netip.PrefixFrom(granted.Address, joinargs.LinkPrefix.Bits()).String(),
 	}
 	if granted.Tunnel.IsValid() {
 		response.GrpcPeerAddrPort = granted.Tunnel.String()

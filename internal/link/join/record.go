@@ -20,7 +20,7 @@ func held(r store.Reader, a *fleet.Arrival, former *fleet.Machine) error {
 	switch {
 	case former == nil && !hasJoinToken && !readmitted(r, a.UUID):
 		return errNotOnRecord
-	case former == nil || former.Rematch:
+	case former == nil || former.MayBeReadmitted:
 		return nil
 	case !hasJoinToken:
 		return errMemberHeld(former.ID)
@@ -32,9 +32,9 @@ func held(r store.Reader, a *fleet.Arrival, former *fleet.Machine) error {
 
 // knock shows on a record that matching hardware is waiting.
 func knock(tx *store.Tx, former *fleet.Machine) {
-	if former != nil && !former.Knocking {
+	if former != nil && !former.AwaitsReadmission {
 		knocked := *former
-		knocked.Knocking = true
+		knocked.AwaitsReadmission = true
 		store.Machines.Put(tx, former.ID, &knocked)
 	}
 }
@@ -84,7 +84,7 @@ func inherit(r store.Reader, m, former *fleet.Machine) {
 	// The token of a provider's request is for this one machine, and nobody else has seen it.
 	tokenVouches := intent.RequestOf(r, former) != nil && !former.Approved
 	switch {
-	case former.Rematch:
+	case former.MayBeReadmitted:
 		m.Approved, m.AwaitingApproval, m.ByExposedToken = former.Approved, former.AwaitingApproval, former.ByExposedToken
 	case former.AwaitingApproval, store.Members.Get(r, former.ID) != nil && !tokenVouches:
 		m.AwaitingApproval = true

@@ -43,7 +43,7 @@ func TestWhoGetsARecordThatIsOffline(t *testing.T) {
 		"the arrival shows another join token":  {func(f *facts) { f.arrival.JoinToken = "other" }, isHeld},
 		"it is free":                            {func(f *facts) { f.member = nil }, usable},
 		"it is free, for the home token":        {byHomeToken, isHeld},
-		"with an administrator's consent":       {func(f *facts) { byHomeToken(f); f.record.Rematch = true }, usable},
+		"with an administrator's consent":       {func(f *facts) { byHomeToken(f); f.record.MayBeReadmitted = true }, usable},
 	} {
 		f := &facts{
 			tx:      newInstallation(t, "key"),

@@ -56,12 +56,12 @@ type Cluster struct {
 	// Seeded are the objects that one-time groups have applied. They outlive their groups.
 	Seeded []ObjectRef `json:"seeded,omitempty"`
 	// Leaving are the objects that have left their groups, until they are deleted.
-	Leaving []Deletion `json:"leaving,omitempty"`
-	Strays  []Stray    `json:"strays,omitempty"`
+	Leaving       []Deletion     `json:"leaving,omitempty"`
+	OrphanedNodes []OrphanedNode `json:"strays,omitempty"`
 }
 
-// Stray is a machine that left a cluster without a reset, and so can register its Node again.
-type Stray struct {
+// OrphanedNode is a machine that left a cluster without a reset, and so can register its Node again.
+type OrphanedNode struct {
 	Machine string `json:"machine"`
 	Node    string `json:"node"`
 }

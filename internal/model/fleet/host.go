@@ -29,8 +29,8 @@ type Host struct {
 	// ResetBoot is the boot on which Talos was last told to wipe its own disk. Talos still takes
 	// itself for installed on that boot, so no cluster can claim it.
 	ResetBoot string `json:"resetBoot,omitempty"`
-	// Tended means that Roost powered it on for a set or got it back from one, and so may power it off.
-	Tended bool `json:"tended,omitempty"`
+	// PowerManaged means that Roost powered it on for a set or got it back from one, and so may power it off.
+	PowerManaged bool `json:"tended,omitempty"`
 	// Start is a power-on whose machine has not answered yet.
 	Start *HostStart `json:"start,omitempty"`
 	// Stopping is when Roost decided to power it off. No cluster can claim its machine meanwhile.

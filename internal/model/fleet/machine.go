@@ -48,15 +48,15 @@ type Machine struct {
 	// AwaitingApproval keeps the machine out of every cluster until it is Approved.
 	AwaitingApproval bool `json:"awaitingApproval,omitempty"`
 	Approved         bool `json:"approved,omitempty"`
-	// Rematch lets a cluster member that lost its token be recognised by its hardware, once.
-	Rematch bool `json:"rematch,omitempty"`
+	// MayBeReadmitted lets a cluster member that lost its token be recognised by its hardware, once.
+	MayBeReadmitted bool `json:"rematch,omitempty"`
 	// TPM is what its kernel log last said.
 	TPM TPM `json:"tpm,omitempty"`
-	// Knocking means that matching hardware without the token is waiting for a Rematch.
-	Knocking   bool        `json:"knocking,omitempty"`
-	Origin     Origin      `json:"origin"`
-	Quarantine *Quarantine `json:"quarantine,omitempty"`
-	Since      time.Time   `json:"since"`
+	// AwaitsReadmission means that matching hardware without the token is waiting for that consent.
+	AwaitsReadmission bool        `json:"knocking,omitempty"`
+	Origin            Origin      `json:"origin"`
+	Quarantine        *Quarantine `json:"quarantine,omitempty"`
+	Since             time.Time   `json:"since"`
 }
 
 // Origin is what a machine first booted from. Every installer made for it starts from here, so

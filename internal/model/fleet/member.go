@@ -74,7 +74,7 @@ type Member struct {
 	// Cordoned means that Roost may have cordoned the Node, and owes it an uncordon.
 	Cordoned  bool       `json:"cordoned,omitempty"`
 	Operation *Operation `json:"operation,omitempty"`
-	Setback   *Setback   `json:"setback,omitempty"`
+	Failure   *Failure   `json:"setback,omitempty"`
 	Reboot    Reboot     `json:"reboot,omitzero"`
 }
 
@@ -214,9 +214,9 @@ func (op *Operation) OnTrial() []PatchRef {
 // Canary reports whether there are any.
 func (op *Operation) Canary() bool { return len(op.Suspects) > len(op.Proven) }
 
-// Setback is a change that failed on a machine. It stops the cluster's rollout for as long as
+// Failure is a change that failed on a machine. It stops the cluster's rollout for as long as
 // the same target is wanted, or until someone asks for another try.
-type Setback struct {
+type Failure struct {
 	Action  Action    `json:"action"`
 	Target  Target    `json:"target"`
 	Code    WaitCode  `json:"code"`

@@ -82,7 +82,7 @@ const (
 	WaitRotation WaitCode = "rotating"
 )
 
-// Waits that follow a setback.
+// Waits that follow a failure.
 const (
 	WaitInstallFailed WaitCode = "install-failed"
 	WaitRefused       WaitCode = "config-refused"
@@ -92,6 +92,21 @@ const (
 
 // WaitFault is a cluster that a bug in Roost keeps from being planned.
 const WaitFault WaitCode = "internal-error"
+
+// Severity says what a wait asks of people.
+type Severity string
+
+// The severities, from the least to the most pressing.
+const (
+	// SeverityRoutine ends by itself.
+	SeverityRoutine Severity = "routine"
+	// SeverityHeld lasts for as long as someone wants it to, as a lock does.
+	SeverityHeld Severity = "held"
+	// SeverityBlocked needs a person.
+	SeverityBlocked Severity = "blocked"
+	// SeverityFailed follows a change that went wrong.
+	SeverityFailed Severity = "failed"
+)
 
 // Wait says why something does not move, and what would move it.
 type Wait struct {

@@ -5,6 +5,7 @@ package joinargs
 import (
 	"bytes"
 	"encoding/base64"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -22,7 +23,14 @@ const (
 	ServerAddress = "fdae:41e4:649b:9303::1"
 	EventSink     = "[" + ServerAddress + "]:8090"
 	KernelLog     = "tcp://[" + ServerAddress + "]:8092"
+	// Machines keep DiskKeyEndpoint in META, so it never changes. WireGuard encrypts it.
+	DiskKeyEndpoint = "grpc://[" + ServerAddress + "]:8094"
+	DiskKeyPort     = 8094
 )
+
+// LinkPrefix holds the link addresses of the server and of every machine. Talos recognises
+// SideroLink by its first and eighth bytes.
+var LinkPrefix = netip.MustParsePrefix("fdae:41e4:649b:9303::/64")
 
 // MetaArg starts the argument in which an ISO or a PXE image carries its META values. Once
 // installed they are on disk, and an installer that carried them would write them again.

@@ -1,7 +1,7 @@
+// Package media describes installers and boot media: what is ordered, and the schematic that it comes to.
 package media
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +12,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
@@ -148,39 +147,6 @@ func (o Order) checkEmbeddedConfig() error {
 	return nil
 }
 
-// Resolve checks an order against the factory's catalogue, and fills in what it leaves open. It
-// tells the factory nothing but the Talos version.
-func (f *Factory) Resolve(ctx context.Context, o Order) (Order, error) {
-	if o.Talos.IsZero() {
-		releases, err := f.Versions(ctx)
-		if err == nil {
-			o.Talos, err = Latest(releases)
-		}
-		if err != nil {
-			return Order{}, err
-		}
-	}
-	if _, err := o.Check(); err != nil {
-		return Order{}, err
-	}
-	o.Extensions = FullNames(o.Extensions)
-	if err := f.checkExtensions(ctx, o.Talos, o.Extensions); err != nil {
-		return Order{}, err
-	}
-	if o.Overlay.Name == "" {
-		return o, nil
-	}
-	found, err := f.find(ctx, o.Talos, "overlay", []string{o.Overlay.Name})
-	if err != nil {
-		return Order{}, err
-	}
-	if o.Overlay.Image != "" && o.Overlay.Image != found[0].Image {
-		return Order{}, fmt.Errorf("overlay %s is in the image %s; name that one, or none", o.Overlay.Name, found[0].Image)
-	}
-	o.Overlay.Image = found[0].Image
-	return o, nil
-}
-
 // FullNames returns extensions as a schematic lists them, so that equal sets give equal IDs.
 func FullNames(extensions []string) (names []string) {
 	for _, name := range extensions {
@@ -193,21 +159,8 @@ func FullNames(extensions []string) (names []string) {
 	return slices.Compact(names)
 }
 
-// Create resolves an order and registers its schematic. It also returns the Talos version.
-func (f *Factory) Create(ctx context.Context, o Order) (fleet.Schematic, version.Version, error) {
-	o, err := f.Resolve(ctx, o)
-	if err != nil {
-		return fleet.Schematic{}, version.Version{}, err
-	}
-	body, err := o.marshal()
-	if err != nil {
-		return fleet.Schematic{}, version.Version{}, err
-	}
-	registered, err := f.register(ctx, body)
-	return registered, o.Talos, err
-}
-
-func (o Order) marshal() ([]byte, error) {
+// Marshal returns the order as a schematic.
+func (o Order) Marshal() ([]byte, error) {
 	var s schematic
 	own := &s.Customization
 	own.EmbeddedConfig, own.KernelArgs, own.Bootloader = o.EmbeddedConfig, o.args(), bootloaders[o.Bootloader]

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -78,14 +77,4 @@ func checkCloud(platform string) error {
 		return fmt.Errorf("there is no cloud platform %.60q; use one of %s", platform, strings.Join(Clouds(), ", "))
 	}
 	return nil
-}
-
-// ImageURL returns where the factory serves an image, such as the one with the suffix "iso".
-func (f *Factory) ImageURL(schematic string, talos version.Version, p Profile, suffix string) string {
-	return f.base.JoinPath("image", schematic, talos.Tag(), p.String()+"."+suffix).String()
-}
-
-// ScriptURL returns where the factory serves an iPXE script, without the server's credentials.
-func (f *Factory) ScriptURL(schematic string, talos version.Version, p Profile) string {
-	return anonymous(*f.pxe).JoinPath("pxe", schematic, talos.Tag(), p.String()).String()
 }

@@ -40,11 +40,12 @@ func parseSchematic(text string) (*schematic, error) {
 	return &s, nil
 }
 
-// schematicOf starts from what the machine booted, so that its overlay and drivers stay.
-func schematicOf(recipe fleet.Recipe) (*schematic, error) {
+// SchematicOf returns the schematic of a recipe's installer, and the extensions that it lists. It
+// starts from what the machine booted, so that its overlay and drivers stay.
+func SchematicOf(recipe fleet.Recipe) (text []byte, extensions []string, err error) {
 	s, err := parseSchematic(recipe.Base.YAML)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	own := &s.Customization
 	own.Meta = nil // it never reaches an installer
@@ -52,7 +53,8 @@ func schematicOf(recipe fleet.Recipe) (*schematic, error) {
 	if recipe.Extensions != nil {
 		own.SystemExtensions.Official = slices.Sorted(slices.Values(recipe.Extensions))
 	}
-	return s, nil
+	text, err = yaml.Marshal(s)
+	return text, own.SystemExtensions.Official, err
 }
 
 // InstallerArgs returns the kernel arguments of an installer that adds these to what a machine

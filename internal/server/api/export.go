@@ -11,8 +11,8 @@ import (
 
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/breakglass"
+	"github.com/roostmetal/roost/internal/decide/adopt"
 	"github.com/roostmetal/roost/internal/decide/plan"
-	"github.com/roostmetal/roost/internal/link/diskkey"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -63,7 +63,7 @@ func (s handoverService) ExportCluster(request *roost.ExportClusterRequest, stre
 		switch rendered, err := configOf(alone, m.ID); {
 		case err == nil:
 			file(path, rendered.Data, nil)
-			if m.Seen.Hardware != nil && len(rendered.Facts.Lockouts(m.Seen.Hardware.Volumes, diskkey.OverLink)) > 0 {
+			if m.Seen.Hardware != nil && len(rendered.Facts.Lockouts(m.Seen.Hardware.Volumes, adopt.OverLink)) > 0 {
 				needRoost++
 			}
 		case m.Member != nil && len(m.Seen.Config) > 0:

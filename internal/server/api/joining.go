@@ -48,7 +48,7 @@ func (s managementService) ResetNodeUniqueToken(ctx context.Context, request *ma
 			return noMachine(request.Id)
 		}
 		next := *stored
-		next.Rematch = true
+		next.MayBeReadmitted = true
 		store.Machines.Put(tx, request.Id, &next)
 		return nil
 	})

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/state/intent"
@@ -57,7 +58,7 @@ func (s managementService) CreateSchematic(ctx context.Context, request *managem
 }
 
 func mediaStatus(err error) error {
-	if errors.Is(err, media.ErrUnavailable) {
+	if errors.Is(err, factory.ErrUnavailable) {
 		return status.Errorf(codes.Unavailable, "media cannot be made until the image factory is back: %v", err)
 	}
 	return status.Error(codes.InvalidArgument, err.Error())

@@ -236,7 +236,7 @@ func TestOnlyTalosCallsLeaveRoost(t *testing.T) {
 
 func TestRealTalosctlReadsTheAnswers(t *testing.T) {
 	talosctl := testtool.Program(t, "talosctl")
-	listener, authority := listen(t), frontdoor.NewAuthority(time.Now())
+	listener, authority := testtool.Listen(t), frontdoor.NewAuthority(time.Now())
 	server, stopped := newFixture(t, Read).newServer(Read), make(chan error)
 	go func() {
 		stopped <- frontdoor.Serve(t.Context(), listener, authority.TLSConfig([]string{"127.0.0.1"}), server, http.NotFoundHandler())

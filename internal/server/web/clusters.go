@@ -228,5 +228,5 @@ func (c *cluster) membersOf(set string) []*machine {
 }
 
 func (c *cluster) setName(id string) string {
-	return spoken(strings.TrimPrefix(id, c.ID+"-"))
+	return sentenceCase(strings.TrimPrefix(id, c.ID+"-"))
 }

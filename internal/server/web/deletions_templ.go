@@ -13,7 +13,7 @@ import (
 	"slices"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
 
@@ -98,7 +98,7 @@ func planDeletions(deletions []*client.Deletion) templ.Component {
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
-					templ_7745c5c3_Err = ui.State(choose(deletion.Loses == "", ui.Warning, ui.Bad), output.DescribeDeletion(deletion)).Render(ctx, templ_7745c5c3_Buffer)
+					templ_7745c5c3_Err = ui.State(choose(deletion.Loses == "", ui.Warning, ui.Bad), describe.Deletion(deletion)).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}

@@ -29,7 +29,7 @@ var hostTones = map[string]ui.Tone{
 	"parked": ui.Bad, "occupied": ui.Warning, "unknown": ui.Warning,
 }
 
-func (h host) state() state { return state{cmp.Or(hostTones[h.Phase], ui.Idle), spoken(h.Phase)} }
+func (h host) state() state { return state{cmp.Or(hostTones[h.Phase], ui.Idle), sentenceCase(h.Phase)} }
 
 func (h host) model() string {
 	return strings.TrimSpace(h.Inventory.GetManufacturer() + " " + h.Inventory.GetModel())

@@ -38,7 +38,7 @@ func (t token) state() state {
 	if t.exposed && t.State == omni.JoinTokenStatusSpec_ACTIVE {
 		return state{ui.Warning, "Active, and readable by pods"}
 	}
-	return state{choose(t.State == omni.JoinTokenStatusSpec_ACTIVE, ui.Good, ui.Idle), spoken(t.State.String())}
+	return state{choose(t.State == omni.JoinTokenStatusSpec_ACTIVE, ui.Good, ui.Idle), sentenceCase(t.State.String())}
 }
 
 func (v *visit) tokens() (all []token) {
@@ -117,7 +117,7 @@ func tokenPage(v *visit) (screen, error) {
 	}
 	next := t.stored.Clone()
 	spec, action := resource.JoinTokens.Spec(next), v.r.PathValue("action")
-	q := question{back: joiningLink, button: spoken(action), title: spoken(action) + " the token " + t.Name + "?"}
+	q := question{back: joiningLink, button: sentenceCase(action), title: sentenceCase(action) + " the token " + t.Name + "?"}
 	q.do = func() (string, error) {
 		_, err := v.save(next)
 		return "Saved the token " + t.Name + ".", err

@@ -101,7 +101,7 @@ func shutDownPage(v *visit, m machineDetail) (screen, error) {
 		details: ui.Checkbox(ui.Field{Name: "force", Label: "Shut it down even so", Hint: "etcd may lose its quorum, and someone may have to go there and press the button."}, v.checked("force", false)),
 		do: func() (string, error) {
 			power, err := v.API.Metal().ShutDownMachine(v.ctx, m.id, v.checked("force", false))
-			return m.name + " is " + strings.ToLower(spoken(power)) + ".", err
+			return m.name + " is " + strings.ToLower(sentenceCase(power)) + ".", err
 		},
 	})
 }

@@ -495,7 +495,7 @@ func machineOverview(v *visit, m machineDetail, story *client.Explanation) templ
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-				templ_7745c5c3_Err = ui.Fact("FIPS", spoken(strings.TrimPrefix(security.FipsState.String(), "FIPS_STATE_"))).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = ui.Fact("FIPS", sentenceCase(strings.TrimPrefix(security.FipsState.String(), "FIPS_STATE_"))).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

@@ -111,7 +111,7 @@ func (m *machine) standing(hostPhase string) (*group, string) {
 	case spare && hostPhase == "off":
 		return groupFree, poweredOff
 	case spare && !m.spec.Connected && hostTones[hostPhase] == ui.Busy:
-		return groupBusy, spoken(hostPhase)
+		return groupBusy, sentenceCase(hostPhase)
 	case !m.spec.Connected:
 		return groupOffline, "Offline"
 	case m.labels.Has(resource.LabelAwaitingApproval):

@@ -6,6 +6,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
@@ -121,7 +122,7 @@ func imagesPage(v *visit) (screen, error) {
 		}
 	}
 	features := resource.FeaturesConfigs.Spec(v.find(resource.FeaturesConfigs.Ref(resource.FeaturesConfigID)))
-	factory, factoryErr := media.NewFactory(features.GetImageFactoryBaseUrl())
+	factory, factoryErr := factory.New(features.GetImageFactoryBaseUrl())
 	talos, versionErr := version.Parse(preset.TalosVersion)
 	profile, err := media.ProfileOf(preset)
 	if err = cmp.Or(err, versionErr, factoryErr); err != nil {

@@ -15,7 +15,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	talos "github.com/roostmetal/roost/proto/talos/machine"
 )
@@ -195,7 +195,7 @@ func logsPage(v *visit, m machineDetail) (screen, error) {
 }
 
 func (v *visit) kernelLog(id string) (string, error) {
-	format, err := output.ParseLogFormat("dmesg")
+	format, err := describe.ParseLogFormat("dmesg")
 	if err != nil {
 		return "", err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
 
@@ -64,7 +64,7 @@ func (v *visit) review(c change) (screen, error) {
 			return screen{}, invalid("%s exists already. Choose another name, or other machines.", step.Ref())
 		}
 		if i < maxPlanSteps {
-			diff, err := output.RedactedDiff(step)
+			diff, err := describe.RedactedDiff(step)
 			if err != nil {
 				return screen{}, err
 			}

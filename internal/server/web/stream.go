@@ -15,8 +15,8 @@ import (
 
 const (
 	eventStream = "text/event-stream"
-	// glance is how often a stream looks for changes, and so the most often that it renders.
-	glance = 300 * time.Millisecond
+	// pollInterval is how often a stream looks for changes, and so the most often that it renders.
+	pollInterval = 300 * time.Millisecond
 	// heartbeat keeps ages current, and tells the browser that silence is not a dead connection.
 	heartbeat    = 10 * time.Second
 	writeTimeout = 30 * time.Second
@@ -98,7 +98,7 @@ func (v *visit) awaitChange(ctx context.Context, atMost time.Duration) bool {
 		select {
 		case <-ctx.Done():
 			return true
-		case <-time.After(max(rest, glance)):
+		case <-time.After(max(rest, pollInterval)):
 		}
 		for _, cursor := range v.cursors {
 			if cursor.Ready() {

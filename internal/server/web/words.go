@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
 
@@ -18,7 +18,7 @@ type state struct {
 	text string
 }
 
-var count = output.Count
+var count = describe.Count
 
 // capital leaves alone a text that starts with a name, an address or a path in a config.
 func capital(text string) string {
@@ -29,8 +29,8 @@ func capital(text string) string {
 	return strings.ToUpper(text[:1]) + text[1:]
 }
 
-// spoken turns SHUTTING_DOWN or shutting-down into "Shutting down".
-func spoken(name string) string {
+// sentenceCase turns SHUTTING_DOWN or shutting-down into "Shutting down".
+func sentenceCase(name string) string {
 	return capital(strings.ToLower(strings.NewReplacer("_", " ", "-", " ").Replace(name)))
 }
 

@@ -164,7 +164,7 @@ func (e *Edit) recordHost(r *resource.Resource, before, spec *roost.HostSpec) {
 		}
 		// What was known, and consented to, may be of other hardware. The machine stays held by
 		// its host's terms until it has been matched again.
-		next.Inventory, next.Verified, next.Rejected, next.Start, next.Tended = nil, false, nil, nil, false
+		next.Inventory, next.Verified, next.Rejected, next.Start, next.PowerManaged = nil, false, nil, nil, false
 		next.Note(e.now, "its BMC or identity was changed")
 	}
 	store.Hosts.Put(e.tx, r.ID, next)

@@ -97,7 +97,7 @@ func (e *Edit) checkNode(before, r *resource.Resource) {
 		e.refuse(r, "the label "+resource.LabelAllocated+" is set by Roost alone", "leave it as it is")
 	case allocationOf(set) != nil && !allocated:
 		e.refuse(r, fmt.Sprintf("set %q is filled from a machine class", setID), "change the set's size, or name machines in another set")
-	case r.Labels.Has(RoleLabel(!set.Labels.Has(resource.LabelControlPlane))):
+	case r.Labels.Has(resource.RoleLabel(!set.Labels.Has(resource.LabelControlPlane))):
 		e.refuse(r, fmt.Sprintf("its role label differs from that of set %q", setID), "use the set's")
 	case r.Annotations.Has(resource.AnnotationLocked) && set.Labels.Has(resource.LabelControlPlane):
 		e.refuse(r, "only workers can be locked", fmt.Sprintf("lock the whole cluster with `roost cluster lock %s`", clusterOf(r)))

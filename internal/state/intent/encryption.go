@@ -8,15 +8,15 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/link/diskkey"
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
 // Encryption reaches a config as its first patch, so that others can add keys in further slots.
 var (
-	kmsKey = fmt.Sprintf("kms: {endpoint: %q}", diskkey.Endpoint)
+	kmsKey = fmt.Sprintf("kms: {endpoint: %q}", joinargs.DiskKeyEndpoint)
 
 	encryptionPatches = map[fleet.StateKey]fleet.Patch{
 		fleet.StateKeyKMS:  encryptionPatch(kmsKey),
@@ -120,7 +120,7 @@ func KeyedMembers(r store.Reader, cluster string) (ids []string) {
 		return nil
 	}
 	namesKMS := func(patch fleet.Patch) bool {
-		return strings.Contains(patch.Data, strings.TrimPrefix(diskkey.Endpoint, "grpc://"))
+		return strings.Contains(patch.Data, strings.TrimPrefix(joinargs.DiskKeyEndpoint, "grpc://"))
 	}
 	for _, member := range store.Members.By(r, cluster) {
 		if node := in.Nodes[member.Machine]; member.Touched && node != nil && slices.ContainsFunc(node.Patches, namesKMS) {

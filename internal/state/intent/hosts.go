@@ -131,7 +131,7 @@ func ReleaseHost(tx *store.Tx, member *fleet.Member, reset bool, now time.Time) 
 		return
 	}
 	spec, next := resource.Hosts.Spec(declared), record.Clone()
-	next.Tended = reset && (member.Touched || record.Tended)
+	next.PowerManaged = reset && (member.Touched || record.PowerManaged)
 	next.Note(now, "released by cluster "+member.Cluster)
 	switch {
 	case next.Wipe != nil:

@@ -18,7 +18,7 @@ func AddNode(tx *store.Tx, set *fleet.Set, machine string, now time.Time) {
 	node.Finalizers = []string{finalizer}
 	node.Labels = resource.Labels{
 		resource.LabelCluster: set.Cluster, resource.LabelMachineSet: set.ID,
-		RoleLabel(set.ControlPlane): "", resource.LabelAllocated: "",
+		resource.RoleLabel(set.ControlPlane): "", resource.LabelAllocated: "",
 	}
 	save(tx, nil, node, now)
 }
@@ -28,14 +28,6 @@ func DropNode(tx *store.Tx, machine string, now time.Time) {
 	if node := nodes.Get(tx, machine); node != nil {
 		tearDown(tx, node, true, now)
 	}
-}
-
-// RoleLabel returns the label that marks control planes or workers.
-func RoleLabel(controlPlane bool) string {
-	if controlPlane {
-		return resource.LabelControlPlane
-	}
-	return resource.LabelWorker
 }
 
 // Abandon forces the removal of each leaving member of a cluster that offline picks.

@@ -64,3 +64,14 @@ func Address(tb testing.TB) string {
 	tb.Fatal("no port is free")
 	return ""
 }
+
+// Listen returns a listener on loopback that closes with the test.
+func Listen(tb testing.TB) net.Listener {
+	tb.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { listener.Close() })
+	return listener
+}

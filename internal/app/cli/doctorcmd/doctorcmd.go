@@ -16,6 +16,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/app/doctor"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -127,7 +128,7 @@ func runAsText(cmd *cobra.Command, options doctor.Options) error {
 		if result.Status == doctor.Note && result.Fix != "" {
 			detail += "; " + result.Fix
 		}
-		fmt.Fprintf(out, "%s  %-6s  %s\n", out.Paint(styles[result.Status], fmt.Sprintf("%-4s", result.Status)), result.Check, output.OneLine(detail))
+		fmt.Fprintf(out, "%s  %-6s  %s\n", out.Paint(styles[result.Status], fmt.Sprintf("%-4s", result.Status)), result.Check, describe.OneLine(detail))
 	}
 	report, err := doctor.Run(cmd.Context(), options)
 	if err != nil {
@@ -160,7 +161,7 @@ func runAsJSON(cmd *cobra.Command, options doctor.Options) error {
 
 func verdict(report doctor.Report) error {
 	if first, failed := report.FirstFailure(); failed {
-		return fmt.Errorf("the %s check failed: %s\nFix: %s", first.Check, output.OneLine(first.Detail), output.OneLine(first.Fix))
+		return fmt.Errorf("the %s check failed: %s\nFix: %s", first.Check, describe.OneLine(first.Detail), describe.OneLine(first.Fix))
 	}
 	return nil
 }

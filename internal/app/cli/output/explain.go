@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 // WaitText words a wait, the same in every command. Without a start there is no age.
@@ -16,7 +17,7 @@ func WaitText(wait *client.Wait, now time.Time) string {
 	if wait.Since != nil {
 		age = " " + Age(now.Sub(wait.Since.AsTime()))
 	}
-	return OneLine(fmt.Sprintf("waiting%s [%s]: %s", age, wait.Code, wait.Message))
+	return describe.OneLine(fmt.Sprintf("waiting%s [%s]: %s", age, wait.Code, wait.Message))
 }
 
 // Age rounds a duration to its two largest units.
@@ -35,9 +36,9 @@ func Age(d time.Duration) string {
 func blocked(wait *client.Wait) string {
 	switch {
 	case wait.Machine != "":
-		return "machine " + OneLine(wait.Machine)
+		return "machine " + describe.OneLine(wait.Machine)
 	case wait.MachineSet != "":
-		return "set " + OneLine(wait.MachineSet)
+		return "set " + describe.OneLine(wait.MachineSet)
 	}
 	return ""
 }
@@ -62,7 +63,7 @@ func (p *page) list(title string, style Style, lines []string) {
 		p.heading(title)
 	}
 	for _, line := range lines {
-		p.linef("  %s", p.terminal.Paint(style, OneLine(line)))
+		p.linef("  %s", p.terminal.Paint(style, describe.OneLine(line)))
 	}
 }
 
@@ -77,7 +78,7 @@ func (p *page) waits(title string, waits []*client.Wait, now time.Time) {
 			p.linef("  %s", WaitText(wait, now))
 		}
 		if wait.Remedy != "" {
-			p.linef("    %s", p.terminal.Paint(Cyan, "→ "+OneLine(wait.Remedy)))
+			p.linef("    %s", p.terminal.Paint(Cyan, "→ "+describe.OneLine(wait.Remedy)))
 		}
 	}
 }
@@ -90,7 +91,7 @@ func (p *page) flush() error {
 // Explanation writes an explanation with at most the given number of its latest events.
 func (t Terminal) Explanation(e *client.Explanation, events int, now time.Time) error {
 	p := page{terminal: t}
-	p.linef("%s", OneLine(e.Summary))
+	p.linef("%s", describe.OneLine(e.Summary))
 	p.waits("Waits", e.Waits, now)
 	p.list("Warnings", Yellow, e.Warnings)
 	recent := e.History[max(0, len(e.History)-events):]
@@ -104,7 +105,7 @@ func (t Terminal) Explanation(e *client.Explanation, events int, now time.Time) 
 		if event.Machine != "" && !strings.Contains(e.Summary, event.Machine) { // not the subject itself
 			text = event.Machine + ": " + text
 		}
-		p.linef("  %s  %s", t.Paint(Faint, event.At.AsTime().In(now.Location()).Format(time.DateTime)), OneLine(text))
+		p.linef("  %s  %s", t.Paint(Faint, event.At.AsTime().In(now.Location()).Format(time.DateTime)), describe.OneLine(text))
 	}
 	return p.flush()
 }

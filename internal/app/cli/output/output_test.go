@@ -10,6 +10,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -88,7 +89,7 @@ func TestLogFormats(t *testing.T) {
 		"dmesg": "[   12.000034] kern: one\n[   12.000034] two\n",
 		"omni":  "2030-01-01T00:00:00Z WARN  one two  facility=kern priority=warning seq=7 clock=12000034\n",
 	} {
-		format, err := output.ParseLogFormat(name)
+		format, err := describe.ParseLogFormat(name)
 		require.NoError(t, err)
 		require.Equal(t, want, format([]byte(logLine)), name)
 		require.Equal(t, "{\"msg\":\"cut\n", format([]byte("{\"msg\":\"cut\n")), name)
@@ -98,7 +99,7 @@ func TestLogFormats(t *testing.T) {
 func FuzzLogsCarryNoEscapes(f *testing.F) {
 	f.Add(logLine)
 	f.Add(`{"msg":"\u001b[2J"}`)
-	format, err := output.ParseLogFormat("dmesg")
+	format, err := describe.ParseLogFormat("dmesg")
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, line string) { require.NotContains(t, format([]byte(line)), "\x1b") })
 }

@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/model/config"
-	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 // ClusterPlan is the plan of one cluster.
@@ -28,11 +26,11 @@ func (t Terminal) Plan(plan ClusterPlan, verbose bool, now time.Time) error {
 		p.heading("Resources")
 	}
 	for _, change := range plan.Apply.Changes {
-		p.linef("  %s %s", t.Paint(Yellow, string(change.Action)), name(change.Ref())+Circumstance(change))
+		p.linef("  %s %s", t.Paint(Yellow, string(change.Action)), describe.Ref(change.Ref())+describe.Circumstance(change))
 		if change.Action != client.Update && !verbose {
 			continue
 		}
-		diff, err := RedactedDiff(change)
+		diff, err := describe.RedactedDiff(change)
 		if err != nil {
 			return err
 		}
@@ -44,7 +42,7 @@ func (t Terminal) Plan(plan ClusterPlan, verbose bool, now time.Time) error {
 	p.list("Cluster-wide tasks", Plain, plan.Tasks)
 	var deletions []string
 	for _, deletion := range plan.Apply.Deletions {
-		deletions = append(deletions, DescribeDeletion(deletion))
+		deletions = append(deletions, describe.Deletion(deletion))
 	}
 	p.list("Kubernetes objects to delete", Red, deletions)
 	p.waits("Would still wait", plan.Waits, now)
@@ -63,7 +61,7 @@ func (p *page) steps(steps []*client.PlanStep, verbose bool) {
 		if step.Hostname != "" {
 			machine = step.Hostname + " (" + step.Machine + ")"
 		}
-		p.linef("%4d. %s %s, in %s", i+1, p.terminal.Paint(Yellow, step.Action), OneLine(machine), step.MachineSet)
+		p.linef("%4d. %s %s, in %s", i+1, p.terminal.Paint(Yellow, step.Action), describe.OneLine(machine), step.MachineSet)
 		for _, fact := range p.facts(step) {
 			p.linef("%s%s", stepIndent, fact)
 		}
@@ -89,13 +87,13 @@ func WithoutPositions(diff string) string {
 
 func (p *page) facts(step *client.PlanStep) (lines []string) {
 	if step.Detail != "" {
-		lines = append(lines, OneLine(step.Detail))
+		lines = append(lines, describe.OneLine(step.Detail))
 	}
 	if step.AllocatedFrom != "" {
 		lines = append(lines, "allocated from class "+step.AllocatedFrom)
 	}
 	if step.Wipes != "" {
-		lines = append(lines, p.terminal.Paint(Red, "wipes "+OneLine(step.Wipes)))
+		lines = append(lines, p.terminal.Paint(Red, "wipes "+describe.OneLine(step.Wipes)))
 	}
 	var traits []string
 	trait := func(applies bool, style Style, text string) {
@@ -127,53 +125,23 @@ func (plan ClusterPlan) summary() string {
 			wipes++
 		}
 	}
-	text := Count(len(plan.Apply.Changes), "resource change")
+	text := describe.Count(len(plan.Apply.Changes), "resource change")
 	switch {
 	case plan.Empty():
 		text = "nothing to do"
 	case len(plan.Steps) == 0:
 		text += ", no steps on machines"
 	default:
-		text += fmt.Sprintf(", %s on %s, %s, %s", Count(len(plan.Steps), "step"), Count(len(machines), "machine"), Count(reboots, "reboot"), Count(wipes, "wipe"))
+		text += fmt.Sprintf(", %s on %s, %s, %s", describe.Count(len(plan.Steps), "step"), describe.Count(len(machines), "machine"), describe.Count(reboots, "reboot"), describe.Count(wipes, "wipe"))
 	}
 	if len(plan.Tasks) > 0 {
-		text += ", " + Count(len(plan.Tasks), "task")
+		text += ", " + describe.Count(len(plan.Tasks), "task")
 	}
 	if count := len(plan.Apply.Deletions); count > 0 {
-		text += ", " + Count(count, "Kubernetes object") + " to delete"
+		text += ", " + describe.Count(count, "Kubernetes object") + " to delete"
 	}
 	if len(plan.Waits) > 0 {
-		text += "; " + Count(len(plan.Waits), "wait") + " would remain"
+		text += "; " + describe.Count(len(plan.Waits), "wait") + " would remain"
 	}
 	return fmt.Sprintf("Plan for cluster %s: %s.", plan.Cluster, text)
-}
-
-// RedactedDiff is empty when only what it hides has changed.
-func RedactedDiff(change client.Change) (string, error) {
-	change.Old, change.New = redacted(change.Old), redacted(change.New)
-	return unified(change)
-}
-
-func redacted(item *resource.Resource) *resource.Resource {
-	if item == nil {
-		return nil
-	}
-	hide := func(text string) string { return string(config.Redact([]byte(text))) }
-	item = item.Clone()
-	switch spec := item.Spec.(type) {
-	case *omni.ConfigPatchSpec:
-		spec.Data = hide(spec.Data)
-	case *omni.KubernetesManifestGroupSpec:
-		spec.Data = hide(spec.Data)
-	case *omni.KubernetesHealthCheckSpec:
-		spec.Job = hide(spec.Job)
-	case *omni.KernelArgsSpec:
-		for i, arg := range spec.Args {
-			if strings.Contains(hide(fmt.Sprintf("arg: %q", arg)), "<redacted>") {
-				key, _, _ := strings.Cut(arg, "=")
-				spec.Args[i] = key + "=<redacted>"
-			}
-		}
-	}
-	return item
 }

@@ -1,6 +1,10 @@
 package output
 
-import "io"
+import (
+	"io"
+
+	"github.com/roostmetal/roost/internal/model/describe"
+)
 
 type changeJSON struct {
 	Cluster string `json:"cluster"`
@@ -64,7 +68,7 @@ func PlansJSON(w io.Writer, plans []ClusterPlan) error {
 	out := planJSON{[]changeJSON{}, []stepJSON{}, []remarkJSON{}, []deletionJSON{}, []waitJSON{}, []remarkJSON{}}
 	for _, plan := range plans {
 		for _, change := range plan.Apply.Changes {
-			diff, err := RedactedDiff(change)
+			diff, err := describe.RedactedDiff(change)
 			if err != nil {
 				return err
 			}

@@ -4,6 +4,8 @@ import (
 	"io"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 // Table aligns rows in columns. Columns never shrink, so that rows flushed later, as in a watch,
@@ -25,7 +27,7 @@ func NewTable(w io.Writer, headings ...string) *Table {
 func (t *Table) Add(cells ...string) {
 	row := make([]string, len(cells))
 	for i, cell := range cells {
-		row[i] = OneLine(cell)
+		row[i] = describe.OneLine(cell)
 		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
 	}
 	t.rows = append(t.rows, row)

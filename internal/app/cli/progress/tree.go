@@ -11,6 +11,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -58,7 +59,7 @@ func (it *item) name() string {
 func (it *item) addError(text string) {
 	if text != "" {
 		it.health = broken
-		it.notes = append(it.notes, note{label: "error", text: output.OneLine(text)})
+		it.notes = append(it.notes, note{label: "error", text: describe.OneLine(text)})
 	}
 }
 
@@ -69,7 +70,7 @@ func (it *item) walk(visit func(*item)) {
 	}
 }
 
-func (n note) remedy() string { return output.OneLine(n.wait.GetRemedy()) }
+func (n note) remedy() string { return describe.OneLine(n.wait.GetRemedy()) }
 
 // statement is the note without its remedy.
 func (n note) statement(now time.Time) string {
@@ -109,7 +110,7 @@ func (s *state) tree() *item {
 	}
 	for _, wait := range s.report().GetWaits() {
 		if wait.Machine != "" && machines[wait.Machine] == nil {
-			machines[wait.Machine] = &item{kind: kindMachine, id: output.OneLine(wait.Machine), status: "not a member yet"}
+			machines[wait.Machine] = &item{kind: kindMachine, id: describe.OneLine(wait.Machine), status: "not a member yet"}
 			parent := cmp.Or(sets[wait.MachineSet], root)
 			parent.children = append(parent.children, machines[wait.Machine])
 		}
@@ -117,7 +118,7 @@ func (s *state) tree() *item {
 		subject.notes, subject.health = append(subject.notes, note{wait: wait}), max(subject.health, busy)
 	}
 	for _, warning := range s.report().GetWarnings() {
-		root.notes = append(root.notes, note{label: "warning", text: output.OneLine(warning)})
+		root.notes = append(root.notes, note{label: "warning", text: describe.OneLine(warning)})
 	}
 	return root
 }
@@ -155,7 +156,7 @@ func (s *state) setItem(status *resource.Resource, controlPlane bool) *item {
 	for _, plane := range s.all(resource.ControlPlaneStatuses.Definition) {
 		for _, condition := range resource.ControlPlaneStatuses.Spec(plane).Conditions {
 			if condition.Status == omni.ControlPlaneStatusSpec_Condition_NotReady {
-				it.notes = append(it.notes, note{label: words(condition.Type), text: output.OneLine(cmp.Or(condition.Reason, "not ready")), symptom: true})
+				it.notes = append(it.notes, note{label: words(condition.Type), text: describe.OneLine(cmp.Or(condition.Reason, "not ready")), symptom: true})
 			}
 		}
 	}
@@ -165,7 +166,7 @@ func (s *state) setItem(status *resource.Resource, controlPlane bool) *item {
 func machineItem(status *resource.Resource) *item {
 	spec := resource.ClusterMachineStatuses.Spec(status)
 	it := &item{
-		kind: kindMachine, id: output.OneLine(status.ID), hostname: output.OneLine(status.Labels[resource.LabelHostname]),
+		kind: kindMachine, id: describe.OneLine(status.ID), hostname: describe.OneLine(status.Labels[resource.LabelHostname]),
 		status: words(spec.Stage),
 	}
 	switch spec.Stage {
@@ -190,7 +191,7 @@ func (s *state) upgradeItems() (items []*item) {
 		it := &item{kind: kind, health: busy, status: words(phase)}
 		for _, part := range []string{strings.TrimPrefix(step, it.status+" "), status} {
 			if part != "" {
-				it.detail += ", " + output.OneLine(part)
+				it.detail += ", " + describe.OneLine(part)
 			}
 		}
 		it.addError(failure)

@@ -10,6 +10,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 const (
@@ -88,7 +89,7 @@ func round(ctx context.Context, checks []check) error {
 
 // withWaits makes an error of a cause, with a line for each thing that the cluster waits for.
 func withWaits(cause string, waits []*client.Wait) error {
-	lines := []string{output.OneLine(cause)}
+	lines := []string{describe.OneLine(cause)}
 	for _, wait := range waits {
 		lines = append(lines, describeWait(wait))
 	}
@@ -116,5 +117,5 @@ func describeWait(wait *client.Wait) string {
 	if wait.Remedy != "" {
 		text += " → " + wait.Remedy
 	}
-	return output.OneLine(text)
+	return describe.OneLine(text)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -139,7 +139,7 @@ func (t *Test) leftOut() []string {
 	if len(t.passedOver) <= most {
 		return t.passedOver
 	}
-	return append(t.passedOver[:most:most], output.Count(len(t.passedOver)-most, "more machine"))
+	return append(t.passedOver[:most:most], describe.Count(len(t.passedOver)-most, "more machine"))
 }
 
 // assignRoles never leaves two control planes, which Roost would not interrupt.
@@ -174,7 +174,7 @@ func whyNotInstalled(plan *client.Plan, m *machine) string {
 	if remedy != "" {
 		reason += "; " + remedy
 	}
-	return output.OneLine(fmt.Sprintf("machine %s: %s", m.id, reason))
+	return describe.OneLine(fmt.Sprintf("machine %s: %s", m.id, reason))
 }
 
 // makeOffer fixes each machine's disk, so that from here on no rule can come to mean another.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 )
 
 const (
@@ -102,7 +103,7 @@ func (t *Test) Describe() {
 		t.print(t.options.Notes, "Left out: "+reason)
 	}
 	for _, warning := range t.warnings {
-		t.print(t.options.Notes, "Warning: "+output.OneLine(warning))
+		t.print(t.options.Notes, "Warning: "+describe.OneLine(warning))
 	}
 }
 
@@ -133,7 +134,7 @@ func (t *Test) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	summary := output.Count(len(stages)-skipped, "stage") + " passed"
+	summary := describe.Count(len(stages)-skipped, "stage") + " passed"
 	if skipped > 0 {
 		summary += fmt.Sprintf(" and %d skipped", skipped)
 	}
@@ -193,7 +194,7 @@ func (t *Test) MarkedMachines() (ids []string) {
 
 func (t *Test) report(stage string, style output.Style, verdict, took, detail string) {
 	line := func(verdict string) string {
-		return strings.TrimRight(fmt.Sprintf("%-11s %s %7s  %s", stage, verdict, took, output.OneLine(detail)), " ") + "\n"
+		return strings.TrimRight(fmt.Sprintf("%-11s %s %7s  %s", stage, verdict, took, describe.OneLine(detail)), " ") + "\n"
 	}
 	verdict = fmt.Sprintf("%-7s", verdict)
 	t.transcript.WriteString(line(verdict))

@@ -7,7 +7,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -54,7 +54,7 @@ func (t *Test) install(ctx context.Context) (string, error) {
 	members := t.cluster.members
 	err := t.await(ctx, t.settled, each(members, t.runsDeclaredTalos), each(members, t.onOfferedDisk),
 		t.etcdComplete, each(members, t.learnNodeName), t.nodesAsDeclared)
-	return fmt.Sprintf("%s Ready, %s in etcd", output.Count(len(members), "Node"), output.Count(len(controlPlanes(members)), "member")), err
+	return fmt.Sprintf("%s Ready, %s in etcd", describe.Count(len(members), "Node"), describe.Count(len(controlPlanes(members)), "member")), err
 }
 
 func (t *Test) patch(ctx context.Context) (string, error) {
@@ -84,7 +84,7 @@ func (t *Test) reboot(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	return output.Count(len(machines), "machine") + " came back with a new boot ID", nil
+	return describe.Count(len(machines), "machine") + " came back with a new boot ID", nil
 }
 
 func (t *Test) rebootDone(ctx context.Context, m *machine) error {

@@ -9,7 +9,6 @@ import (
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -26,7 +25,7 @@ func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStat
 	add := func(r *resource.Resource, set *fleet.Set) {
 		r.Labels[resource.LabelCluster] = name
 		if set != nil {
-			r.Labels[resource.LabelMachineSet], r.Labels[intent.RoleLabel(set.ControlPlane)] = set.ID, ""
+			r.Labels[resource.LabelMachineSet], r.Labels[resource.RoleLabel(set.ControlPlane)] = set.ID, ""
 		}
 		all = append(all, r)
 	}
@@ -120,8 +119,8 @@ func memberStatus(m plan.MemberStatus, machine plan.Machine) *omni.ClusterMachin
 	switch {
 	case m.ConfigCurrent:
 		spec.ConfigApplyStatus = omni.ConfigApplyStatus_APPLIED
-	case m.Setback != nil:
-		spec.ConfigApplyStatus, spec.LastConfigError = omni.ConfigApplyStatus_FAILED, m.Setback.Message
+	case m.Failure != nil:
+		spec.ConfigApplyStatus, spec.LastConfigError = omni.ConfigApplyStatus_FAILED, m.Failure.Message
 	}
 	return spec
 }
@@ -150,8 +149,8 @@ func setStatus(report *execute.Report, set *fleet.Set) *omni.MachineSetStatusSpe
 		leaving = leaving || m.Leaving
 		upgrading = upgrading || m.Action == fleet.ActionUpgrade || pending && !m.Locked && !m.ImageCurrent
 		reconfiguring = reconfiguring || m.Action == fleet.ActionConfigure || pending && !m.Locked
-		if m.Setback != nil {
-			spec.Error = m.Setback.Message
+		if m.Failure != nil {
+			spec.Error = m.Failure.Message
 		}
 	}
 	switch {
@@ -241,8 +240,8 @@ func talosUpgrade(report *execute.Report, last *omni.TalosUpgradeStatusSpec) *om
 		if m.Action == fleet.ActionUpgrade {
 			spec.Step = "upgrading " + m.ID
 		}
-		if m.Setback != nil && m.Setback.Action == fleet.ActionUpgrade {
-			spec.Error = m.Setback.Message
+		if m.Failure != nil && m.Failure.Action == fleet.ActionUpgrade {
+			spec.Error = m.Failure.Message
 		}
 	}
 	// The last machine shows the new version before its upgrade is over.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/engine/inventory"
-	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
@@ -31,7 +31,7 @@ func (p *Projector) publishMachine(r store.Reader, id string) {
 	status.Labels = inventory.Labels(r, identity, seen)
 	for _, projected := range []*resource.Resource{
 		resource.Links.New(id, &omni.SiderolinkSpec{
-			NodeSubnet: netip.PrefixFrom(peer.Address, link.Prefix.Bits()).String(), NodePublicKey: peer.Boot,
+			NodeSubnet: netip.PrefixFrom(peer.Address, joinargs.LinkPrefix.Bits()).String(), NodePublicKey: peer.Boot,
 			LastEndpoint: endpoint, Connected: seen.Connected,
 		}),
 		status,

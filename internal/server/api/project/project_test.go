@@ -43,7 +43,7 @@ func TestSetPhasesAndMemberStages(t *testing.T) {
 		{"Reconfiguring", "CONFIGURING", func(m *plan.MemberStatus) { m.Action = fleet.ActionConfigure }},
 		{"Running", "RUNNING", func(m *plan.MemberStatus) { m.ConfigCurrent, m.Locked = false, true }},
 		{"ScalingDown", "DESTROYING", func(m *plan.MemberStatus) { m.Leaving, m.Action = true, fleet.ActionRemove }},
-		{"Failed", "RUNNING", func(m *plan.MemberStatus) { m.Setback = &fleet.Setback{Message: "it reverted"} }},
+		{"Failed", "RUNNING", func(m *plan.MemberStatus) { m.Failure = &fleet.Failure{Message: "it reverted"} }},
 	} {
 		report := reportOf("1.13.0", tt.change)
 		m := report.Plan.Status.Members[0]

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/link/join"
 	"github.com/roostmetal/roost/internal/model/joinargs"
-	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/server/api/view"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
@@ -28,7 +28,7 @@ type Config struct {
 	View      *view.View
 	Inventory *inventory.Inventory
 	Engine    *execute.Engine
-	Factory   *media.Factory
+	Factory   *factory.Factory
 	Failures  *join.Failures
 	Home      joinargs.Home
 	// WireGuardEndpoint is the advertised one.

@@ -1,4 +1,4 @@
-package limit_test
+package conns_test
 
 import (
 	"io"
@@ -7,14 +7,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/roostmetal/roost/internal/auth/limit"
+	"github.com/roostmetal/roost/internal/util/conns"
 )
 
 func TestAtTheBoundOnlyStrangersAreDisplaced(t *testing.T) {
 	raw, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer raw.Close()
-	listener, accepted := (&limit.Connections{Max: 2}).Bound(raw), make(chan net.Conn)
+	listener, accepted := (&conns.Connections{Max: 2}).Bound(raw), make(chan net.Conn)
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			accepted <- conn
@@ -33,14 +33,14 @@ func TestAtTheBoundOnlyStrangersAreDisplaced(t *testing.T) {
 
 	dial()
 	known := <-accepted
-	limit.Welcome(known.LocalAddr())
+	conns.Welcome(known.LocalAddr())
 	stranger := dial()
 	<-accepted
 	dial()
 	newcomer := <-accepted
 	requireClosed(stranger)
 
-	limit.Welcome(newcomer.LocalAddr())
+	conns.Welcome(newcomer.LocalAddr())
 	requireClosed(dial())
 	_, err = known.Write([]byte("still open"))
 	require.NoError(t, err)

@@ -1,4 +1,4 @@
-package diskkey
+package adopt
 
 import (
 	"errors"
@@ -7,15 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/version"
 )
 
 // OverLink reports whether a key comes from a KMS inside a SideroLink, which goes with that link.
 func OverLink(key config.Key) bool {
 	address, err := netip.ParseAddrPort(key.KMS)
-	return err == nil && link.Prefix.Contains(address.Addr())
+	return err == nil && joinargs.LinkPrefix.Contains(address.Addr())
 }
 
 // LostInHandover returns the test for keys that cannot be counted on once a cluster has changed
@@ -27,9 +27,9 @@ func LostInHandover(surviving []string) func(config.Key) bool {
 	}
 }
 
-// Explain says why nothing would open a volume after a handover, and what to do first. keeper is
+// ExplainLockout says why nothing would open a volume after a handover, and what to do first. keeper is
 // whoever holds the keys that come over the link.
-func Explain(lockout config.Lockout, talos version.Version, keeper string) string {
+func ExplainLockout(lockout config.Lockout, talos version.Version, keeper string) string {
 	var sources, outside []string
 	for _, key := range lockout.Lost {
 		if OverLink(key) {

@@ -1,4 +1,5 @@
-package proxy
+// Package relay carries each cluster's Kubernetes endpoint to its control planes, for its members alone.
+package relay
 
 import (
 	"context"
@@ -23,8 +24,8 @@ const (
 	relayDialTimeout = 10 * time.Second
 )
 
-// RelayRoutes tells the relay about clusters. It is asked for every new connection.
-type RelayRoutes interface {
+// Routes tells the relay about clusters. It is asked for every new connection.
+type Routes interface {
 	// Admits reports whether a link address is that of a member of the cluster.
 	Admits(cluster string, source netip.Addr) bool
 	// ControlPlanes returns link addresses, the preferred first.
@@ -36,7 +37,7 @@ type RelayRoutes interface {
 type Relay struct {
 	listen func(port uint16) (net.Listener, error)
 	dial   func(context.Context, netip.AddrPort) (net.Conn, error)
-	routes RelayRoutes
+	routes Routes
 
 	running tasks.Group
 
@@ -50,8 +51,8 @@ type relayPort struct {
 	close func()
 }
 
-// NewRelay returns a relay with no open ports.
-func NewRelay(listen func(port uint16) (net.Listener, error), dial func(context.Context, netip.AddrPort) (net.Conn, error), routes RelayRoutes) *Relay {
+// New returns a relay with no open ports.
+func New(listen func(port uint16) (net.Listener, error), dial func(context.Context, netip.AddrPort) (net.Conn, error), routes Routes) *Relay {
 	return &Relay{listen: listen, dial: dial, routes: routes, clusters: map[string]relayPort{}}
 }
 

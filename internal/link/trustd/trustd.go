@@ -1,4 +1,6 @@
-package proxy
+// Package trustd signs workers' certificates as Talos's trustd does. A machine gets only what
+// belongs to the cluster that its source address is a member of.
+package trustd
 
 import (
 	"context"
@@ -22,15 +24,17 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/talos/security"
 )
 
-// TrustdPort is where a worker asks its cluster endpoint's host for a certificate.
-const TrustdPort = 50001
+// Port is where a worker asks its cluster endpoint's host for a certificate.
+const Port = 50001
 
 const (
 	certificateLifetime = 24 * time.Hour // as in Talos, which renews halfway through
@@ -50,10 +54,10 @@ type Trust struct {
 	Token string
 }
 
-// ServeTrustd signs the API certificates of workers until ctx ends, then closes the listener
+// Serve signs the API certificates of workers until ctx ends, then closes the listener
 // and returns nil. trustOf returns the Trust of the cluster that a source is a member of;
 // any other source does not get past the TLS handshake.
-func ServeTrustd(ctx context.Context, listener net.Listener, trustOf func(source netip.Addr) (Trust, bool)) error {
+func Serve(ctx context.Context, listener net.Listener, trustOf func(source netip.Addr) (Trust, bool)) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		listener.Close()
@@ -100,7 +104,8 @@ func (t *trustd) serverCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate
 func (t *trustd) Certificate(ctx context.Context, request *security.CertificateRequest) (*security.CertificateResponse, error) {
 	source := link.CallSource(ctx)
 	trust, member := t.trustOf(source)
-	if !member || !trust.accepts(firstValue(ctx, "token")) {
+	tokens := metadata.ValueFromIncomingContext(ctx, "token")
+	if !member || len(tokens) == 0 || !trust.accepts(tokens[0]) {
 		return nil, status.Error(codes.Unauthenticated, "the token is not that of this machine's cluster")
 	}
 	csr, err := parseSigningRequest(request.GetCsr())
@@ -130,7 +135,7 @@ func parseSigningRequest(text []byte) (*x509.CertificateRequest, error) {
 // role, and another link address another's identity. They are left out rather than refused,
 // because an honest worker asks for every address it has ever had, and has no API without us.
 func workerIdentity(csr *x509.CertificateRequest, source netip.Addr) *x509.Certificate {
-	foreign := func(address netip.Addr) bool { return link.Prefix.Contains(address) && address != source }
+	foreign := func(address netip.Addr) bool { return joinargs.LinkPrefix.Contains(address) && address != source }
 	foreignName := func(name string) bool {
 		address, err := netip.ParseAddr(name)
 		return err == nil && foreign(address)

@@ -1,9 +1,8 @@
-// Package media makes installers and boot media: it turns a recipe or an order into a schematic,
-// and registers that with the image factory.
+// Package factory is the client of an image factory: it registers schematics, reads the catalogue, and names images.
 //
 // It contacts the factory only when asked for something, and gives up on a request after three
 // tries or 30 seconds. The catalogue is cached, and an old copy is used while the factory is down.
-package media
+package factory
 
 import (
 	"cmp"
@@ -18,9 +17,9 @@ import (
 	"regexp"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/media"
+	"github.com/roostmetal/roost/internal/model/version"
 )
 
 const publicHost = "factory.talos.dev"
@@ -70,8 +69,8 @@ func WithPXEURL(rawURL string) Option {
 	}
 }
 
-// NewFactory returns a client of the factory at an http or https URL.
-func NewFactory(rawURL string, options ...Option) (*Factory, error) {
+// New returns a client of the factory at an http or https URL.
+func New(rawURL string, options ...Option) (*Factory, error) {
 	base := parseHTTP(rawURL)
 	if base == nil {
 		return nil, errors.New("the image factory must be a URL such as https://factory.talos.dev")
@@ -163,12 +162,56 @@ func (f *Factory) prepare(ctx context.Context, recipe fleet.Recipe) ([]byte, err
 		}
 		recipe.Base.YAML = string(text)
 	}
-	schematic, err := schematicOf(recipe)
+	schematic, extensions, err := media.SchematicOf(recipe)
 	if err != nil {
 		return nil, err
 	}
-	if err := f.checkExtensions(ctx, recipe.Talos, schematic.Customization.SystemExtensions.Official); err != nil {
-		return nil, err
+	return schematic, f.checkExtensions(ctx, recipe.Talos, extensions)
+}
+
+// Resolve checks an order against the factory's catalogue, and fills in what it leaves open. It
+// tells the factory nothing but the Talos version.
+func (f *Factory) Resolve(ctx context.Context, o media.Order) (media.Order, error) {
+	if o.Talos.IsZero() {
+		releases, err := f.Versions(ctx)
+		if err == nil {
+			o.Talos, err = Latest(releases)
+		}
+		if err != nil {
+			return media.Order{}, err
+		}
 	}
-	return yaml.Marshal(schematic)
+	if _, err := o.Check(); err != nil {
+		return media.Order{}, err
+	}
+	o.Extensions = media.FullNames(o.Extensions)
+	if err := f.checkExtensions(ctx, o.Talos, o.Extensions); err != nil {
+		return media.Order{}, err
+	}
+	if o.Overlay.Name == "" {
+		return o, nil
+	}
+	found, err := f.find(ctx, o.Talos, "overlay", []string{o.Overlay.Name})
+	if err != nil {
+		return media.Order{}, err
+	}
+	if o.Overlay.Image != "" && o.Overlay.Image != found[0].Image {
+		return media.Order{}, fmt.Errorf("overlay %s is in the image %s; name that one, or none", o.Overlay.Name, found[0].Image)
+	}
+	o.Overlay.Image = found[0].Image
+	return o, nil
+}
+
+// Create resolves an order and registers its schematic. It also returns the Talos version.
+func (f *Factory) Create(ctx context.Context, o media.Order) (fleet.Schematic, version.Version, error) {
+	o, err := f.Resolve(ctx, o)
+	if err != nil {
+		return fleet.Schematic{}, version.Version{}, err
+	}
+	body, err := o.Marshal()
+	if err != nil {
+		return fleet.Schematic{}, version.Version{}, err
+	}
+	registered, err := f.register(ctx, body)
+	return registered, o.Talos, err
 }

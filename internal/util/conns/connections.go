@@ -1,4 +1,5 @@
-package limit
+// Package conns keeps the connections that a process accepts within its file descriptors.
+package conns
 
 import (
 	"container/list"

@@ -1,4 +1,4 @@
-package media_test
+package factory_test
 
 import (
 	"crypto/sha256"
@@ -10,14 +10,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
-	"github.com/roostmetal/roost/internal/sim/factory"
+	simfactory "github.com/roostmetal/roost/internal/sim/factory"
 )
 
 func TestMediaIDsAreThoseOfTheRealFactory(t *testing.T) {
-	f := serve(t, factory.New())
+	f := serve(t, simfactory.New())
 	for want, order := range map[string]media.Order{
 		"376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba": {},
 		"9cba8e32753f91a16c1837ab8abf356af021706ef284aef07380780177d9a06c": {KernelArgs: []string{"noapic", "nolapic"}},
@@ -31,10 +32,10 @@ func TestMediaIDsAreThoseOfTheRealFactory(t *testing.T) {
 
 func TestLatestSkipsPreReleases(t *testing.T) {
 	candidate := version.MustParse("1.14.0-rc.1")
-	latest, err := media.Latest([]version.Version{talos, candidate, version.MustParse("1.9.12")})
+	latest, err := factory.Latest([]version.Version{talos, candidate, version.MustParse("1.9.12")})
 	require.NoError(t, err)
 	require.Equal(t, talos, latest)
-	_, err = media.Latest([]version.Version{candidate})
+	_, err = factory.Latest([]version.Version{candidate})
 	require.ErrorContains(t, err, "name a version")
 }
 
@@ -51,7 +52,7 @@ func TestMetaValuesCountTowardsTheCommandLine(t *testing.T) {
 
 func TestRetriesAreBoundedAndTheCatalogueIsReadOnce(t *testing.T) {
 	var failures, requests atomic.Int64
-	images := factory.New()
+	images := simfactory.New()
 	f := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if requests.Add(1); failures.Add(-1) >= 0 {
 			w.WriteHeader(http.StatusBadGateway)
@@ -70,7 +71,7 @@ func TestRetriesAreBoundedAndTheCatalogueIsReadOnce(t *testing.T) {
 	require.NoError(t, err)
 	require.Zero(t, requests.Load())
 	_, _, err = f.Create(t.Context(), order)
-	require.ErrorIs(t, err, media.ErrUnavailable)
+	require.ErrorIs(t, err, factory.ErrUnavailable)
 	require.EqualValues(t, 3, requests.Swap(0))
 
 	f.AgeCatalogue()
@@ -81,7 +82,7 @@ func TestRetriesAreBoundedAndTheCatalogueIsReadOnce(t *testing.T) {
 
 func TestAPrivateFactorysAddresses(t *testing.T) {
 	recipe, profile := fleet.Recipe{Platform: "metal", Talos: talos}, media.Profile{Platform: "metal", Arch: "arm64", SecureBoot: true}
-	f, err := media.NewFactory("https://factory.test/", media.WithRegistry("mirror.test:5000/talos"), media.WithPXEURL("http://u:planted@pxe.test"))
+	f, err := factory.New("https://factory.test/", factory.WithRegistry("mirror.test:5000/talos"), factory.WithPXEURL("http://u:planted@pxe.test"))
 	require.NoError(t, err)
 	require.Equal(t, "mirror.test:5000/talos/metal-installer/ID:v1.12.6", f.Image(recipe, "ID"))
 	require.Equal(t, "http://pxe.test/pxe/ID/v1.12.6/metal-arm64-secureboot", f.ScriptURL("ID", talos, profile))
@@ -89,16 +90,16 @@ func TestAPrivateFactorysAddresses(t *testing.T) {
 	require.Equal(t, "http://pxe.test", f.PXEURL())
 
 	for _, credentials := range []string{"u:planted", "planted"} {
-		f, err = media.NewFactory("https://" + credentials + "@factory.test")
+		f, err = factory.New("https://" + credentials + "@factory.test")
 		require.NoError(t, err)
 		require.Equal(t, "https://factory.test", f.URL(), "readers see it, and providers and browsers download from it")
 	}
 
-	f, err = media.NewFactory("https://factory.talos.dev", media.WithRegistry(""), media.WithPXEURL(""))
+	f, err = factory.New("https://factory.talos.dev", factory.WithRegistry(""), factory.WithPXEURL(""))
 	require.NoError(t, err)
 	require.Equal(t, "https://pxe.factory.talos.dev", f.PXEURL())
-	for _, option := range []media.Option{media.WithRegistry("https://mirror.test"), media.WithPXEURL("pxe.test")} {
-		_, err := media.NewFactory("https://factory.test", option)
+	for _, option := range []factory.Option{factory.WithRegistry("https://mirror.test"), factory.WithPXEURL("pxe.test")} {
+		_, err := factory.New("https://factory.test", option)
 		require.ErrorContains(t, err, "such as")
 	}
 }
@@ -115,7 +116,7 @@ func FuzzOrder(f *testing.F) {
 		}
 		text, err := order.Marshal()
 		require.NoError(t, err)
-		parsed, err := factory.ParseSchematic(text)
+		parsed, err := simfactory.ParseSchematic(text)
 		require.NoError(t, err)
 		require.Equal(t, config, parsed.Customization.EmbeddedMachineConfiguration)
 		require.Equal(t, labels, parsed.Customization.Meta[0].Value)

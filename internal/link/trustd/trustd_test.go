@@ -1,4 +1,4 @@
-package proxy
+package trustd
 
 import (
 	"context"
@@ -10,11 +10,13 @@ import (
 	"encoding/pem"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -22,6 +24,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/talos/security"
 )
 
@@ -62,10 +65,10 @@ func TestTrustd(t *testing.T) {
 	worker, foreigner, tokenless := link.NewAddress(), link.NewAddress(), link.NewAddress()
 	clusters := map[netip.Addr]Trust{worker: newTrust(t, "ours"), foreigner: newTrust(t, "theirs"), tokenless: newTrust(t, "")}
 	ask := func(source netip.Addr, ca *x509.Certificate, token string, csr []byte) (*security.CertificateResponse, error) {
-		listener, stopped := listen(t), make(chan error)
+		listener, stopped := testtool.Listen(t), make(chan error)
 		ctx, stop := context.WithCancel(t.Context())
 		go func() {
-			stopped <- ServeTrustd(ctx, fromSource{listener, source}, func(source netip.Addr) (Trust, bool) {
+			stopped <- Serve(ctx, fromSource{listener, source}, func(source netip.Addr) (Trust, bool) {
 				trust, ok := clusters[source]
 				return trust, ok
 			})
@@ -125,3 +128,28 @@ func TestTrustd(t *testing.T) {
 		assert.Equal(t, tt.want, status.Code(err), name)
 	}
 }
+
+func TestAPanicCostsOneHandshakeWithTrustd(t *testing.T) {
+	listener, trust, stopped := testtool.Listen(t), newTrust(t, "ours"), make(chan error)
+	var handshakes atomic.Int32
+	go func() {
+		stopped <- Serve(t.Context(), listener, func(netip.Addr) (Trust, bool) {
+			if handshakes.Add(1) == 1 {
+				panic("a bug")
+			}
+			return trust, true
+		})
+	}()
+	t.Cleanup(func() { <-stopped })
+	shakeHands := func() error {
+		conn, err := tls.Dial("tcp", listener.Addr().String(), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}})
+		if err == nil {
+			conn.Close()
+		}
+		return err
+	}
+	require.Error(t, shakeHands())
+	require.NoError(t, shakeHands())
+}
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

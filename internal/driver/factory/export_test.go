@@ -1,6 +1,4 @@
-package media
-
-func (o Order) Marshal() ([]byte, error) { return o.marshal() }
+package factory
 
 // AgeCatalogue makes every cached list due for reading again.
 func (f *Factory) AgeCatalogue() {

@@ -1,4 +1,4 @@
-package media
+package factory
 
 // presentNames maps the former names of extensions to those that the factory tries when a release
 // does not list the former one. It is the factory's own table, so a schematic keeps the name that

@@ -1,4 +1,4 @@
-package media_test
+package factory_test
 
 import (
 	"fmt"
@@ -10,23 +10,24 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
-	"github.com/roostmetal/roost/internal/sim/factory"
+	simfactory "github.com/roostmetal/roost/internal/sim/factory"
 )
 
 var talos = version.MustParse("1.12.6")
 
-func serve(t *testing.T, handler http.Handler) *media.Factory {
+func serve(t *testing.T, handler http.Handler) *factory.Factory {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
-	f, err := media.NewFactory(server.URL)
+	f, err := factory.New(server.URL)
 	require.NoError(t, err)
 	return f
 }
 
-func register(t *testing.T, f *media.Factory, recipe fleet.Recipe) fleet.Schematic {
+func register(t *testing.T, f *factory.Factory, recipe fleet.Recipe) fleet.Schematic {
 	t.Helper()
 	recipe.Talos = talos
 	predicted, err := f.Predict(t.Context(), recipe)
@@ -43,7 +44,7 @@ func register(t *testing.T, f *media.Factory, recipe fleet.Recipe) fleet.Schemat
 }
 
 func TestSchematicIDsAreThoseOfTheRealFactory(t *testing.T) {
-	f := serve(t, factory.New())
+	f := serve(t, simfactory.New())
 	const stock = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
 	require.Equal(t, stock, register(t, f, fleet.Recipe{}).ID)
 	require.Equal(t, "9cba8e32753f91a16c1837ab8abf356af021706ef284aef07380780177d9a06c",
@@ -57,7 +58,7 @@ func TestSchematicIDsAreThoseOfTheRealFactory(t *testing.T) {
 }
 
 func TestAnInstallerKeepsWhatTheMachineBootedWith(t *testing.T) {
-	f := serve(t, factory.New())
+	f := serve(t, simfactory.New())
 	const overlay = "overlay:\n    image: siderolabs/sbc-raspberrypi\n    name: rpi_generic\n    options:\n        configTxtAppend: dtoverlay=x\n"
 	home := []string{"siderolink.api=https://new"}
 	first := register(t, f, fleet.Recipe{KernelArgs: home, Base: fleet.Schematic{YAML: overlay +
@@ -73,7 +74,7 @@ func TestAnInstallerKeepsWhatTheMachineBootedWith(t *testing.T) {
 }
 
 func TestRefusalsNameTheCause(t *testing.T) {
-	f := serve(t, factory.New())
+	f := serve(t, simfactory.New())
 	for want, recipe := range map[string]fleet.Recipe{
 		"has no Talos v1.99.0":                 {Talos: version.MustParse("1.99.0")},
 		"did you mean siderolabs/iscsi-tools?": {Talos: talos, Extensions: []string{"siderolabs/iscsi-tool"}},

@@ -1,4 +1,4 @@
-package media_test
+package factory_test
 
 import (
 	"fmt"

@@ -1,18 +1,21 @@
-package proxy
+package relay
 
 import (
 	"context"
 	"io"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 var (
@@ -38,7 +41,7 @@ func (f *relayFixture) ControlPlanes(string) []netip.Addr { return f.controlPlan
 func newRelayFixture(t *testing.T, controlPlanes ...netip.Addr) *relayFixture {
 	t.Helper()
 	f := &relayFixture{t: t, controlPlanes: controlPlanes, ports: map[uint16]net.Listener{}, reached: make(chan struct{}, maxRelayConns)}
-	apiServer := listen(t)
+	apiServer := testtool.Listen(t)
 	go func() {
 		for conn, err := apiServer.Accept(); err == nil; conn, err = apiServer.Accept() {
 			f.reached <- struct{}{}
@@ -49,9 +52,9 @@ func newRelayFixture(t *testing.T, controlPlanes ...netip.Addr) *relayFixture {
 			}()
 		}
 	}()
-	f.Relay = NewRelay(
+	f.Relay = New(
 		func(port uint16) (net.Listener, error) {
-			f.ports[port] = listen(t)
+			f.ports[port] = testtool.Listen(t)
 			return f.ports[port], nil
 		},
 		func(ctx context.Context, target netip.AddrPort) (net.Conn, error) {
@@ -126,3 +129,26 @@ func TestRelayOpensOnceAndClosesConnections(t *testing.T) {
 	require.NoError(t, f.Close())
 	assert.ErrorIs(t, f.Open("prod", 10000), net.ErrClosed)
 }
+
+// faultyRoutes meet a bug in the first connection.
+type faultyRoutes struct {
+	*relayFixture
+	connections atomic.Int32
+}
+
+func (r *faultyRoutes) ControlPlanes(cluster string) []netip.Addr {
+	if r.connections.Add(1) == 1 {
+		panic("a bug")
+	}
+	return r.relayFixture.ControlPlanes(cluster)
+}
+
+func TestAPanicCostsOneRelayedConnection(t *testing.T) {
+	f := newRelayFixture(t, healthy)
+	f.routes = &faultyRoutes{relayFixture: f}
+	require.NoError(t, f.Open("prod", 10001))
+	require.Empty(t, f.ask(member, 10001))
+	require.Equal(t, "re: hello", f.ask(member, 10001))
+}
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

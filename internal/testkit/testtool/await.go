@@ -1,0 +1,37 @@
+package testtool
+
+import (
+	"errors"
+	"testing"
+	"time"
+)
+
+// Patience is far more than anything needs. It only ends a test that would otherwise hang.
+const Patience = 2 * time.Minute
+
+// Await returns once a condition holds. It asks on the test's own goroutine, so the condition may use require.
+func Await(tb testing.TB, what string, holds func() bool) {
+	tb.Helper()
+	AwaitNoError(tb, what, func() error {
+		if holds() {
+			return nil
+		}
+		return errors.New("it never happened")
+	})
+}
+
+// AwaitNoError returns once a check passes. If it never does, the test fails with the last error.
+func AwaitNoError(tb testing.TB, what string, check func() error) {
+	tb.Helper()
+	for start := time.Now(); ; {
+		err, waited := check(), time.Since(start)
+		if err == nil {
+			return
+		}
+		if waited > Patience {
+			tb.Fatalf("waited for %s: %v", what, err)
+		}
+		// What is quick is seen at once, and what is slow costs little to watch.
+		time.Sleep(min(2*time.Millisecond+waited/10, 200*time.Millisecond))
+	}
+}
