@@ -57,3 +57,16 @@ func TestAGateTakesTurnsAndOutlastsThoseWhoHang(t *testing.T) {
 		require.Equal(t, time.Second+2*time.Minute, time.Since(began), "a place is given back only once")
 	})
 }
+
+func TestBackoffDoublesUpToTheLongestPause(t *testing.T) {
+	plain, jittered := tasks.NewBackoff(time.Second, 5*time.Second), tasks.NewJitteredBackoff(time.Second, 5*time.Second)
+	for i, want := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second, 5 * time.Second, 5 * time.Second} {
+		require.Equal(t, want, plain.NextBackOff())
+		require.Equal(t, want, tasks.PauseAfter(i+1, time.Second, 5*time.Second))
+		require.InDelta(t, want*3/4, jittered.NextBackOff(), float64(want/4+1))
+	}
+	plain.Reset()
+	require.Equal(t, time.Second, plain.NextBackOff())
+	require.Zero(t, tasks.PauseAfter(0, time.Second, time.Minute))
+	require.Equal(t, time.Minute, tasks.PauseAfter(1<<30, time.Second, time.Minute))
+}
