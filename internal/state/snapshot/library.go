@@ -64,8 +64,8 @@ type Library struct {
 	keep      int
 
 	mu sync.Mutex
-	// bucket was opened from settings.
-	settings *resource.Resource
+	// bucket was opened from this revision of the settings.
+	settings store.Revision
 	bucket   shelf.Shelf
 	checked  map[fleet.SnapshotRef]*fleet.SnapshotHeader
 	last     time.Time
@@ -91,7 +91,8 @@ func OpenBucket(settings *resource.Resource) (shelf.Shelf, error) {
 
 // Shelf returns where snapshots go now. The result is equal for as long as the settings are.
 func (l *Library) Shelf() (shelf.Shelf, error) {
-	settings := store.Resources(resource.EtcdBackupS3Configs.Type).Get(l.store.Snapshot(), resource.EtcdBackupS3ConfigID)
+	r, configs := l.store.Snapshot(), store.Resources(resource.EtcdBackupS3Configs.Type)
+	settings, revision := configs.Get(r, resource.EtcdBackupS3ConfigID), configs.Revision(r, resource.EtcdBackupS3ConfigID)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
@@ -99,12 +100,12 @@ func (l *Library) Shelf() (shelf.Shelf, error) {
 		return nil, ErrNoPlace
 	case settings == nil:
 		return l.fallback, nil
-	case settings != l.settings:
+	case revision != l.settings:
 		bucket, err := OpenBucket(settings)
 		if err != nil {
 			return nil, err
 		}
-		l.settings, l.bucket = settings, bucket
+		l.settings, l.bucket = revision, bucket
 	}
 	return l.bucket, nil
 }

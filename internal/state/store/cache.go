@@ -174,8 +174,7 @@ func (c *Cache) rekey(ctx context.Context, backend Backend) error {
 	w.add(stamp.entry())
 	for key, held := range c.held {
 		if held.former {
-			found, _ := c.tx.rows.Get(row{rowKey: rowKey{table: held.table.Name(), id: held.id}})
-			entry, err := c.seal.sealRow(held.table, held.id, found.value)
+			entry, err := c.seal.sealRow(held.table, held.id, find(c.tx, held.table.Name(), held.id).value)
 			if err != nil {
 				return err
 			}

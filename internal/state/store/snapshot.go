@@ -2,6 +2,7 @@ package store
 
 import (
 	"iter"
+	"sync/atomic"
 
 	"github.com/google/btree"
 )
@@ -16,7 +17,19 @@ type rowKey struct {
 type row struct {
 	rowKey
 	value any
+	// revision is zero in an index entry.
+	revision Revision
 }
+
+// Revision names one write of one row. Whoever decides something from a row notes its revision, and
+// compares it later to learn whether the decision still stands.
+//
+// Every Put gives the row a new revision, even if the value is the same. A row that does not exist
+// has the revision zero. No other revision is given out twice, not even by a transaction that is
+// thrown away. Revisions are not stored, so they mean nothing to another process.
+type Revision uint64
+
+var lastRevision atomic.Uint64
 
 func lessRow(a, b row) bool {
 	switch {
@@ -87,9 +100,10 @@ func (tx *Tx) set(t table, id string, value any) {
 	}
 	if value != nil {
 		for _, index := range t.indexes(value) {
-			tx.rows.ReplaceOrInsert(row{rowKey{key.table, index, id}, value})
+			tx.rows.ReplaceOrInsert(row{rowKey: rowKey{key.table, index, id}, value: value})
 		}
-		tx.rows.ReplaceOrInsert(row{key, value}) // last, so that a row whose index panics is left out whole
+		// This comes last, so that a row whose index panics is left out whole.
+		tx.rows.ReplaceOrInsert(row{key, value, Revision(lastRevision.Add(1))})
 	}
 	tx.changes = append(tx.changes, change{table: t, id: id, before: old.value, after: value})
 }
@@ -108,9 +122,16 @@ func (t Table[T]) Name() string { return t.name }
 
 // Get returns the row with this ID, or nil.
 func (t Table[T]) Get(r Reader, id string) *T {
-	found, _ := r.tree().Get(row{rowKey: rowKey{table: t.name, id: id}})
-	value, _ := found.value.(*T)
+	value, _ := find(r, t.name, id).value.(*T)
 	return value
+}
+
+// Revision returns the revision of the row with this ID, or zero.
+func (t Table[T]) Revision(r Reader, id string) Revision { return find(r, t.name, id).revision }
+
+func find(r Reader, table, id string) row {
+	found, _ := r.tree().Get(row{rowKey: rowKey{table: table, id: id}})
+	return found
 }
 
 // All returns every row in ID order.
