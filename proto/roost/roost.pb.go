@@ -688,7 +688,9 @@ type ApplyResponse struct {
 	Changes  []*Change  `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
 	Warnings []*Problem `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// What would then be left to delete in each cluster whose manifest groups change, or that a plan is for.
-	Deletions     []*Deletion `protobuf:"bytes,3,rep,name=deletions,proto3" json:"deletions,omitempty"`
+	Deletions []*Deletion `protobuf:"bytes,3,rep,name=deletions,proto3" json:"deletions,omitempty"`
+	// The machines that leave their clusters because of this request, and so are wiped.
+	Departures    []*Departure `protobuf:"bytes,4,rep,name=departures,proto3" json:"departures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -744,6 +746,66 @@ func (x *ApplyResponse) GetDeletions() []*Deletion {
 	return nil
 }
 
+func (x *ApplyResponse) GetDepartures() []*Departure {
+	if x != nil {
+		return x.Departures
+	}
+	return nil
+}
+
+// A machine that leaves its cluster.
+type Departure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Machine       string                 `protobuf:"bytes,1,opt,name=machine,proto3" json:"machine,omitempty"`
+	MachineSet    string                 `protobuf:"bytes,2,opt,name=machine_set,json=machineSet,proto3" json:"machine_set,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_roost_roost_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Departure) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Departure) GetMachineSet() string {
+	if x != nil {
+		return x.MachineSet
+	}
+	return ""
+}
+
 type MachineConfigRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	MachineId string                 `protobuf:"bytes,1,opt,name=machine_id,json=machineId,proto3" json:"machine_id,omitempty"`
@@ -755,7 +817,7 @@ type MachineConfigRequest struct {
 
 func (x *MachineConfigRequest) Reset() {
 	*x = MachineConfigRequest{}
-	mi := &file_roost_roost_proto_msgTypes[11]
+	mi := &file_roost_roost_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +829,7 @@ func (x *MachineConfigRequest) String() string {
 func (*MachineConfigRequest) ProtoMessage() {}
 
 func (x *MachineConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[11]
+	mi := &file_roost_roost_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +842,7 @@ func (x *MachineConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineConfigRequest.ProtoReflect.Descriptor instead.
 func (*MachineConfigRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{11}
+	return file_roost_roost_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MachineConfigRequest) GetMachineId() string {
@@ -806,7 +868,7 @@ type MachineConfigResponse struct {
 
 func (x *MachineConfigResponse) Reset() {
 	*x = MachineConfigResponse{}
-	mi := &file_roost_roost_proto_msgTypes[12]
+	mi := &file_roost_roost_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +880,7 @@ func (x *MachineConfigResponse) String() string {
 func (*MachineConfigResponse) ProtoMessage() {}
 
 func (x *MachineConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[12]
+	mi := &file_roost_roost_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +893,7 @@ func (x *MachineConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineConfigResponse.ProtoReflect.Descriptor instead.
 func (*MachineConfigResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{12}
+	return file_roost_roost_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MachineConfigResponse) GetConfig() []byte {
@@ -864,7 +926,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_roost_roost_proto_msgTypes[13]
+	mi := &file_roost_roost_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +938,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[13]
+	mi := &file_roost_roost_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +951,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{13}
+	return file_roost_roost_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Wait) GetCode() string {
@@ -961,7 +1023,7 @@ type RemedyAction struct {
 
 func (x *RemedyAction) Reset() {
 	*x = RemedyAction{}
-	mi := &file_roost_roost_proto_msgTypes[14]
+	mi := &file_roost_roost_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1035,7 @@ func (x *RemedyAction) String() string {
 func (*RemedyAction) ProtoMessage() {}
 
 func (x *RemedyAction) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[14]
+	mi := &file_roost_roost_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1048,7 @@ func (x *RemedyAction) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemedyAction.ProtoReflect.Descriptor instead.
 func (*RemedyAction) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{14}
+	return file_roost_roost_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RemedyAction) GetKind() string {
@@ -1017,7 +1079,7 @@ type ClusterReportSpec struct {
 
 func (x *ClusterReportSpec) Reset() {
 	*x = ClusterReportSpec{}
-	mi := &file_roost_roost_proto_msgTypes[15]
+	mi := &file_roost_roost_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1091,7 @@ func (x *ClusterReportSpec) String() string {
 func (*ClusterReportSpec) ProtoMessage() {}
 
 func (x *ClusterReportSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[15]
+	mi := &file_roost_roost_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1104,7 @@ func (x *ClusterReportSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterReportSpec.ProtoReflect.Descriptor instead.
 func (*ClusterReportSpec) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{15}
+	return file_roost_roost_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ClusterReportSpec) GetWaits() []*Wait {
@@ -1073,18 +1135,37 @@ func (x *ClusterReportSpec) GetSummary() *ClusterSummary {
 	return nil
 }
 
-// How a cluster stands. The server works it out, and every client shows it as it is.
+// How a cluster stands. The server works it out, and every client shows it as it is. A write
+// returns only once the summaries take it into account, so one that is read afterwards, or comes
+// from a watch that began afterwards, is of that write or of a later one.
 type ClusterSummary struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// ready, changing, held, degraded, dark or failed.
-	State         string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	State string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	// Every machine is healthy and as declared, apart from changes that a lock holds back.
+	Ready bool `protobuf:"varint,2,opt,name=ready,proto3" json:"ready,omitempty"`
+	// It is ready, or would be once the deletion of Kubernetes objects had its consent.
+	ReadyButForConsent bool `protobuf:"varint,3,opt,name=ready_but_for_consent,json=readyButForConsent,proto3" json:"ready_but_for_consent,omitempty"`
+	// What has stopped a change. It is set exactly when the state is failed.
+	Failure    *Wait                    `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Talos      *ClusterSummary_Versions `protobuf:"bytes,5,opt,name=talos,proto3" json:"talos,omitempty"`
+	Kubernetes *ClusterSummary_Versions `protobuf:"bytes,6,opt,name=kubernetes,proto3" json:"kubernetes,omitempty"`
+	// The change that the cluster is in the middle of, whether or not it moves: deleting, recovering,
+	// creating, upgrading-talos, upgrading-kubernetes, adding-machines, removing-machines,
+	// updating-images or reconfiguring. Empty if there is none.
+	Change string `protobuf:"bytes,7,opt,name=change,proto3" json:"change,omitempty"`
+	// How many machines have nothing left to wait for, of how many that it has or should have.
+	MachinesDone  uint32 `protobuf:"varint,8,opt,name=machines_done,json=machinesDone,proto3" json:"machines_done,omitempty"`
+	MachinesTotal uint32 `protobuf:"varint,9,opt,name=machines_total,json=machinesTotal,proto3" json:"machines_total,omitempty"`
+	// Every member of etcd is healthy.
+	EtcdHealthy   bool `protobuf:"varint,10,opt,name=etcd_healthy,json=etcdHealthy,proto3" json:"etcd_healthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterSummary) Reset() {
 	*x = ClusterSummary{}
-	mi := &file_roost_roost_proto_msgTypes[16]
+	mi := &file_roost_roost_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1177,7 @@ func (x *ClusterSummary) String() string {
 func (*ClusterSummary) ProtoMessage() {}
 
 func (x *ClusterSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[16]
+	mi := &file_roost_roost_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1190,7 @@ func (x *ClusterSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterSummary.ProtoReflect.Descriptor instead.
 func (*ClusterSummary) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{16}
+	return file_roost_roost_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ClusterSummary) GetState() string {
@@ -1117,6 +1198,69 @@ func (x *ClusterSummary) GetState() string {
 		return x.State
 	}
 	return ""
+}
+
+func (x *ClusterSummary) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *ClusterSummary) GetReadyButForConsent() bool {
+	if x != nil {
+		return x.ReadyButForConsent
+	}
+	return false
+}
+
+func (x *ClusterSummary) GetFailure() *Wait {
+	if x != nil {
+		return x.Failure
+	}
+	return nil
+}
+
+func (x *ClusterSummary) GetTalos() *ClusterSummary_Versions {
+	if x != nil {
+		return x.Talos
+	}
+	return nil
+}
+
+func (x *ClusterSummary) GetKubernetes() *ClusterSummary_Versions {
+	if x != nil {
+		return x.Kubernetes
+	}
+	return nil
+}
+
+func (x *ClusterSummary) GetChange() string {
+	if x != nil {
+		return x.Change
+	}
+	return ""
+}
+
+func (x *ClusterSummary) GetMachinesDone() uint32 {
+	if x != nil {
+		return x.MachinesDone
+	}
+	return 0
+}
+
+func (x *ClusterSummary) GetMachinesTotal() uint32 {
+	if x != nil {
+		return x.MachinesTotal
+	}
+	return 0
+}
+
+func (x *ClusterSummary) GetEtcdHealthy() bool {
+	if x != nil {
+		return x.EtcdHealthy
+	}
+	return false
 }
 
 // One operation on one machine.
@@ -1154,7 +1298,7 @@ type PlanStep struct {
 
 func (x *PlanStep) Reset() {
 	*x = PlanStep{}
-	mi := &file_roost_roost_proto_msgTypes[17]
+	mi := &file_roost_roost_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1310,7 @@ func (x *PlanStep) String() string {
 func (*PlanStep) ProtoMessage() {}
 
 func (x *PlanStep) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[17]
+	mi := &file_roost_roost_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1323,7 @@ func (x *PlanStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanStep.ProtoReflect.Descriptor instead.
 func (*PlanStep) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{17}
+	return file_roost_roost_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PlanStep) GetMachine() string {
@@ -1304,7 +1448,7 @@ type PlanResponse struct {
 
 func (x *PlanResponse) Reset() {
 	*x = PlanResponse{}
-	mi := &file_roost_roost_proto_msgTypes[18]
+	mi := &file_roost_roost_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1460,7 @@ func (x *PlanResponse) String() string {
 func (*PlanResponse) ProtoMessage() {}
 
 func (x *PlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[18]
+	mi := &file_roost_roost_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1473,7 @@ func (x *PlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanResponse.ProtoReflect.Descriptor instead.
 func (*PlanResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{18}
+	return file_roost_roost_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PlanResponse) GetApply() *ApplyResponse {
@@ -1380,7 +1524,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_roost_roost_proto_msgTypes[19]
+	mi := &file_roost_roost_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1536,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[19]
+	mi := &file_roost_roost_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1549,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{19}
+	return file_roost_roost_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ExplainRequest) GetSubject() isExplainRequest_Subject {
@@ -1461,7 +1605,7 @@ type HistoryEvent struct {
 
 func (x *HistoryEvent) Reset() {
 	*x = HistoryEvent{}
-	mi := &file_roost_roost_proto_msgTypes[20]
+	mi := &file_roost_roost_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1617,7 @@ func (x *HistoryEvent) String() string {
 func (*HistoryEvent) ProtoMessage() {}
 
 func (x *HistoryEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[20]
+	mi := &file_roost_roost_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1630,7 @@ func (x *HistoryEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEvent.ProtoReflect.Descriptor instead.
 func (*HistoryEvent) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{20}
+	return file_roost_roost_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *HistoryEvent) GetAt() *timestamppb.Timestamp {
@@ -1524,7 +1668,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_roost_roost_proto_msgTypes[21]
+	mi := &file_roost_roost_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1680,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[21]
+	mi := &file_roost_roost_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1693,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{21}
+	return file_roost_roost_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExplainResponse) GetSummary() string {
@@ -1589,7 +1733,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_roost_roost_proto_msgTypes[22]
+	mi := &file_roost_roost_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1745,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[22]
+	mi := &file_roost_roost_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1758,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{22}
+	return file_roost_roost_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RetryRequest) GetCluster() string {
@@ -1634,7 +1778,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_roost_roost_proto_msgTypes[23]
+	mi := &file_roost_roost_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1790,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[23]
+	mi := &file_roost_roost_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1803,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{23}
+	return file_roost_roost_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RetryResponse) GetMachines() int32 {
@@ -1678,7 +1822,7 @@ type ReinstallRequest struct {
 
 func (x *ReinstallRequest) Reset() {
 	*x = ReinstallRequest{}
-	mi := &file_roost_roost_proto_msgTypes[24]
+	mi := &file_roost_roost_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1834,7 @@ func (x *ReinstallRequest) String() string {
 func (*ReinstallRequest) ProtoMessage() {}
 
 func (x *ReinstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[24]
+	mi := &file_roost_roost_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1847,7 @@ func (x *ReinstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstallRequest.ProtoReflect.Descriptor instead.
 func (*ReinstallRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{24}
+	return file_roost_roost_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReinstallRequest) GetMachineId() string {
@@ -1723,7 +1867,7 @@ type ReinstallResponse struct {
 
 func (x *ReinstallResponse) Reset() {
 	*x = ReinstallResponse{}
-	mi := &file_roost_roost_proto_msgTypes[25]
+	mi := &file_roost_roost_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1879,7 @@ func (x *ReinstallResponse) String() string {
 func (*ReinstallResponse) ProtoMessage() {}
 
 func (x *ReinstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[25]
+	mi := &file_roost_roost_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1892,7 @@ func (x *ReinstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReinstallResponse.ProtoReflect.Descriptor instead.
 func (*ReinstallResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{25}
+	return file_roost_roost_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReinstallResponse) GetOutcome() string {
@@ -1767,7 +1911,7 @@ type ApproveMachinesRequest struct {
 
 func (x *ApproveMachinesRequest) Reset() {
 	*x = ApproveMachinesRequest{}
-	mi := &file_roost_roost_proto_msgTypes[26]
+	mi := &file_roost_roost_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +1923,7 @@ func (x *ApproveMachinesRequest) String() string {
 func (*ApproveMachinesRequest) ProtoMessage() {}
 
 func (x *ApproveMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[26]
+	mi := &file_roost_roost_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +1936,7 @@ func (x *ApproveMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveMachinesRequest.ProtoReflect.Descriptor instead.
 func (*ApproveMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{26}
+	return file_roost_roost_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApproveMachinesRequest) GetMachineIds() []string {
@@ -1810,7 +1954,7 @@ type ApproveMachinesResponse struct {
 
 func (x *ApproveMachinesResponse) Reset() {
 	*x = ApproveMachinesResponse{}
-	mi := &file_roost_roost_proto_msgTypes[27]
+	mi := &file_roost_roost_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +1966,7 @@ func (x *ApproveMachinesResponse) String() string {
 func (*ApproveMachinesResponse) ProtoMessage() {}
 
 func (x *ApproveMachinesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[27]
+	mi := &file_roost_roost_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +1979,7 @@ func (x *ApproveMachinesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveMachinesResponse.ProtoReflect.Descriptor instead.
 func (*ApproveMachinesResponse) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{27}
+	return file_roost_roost_proto_rawDescGZIP(), []int{28}
 }
 
 // A caller that tried to join and did not. It is kept in memory, until the caller joins or has
@@ -1859,7 +2003,7 @@ type JoinFailureSpec struct {
 
 func (x *JoinFailureSpec) Reset() {
 	*x = JoinFailureSpec{}
-	mi := &file_roost_roost_proto_msgTypes[28]
+	mi := &file_roost_roost_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2015,7 @@ func (x *JoinFailureSpec) String() string {
 func (*JoinFailureSpec) ProtoMessage() {}
 
 func (x *JoinFailureSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_roost_roost_proto_msgTypes[28]
+	mi := &file_roost_roost_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2028,7 @@ func (x *JoinFailureSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinFailureSpec.ProtoReflect.Descriptor instead.
 func (*JoinFailureSpec) Descriptor() ([]byte, []int) {
-	return file_roost_roost_proto_rawDescGZIP(), []int{28}
+	return file_roost_roost_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *JoinFailureSpec) GetUuid() string {
@@ -1934,6 +2078,60 @@ func (x *JoinFailureSpec) GetLastSeen() *timestamppb.Timestamp {
 		return x.LastSeen
 	}
 	return nil
+}
+
+// Versions have no "v".
+type ClusterSummary_Versions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the whole cluster has reached: during an upgrade, the old one. Empty until it runs.
+	Running       string `protobuf:"bytes,1,opt,name=running,proto3" json:"running,omitempty"`
+	Declared      string `protobuf:"bytes,2,opt,name=declared,proto3" json:"declared,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterSummary_Versions) Reset() {
+	*x = ClusterSummary_Versions{}
+	mi := &file_roost_roost_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterSummary_Versions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterSummary_Versions) ProtoMessage() {}
+
+func (x *ClusterSummary_Versions) ProtoReflect() protoreflect.Message {
+	mi := &file_roost_roost_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterSummary_Versions.ProtoReflect.Descriptor instead.
+func (*ClusterSummary_Versions) Descriptor() ([]byte, []int) {
+	return file_roost_roost_proto_rawDescGZIP(), []int{17, 0}
+}
+
+func (x *ClusterSummary_Versions) GetRunning() string {
+	if x != nil {
+		return x.Running
+	}
+	return ""
+}
+
+func (x *ClusterSummary_Versions) GetDeclared() string {
+	if x != nil {
+		return x.Declared
+	}
+	return ""
 }
 
 var File_roost_roost_proto protoreflect.FileDescriptor
@@ -1986,11 +2184,18 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\x04line\x18\x02 \x01(\x05R\x04line\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x10\n" +
 	"\x03fix\x18\x04 \x01(\tR\x03fix\x12\x18\n" +
-	"\amanager\x18\x05 \x01(\tR\amanager\"\x9c\x01\n" +
+	"\amanager\x18\x05 \x01(\tR\amanager\"\xd1\x01\n" +
 	"\rApplyResponse\x12*\n" +
 	"\achanges\x18\x01 \x03(\v2\x10.roost.v1.ChangeR\achanges\x12-\n" +
 	"\bwarnings\x18\x02 \x03(\v2\x11.roost.v1.ProblemR\bwarnings\x120\n" +
-	"\tdeletions\x18\x03 \x03(\v2\x12.roost.v1.DeletionR\tdeletions\"X\n" +
+	"\tdeletions\x18\x03 \x03(\v2\x12.roost.v1.DeletionR\tdeletions\x123\n" +
+	"\n" +
+	"departures\x18\x04 \x03(\v2\x13.roost.v1.DepartureR\n" +
+	"departures\"F\n" +
+	"\tDeparture\x12\x18\n" +
+	"\amachine\x18\x01 \x01(\tR\amachine\x12\x1f\n" +
+	"\vmachine_set\x18\x02 \x01(\tR\n" +
+	"machineSet\"X\n" +
 	"\x14MachineConfigRequest\x12\x1d\n" +
 	"\n" +
 	"machine_id\x18\x01 \x01(\tR\tmachineId\x12!\n" +
@@ -2014,9 +2219,24 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\x05waits\x18\x01 \x03(\v2\x0e.roost.v1.WaitR\x05waits\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12\x18\n" +
 	"\asettled\x18\x03 \x01(\bR\asettled\x122\n" +
-	"\asummary\x18\x04 \x01(\v2\x18.roost.v1.ClusterSummaryR\asummary\"&\n" +
+	"\asummary\x18\x04 \x01(\v2\x18.roost.v1.ClusterSummaryR\asummary\"\xde\x03\n" +
 	"\x0eClusterSummary\x12\x14\n" +
-	"\x05state\x18\x01 \x01(\tR\x05state\"\xcd\x03\n" +
+	"\x05state\x18\x01 \x01(\tR\x05state\x12\x14\n" +
+	"\x05ready\x18\x02 \x01(\bR\x05ready\x121\n" +
+	"\x15ready_but_for_consent\x18\x03 \x01(\bR\x12readyButForConsent\x12(\n" +
+	"\afailure\x18\x04 \x01(\v2\x0e.roost.v1.WaitR\afailure\x127\n" +
+	"\x05talos\x18\x05 \x01(\v2!.roost.v1.ClusterSummary.VersionsR\x05talos\x12A\n" +
+	"\n" +
+	"kubernetes\x18\x06 \x01(\v2!.roost.v1.ClusterSummary.VersionsR\n" +
+	"kubernetes\x12\x16\n" +
+	"\x06change\x18\a \x01(\tR\x06change\x12#\n" +
+	"\rmachines_done\x18\b \x01(\rR\fmachinesDone\x12%\n" +
+	"\x0emachines_total\x18\t \x01(\rR\rmachinesTotal\x12!\n" +
+	"\fetcd_healthy\x18\n" +
+	" \x01(\bR\vetcdHealthy\x1a@\n" +
+	"\bVersions\x12\x18\n" +
+	"\arunning\x18\x01 \x01(\tR\arunning\x12\x1a\n" +
+	"\bdeclared\x18\x02 \x01(\tR\bdeclared\"\xcd\x03\n" +
 	"\bPlanStep\x12\x18\n" +
 	"\amachine\x18\x01 \x01(\tR\amachine\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x1f\n" +
@@ -2102,7 +2322,7 @@ func file_roost_roost_proto_rawDescGZIP() []byte {
 }
 
 var file_roost_roost_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_roost_roost_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_roost_roost_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_roost_roost_proto_goTypes = []any{
 	(Change_Action)(0),              // 0: roost.v1.Change.Action
 	(*ResourceRef)(nil),             // 1: roost.v1.ResourceRef
@@ -2116,74 +2336,80 @@ var file_roost_roost_proto_goTypes = []any{
 	(*OutcomeUnknown)(nil),          // 9: roost.v1.OutcomeUnknown
 	(*Problem)(nil),                 // 10: roost.v1.Problem
 	(*ApplyResponse)(nil),           // 11: roost.v1.ApplyResponse
-	(*MachineConfigRequest)(nil),    // 12: roost.v1.MachineConfigRequest
-	(*MachineConfigResponse)(nil),   // 13: roost.v1.MachineConfigResponse
-	(*Wait)(nil),                    // 14: roost.v1.Wait
-	(*RemedyAction)(nil),            // 15: roost.v1.RemedyAction
-	(*ClusterReportSpec)(nil),       // 16: roost.v1.ClusterReportSpec
-	(*ClusterSummary)(nil),          // 17: roost.v1.ClusterSummary
-	(*PlanStep)(nil),                // 18: roost.v1.PlanStep
-	(*PlanResponse)(nil),            // 19: roost.v1.PlanResponse
-	(*ExplainRequest)(nil),          // 20: roost.v1.ExplainRequest
-	(*HistoryEvent)(nil),            // 21: roost.v1.HistoryEvent
-	(*ExplainResponse)(nil),         // 22: roost.v1.ExplainResponse
-	(*RetryRequest)(nil),            // 23: roost.v1.RetryRequest
-	(*RetryResponse)(nil),           // 24: roost.v1.RetryResponse
-	(*ReinstallRequest)(nil),        // 25: roost.v1.ReinstallRequest
-	(*ReinstallResponse)(nil),       // 26: roost.v1.ReinstallResponse
-	(*ApproveMachinesRequest)(nil),  // 27: roost.v1.ApproveMachinesRequest
-	(*ApproveMachinesResponse)(nil), // 28: roost.v1.ApproveMachinesResponse
-	(*JoinFailureSpec)(nil),         // 29: roost.v1.JoinFailureSpec
-	(*cosi.Resource)(nil),           // 30: cosi.resource.Resource
-	(*timestamppb.Timestamp)(nil),   // 31: google.protobuf.Timestamp
+	(*Departure)(nil),               // 12: roost.v1.Departure
+	(*MachineConfigRequest)(nil),    // 13: roost.v1.MachineConfigRequest
+	(*MachineConfigResponse)(nil),   // 14: roost.v1.MachineConfigResponse
+	(*Wait)(nil),                    // 15: roost.v1.Wait
+	(*RemedyAction)(nil),            // 16: roost.v1.RemedyAction
+	(*ClusterReportSpec)(nil),       // 17: roost.v1.ClusterReportSpec
+	(*ClusterSummary)(nil),          // 18: roost.v1.ClusterSummary
+	(*PlanStep)(nil),                // 19: roost.v1.PlanStep
+	(*PlanResponse)(nil),            // 20: roost.v1.PlanResponse
+	(*ExplainRequest)(nil),          // 21: roost.v1.ExplainRequest
+	(*HistoryEvent)(nil),            // 22: roost.v1.HistoryEvent
+	(*ExplainResponse)(nil),         // 23: roost.v1.ExplainResponse
+	(*RetryRequest)(nil),            // 24: roost.v1.RetryRequest
+	(*RetryResponse)(nil),           // 25: roost.v1.RetryResponse
+	(*ReinstallRequest)(nil),        // 26: roost.v1.ReinstallRequest
+	(*ReinstallResponse)(nil),       // 27: roost.v1.ReinstallResponse
+	(*ApproveMachinesRequest)(nil),  // 28: roost.v1.ApproveMachinesRequest
+	(*ApproveMachinesResponse)(nil), // 29: roost.v1.ApproveMachinesResponse
+	(*JoinFailureSpec)(nil),         // 30: roost.v1.JoinFailureSpec
+	(*ClusterSummary_Versions)(nil), // 31: roost.v1.ClusterSummary.Versions
+	(*cosi.Resource)(nil),           // 32: cosi.resource.Resource
+	(*timestamppb.Timestamp)(nil),   // 33: google.protobuf.Timestamp
 }
 var file_roost_roost_proto_depIdxs = []int32{
-	30, // 0: roost.v1.ApplyRequest.resources:type_name -> cosi.resource.Resource
+	32, // 0: roost.v1.ApplyRequest.resources:type_name -> cosi.resource.Resource
 	1,  // 1: roost.v1.ApplyRequest.remove:type_name -> roost.v1.ResourceRef
 	0,  // 2: roost.v1.Change.action:type_name -> roost.v1.Change.Action
-	30, // 3: roost.v1.Change.old:type_name -> cosi.resource.Resource
-	30, // 4: roost.v1.Change.new:type_name -> cosi.resource.Resource
+	32, // 3: roost.v1.Change.old:type_name -> cosi.resource.Resource
+	32, // 4: roost.v1.Change.new:type_name -> cosi.resource.Resource
 	1,  // 5: roost.v1.Change.goes_with:type_name -> roost.v1.ResourceRef
 	4,  // 6: roost.v1.ListDeletionsResponse.deletions:type_name -> roost.v1.Deletion
 	1,  // 7: roost.v1.Problem.resource:type_name -> roost.v1.ResourceRef
 	3,  // 8: roost.v1.ApplyResponse.changes:type_name -> roost.v1.Change
 	10, // 9: roost.v1.ApplyResponse.warnings:type_name -> roost.v1.Problem
 	4,  // 10: roost.v1.ApplyResponse.deletions:type_name -> roost.v1.Deletion
-	31, // 11: roost.v1.Wait.since:type_name -> google.protobuf.Timestamp
-	15, // 12: roost.v1.Wait.action:type_name -> roost.v1.RemedyAction
-	14, // 13: roost.v1.ClusterReportSpec.waits:type_name -> roost.v1.Wait
-	17, // 14: roost.v1.ClusterReportSpec.summary:type_name -> roost.v1.ClusterSummary
-	11, // 15: roost.v1.PlanResponse.apply:type_name -> roost.v1.ApplyResponse
-	18, // 16: roost.v1.PlanResponse.steps:type_name -> roost.v1.PlanStep
-	14, // 17: roost.v1.PlanResponse.waits:type_name -> roost.v1.Wait
-	31, // 18: roost.v1.HistoryEvent.at:type_name -> google.protobuf.Timestamp
-	14, // 19: roost.v1.ExplainResponse.waits:type_name -> roost.v1.Wait
-	21, // 20: roost.v1.ExplainResponse.history:type_name -> roost.v1.HistoryEvent
-	31, // 21: roost.v1.JoinFailureSpec.first_seen:type_name -> google.protobuf.Timestamp
-	31, // 22: roost.v1.JoinFailureSpec.last_seen:type_name -> google.protobuf.Timestamp
-	2,  // 23: roost.v1.RoostService.Apply:input_type -> roost.v1.ApplyRequest
-	12, // 24: roost.v1.RoostService.MachineConfig:input_type -> roost.v1.MachineConfigRequest
-	2,  // 25: roost.v1.RoostService.Plan:input_type -> roost.v1.ApplyRequest
-	20, // 26: roost.v1.RoostService.Explain:input_type -> roost.v1.ExplainRequest
-	23, // 27: roost.v1.RoostService.Retry:input_type -> roost.v1.RetryRequest
-	25, // 28: roost.v1.RoostService.Reinstall:input_type -> roost.v1.ReinstallRequest
-	27, // 29: roost.v1.RoostService.ApproveMachines:input_type -> roost.v1.ApproveMachinesRequest
-	5,  // 30: roost.v1.RoostService.ListDeletions:input_type -> roost.v1.ListDeletionsRequest
-	7,  // 31: roost.v1.RoostService.DecideDeletions:input_type -> roost.v1.DecideDeletionsRequest
-	11, // 32: roost.v1.RoostService.Apply:output_type -> roost.v1.ApplyResponse
-	13, // 33: roost.v1.RoostService.MachineConfig:output_type -> roost.v1.MachineConfigResponse
-	19, // 34: roost.v1.RoostService.Plan:output_type -> roost.v1.PlanResponse
-	22, // 35: roost.v1.RoostService.Explain:output_type -> roost.v1.ExplainResponse
-	24, // 36: roost.v1.RoostService.Retry:output_type -> roost.v1.RetryResponse
-	26, // 37: roost.v1.RoostService.Reinstall:output_type -> roost.v1.ReinstallResponse
-	28, // 38: roost.v1.RoostService.ApproveMachines:output_type -> roost.v1.ApproveMachinesResponse
-	6,  // 39: roost.v1.RoostService.ListDeletions:output_type -> roost.v1.ListDeletionsResponse
-	8,  // 40: roost.v1.RoostService.DecideDeletions:output_type -> roost.v1.DecideDeletionsResponse
-	32, // [32:41] is the sub-list for method output_type
-	23, // [23:32] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	12, // 11: roost.v1.ApplyResponse.departures:type_name -> roost.v1.Departure
+	33, // 12: roost.v1.Wait.since:type_name -> google.protobuf.Timestamp
+	16, // 13: roost.v1.Wait.action:type_name -> roost.v1.RemedyAction
+	15, // 14: roost.v1.ClusterReportSpec.waits:type_name -> roost.v1.Wait
+	18, // 15: roost.v1.ClusterReportSpec.summary:type_name -> roost.v1.ClusterSummary
+	15, // 16: roost.v1.ClusterSummary.failure:type_name -> roost.v1.Wait
+	31, // 17: roost.v1.ClusterSummary.talos:type_name -> roost.v1.ClusterSummary.Versions
+	31, // 18: roost.v1.ClusterSummary.kubernetes:type_name -> roost.v1.ClusterSummary.Versions
+	11, // 19: roost.v1.PlanResponse.apply:type_name -> roost.v1.ApplyResponse
+	19, // 20: roost.v1.PlanResponse.steps:type_name -> roost.v1.PlanStep
+	15, // 21: roost.v1.PlanResponse.waits:type_name -> roost.v1.Wait
+	33, // 22: roost.v1.HistoryEvent.at:type_name -> google.protobuf.Timestamp
+	15, // 23: roost.v1.ExplainResponse.waits:type_name -> roost.v1.Wait
+	22, // 24: roost.v1.ExplainResponse.history:type_name -> roost.v1.HistoryEvent
+	33, // 25: roost.v1.JoinFailureSpec.first_seen:type_name -> google.protobuf.Timestamp
+	33, // 26: roost.v1.JoinFailureSpec.last_seen:type_name -> google.protobuf.Timestamp
+	2,  // 27: roost.v1.RoostService.Apply:input_type -> roost.v1.ApplyRequest
+	13, // 28: roost.v1.RoostService.MachineConfig:input_type -> roost.v1.MachineConfigRequest
+	2,  // 29: roost.v1.RoostService.Plan:input_type -> roost.v1.ApplyRequest
+	21, // 30: roost.v1.RoostService.Explain:input_type -> roost.v1.ExplainRequest
+	24, // 31: roost.v1.RoostService.Retry:input_type -> roost.v1.RetryRequest
+	26, // 32: roost.v1.RoostService.Reinstall:input_type -> roost.v1.ReinstallRequest
+	28, // 33: roost.v1.RoostService.ApproveMachines:input_type -> roost.v1.ApproveMachinesRequest
+	5,  // 34: roost.v1.RoostService.ListDeletions:input_type -> roost.v1.ListDeletionsRequest
+	7,  // 35: roost.v1.RoostService.DecideDeletions:input_type -> roost.v1.DecideDeletionsRequest
+	11, // 36: roost.v1.RoostService.Apply:output_type -> roost.v1.ApplyResponse
+	14, // 37: roost.v1.RoostService.MachineConfig:output_type -> roost.v1.MachineConfigResponse
+	20, // 38: roost.v1.RoostService.Plan:output_type -> roost.v1.PlanResponse
+	23, // 39: roost.v1.RoostService.Explain:output_type -> roost.v1.ExplainResponse
+	25, // 40: roost.v1.RoostService.Retry:output_type -> roost.v1.RetryResponse
+	27, // 41: roost.v1.RoostService.Reinstall:output_type -> roost.v1.ReinstallResponse
+	29, // 42: roost.v1.RoostService.ApproveMachines:output_type -> roost.v1.ApproveMachinesResponse
+	6,  // 43: roost.v1.RoostService.ListDeletions:output_type -> roost.v1.ListDeletionsResponse
+	8,  // 44: roost.v1.RoostService.DecideDeletions:output_type -> roost.v1.DecideDeletionsResponse
+	36, // [36:45] is the sub-list for method output_type
+	27, // [27:36] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_roost_roost_proto_init() }
@@ -2191,8 +2417,8 @@ func file_roost_roost_proto_init() {
 	if File_roost_roost_proto != nil {
 		return
 	}
-	file_roost_roost_proto_msgTypes[17].OneofWrappers = []any{}
-	file_roost_roost_proto_msgTypes[19].OneofWrappers = []any{
+	file_roost_roost_proto_msgTypes[18].OneofWrappers = []any{}
+	file_roost_roost_proto_msgTypes[20].OneofWrappers = []any{
 		(*ExplainRequest_Cluster)(nil),
 		(*ExplainRequest_MachineId)(nil),
 	}
@@ -2202,7 +2428,7 @@ func file_roost_roost_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_roost_roost_proto_rawDesc), len(file_roost_roost_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
