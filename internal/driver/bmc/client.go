@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
@@ -56,13 +57,13 @@ type session interface {
 // Client controls one host. It is safe for concurrent use.
 type Client struct {
 	pool   *Pool
-	target target
+	target bmcconfig.Target
 	login  login
 }
 
 // visit logs in when it is this client's turn, and calls do.
 func (c *Client) visit(ctx context.Context, do func(session) error) error {
-	err := c.pool.run(ctx, c.target.at.Host, c.login, func() (err error) {
+	err := c.pool.run(ctx, c.target.At.Host, c.login, func() (err error) {
 		ctx, cancel := context.WithTimeout(ctx, visitTime)
 		defer cancel()
 		defer func() {
@@ -72,7 +73,7 @@ func (c *Client) visit(ctx context.Context, do func(session) error) error {
 			}
 		}()
 		open := openRedfish
-		if c.target.at.Protocol == IPMI {
+		if c.target.At.Protocol == bmcconfig.IPMI {
 			open = openIPMI
 		}
 		s, err := open(ctx, c.target)
@@ -83,7 +84,7 @@ func (c *Client) visit(ctx context.Context, do func(session) error) error {
 		return do(s)
 	})
 	if err != nil {
-		return fmt.Errorf("BMC %s: %w", c.target.at.Host, err)
+		return fmt.Errorf("BMC %s: %w", c.target.At.Host, err)
 	}
 	return nil
 }
@@ -106,9 +107,9 @@ func (c *Client) await(ctx context.Context, complaint string, done func(session)
 		case err == nil && reached:
 			return nil
 		case late:
-			return fmt.Errorf("BMC %s: after %v, %s", c.target.at.Host, limit, complaint)
+			return fmt.Errorf("BMC %s: after %v, %s", c.target.At.Host, limit, complaint)
 		case !tasks.Sleep(ctx, pause):
-			return fmt.Errorf("BMC %s: %s: %w", c.target.at.Host, complaint, ctx.Err())
+			return fmt.Errorf("BMC %s: %s: %w", c.target.At.Host, complaint, ctx.Err())
 		}
 	}
 }
@@ -181,8 +182,8 @@ func (c *Client) Identity(ctx context.Context) (identity Identity, err error) {
 }
 
 func (c *Client) visitRedfish(ctx context.Context, feature string, do func(*redfishSession) error) error {
-	if c.target.at.Protocol != Redfish {
-		return fmt.Errorf("BMC %s: %s is %w over IPMI; use a redfish:// address", c.target.at.Host, feature, ErrUnsupported)
+	if c.target.At.Protocol != bmcconfig.Redfish {
+		return fmt.Errorf("BMC %s: %s is %w over IPMI; use a redfish:// address", c.target.At.Host, feature, ErrUnsupported)
 	}
 	return c.visit(ctx, func(s session) error { return do(s.(*redfishSession)) })
 }

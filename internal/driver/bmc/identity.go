@@ -2,7 +2,6 @@ package bmc
 
 import (
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"unicode"
@@ -22,15 +21,6 @@ func swapFields(id uuid.UUID) uuid.UUID {
 	slices.Reverse(id[4:6])
 	slices.Reverse(id[6:8])
 	return id
-}
-
-// canonicalMAC returns the lower-case form with colons, or nothing for what is no Ethernet address.
-func canonicalMAC(text string) string {
-	mac, err := net.ParseMAC(strings.TrimSpace(text))
-	if err != nil || len(mac) != 6 || [6]byte(mac) == [6]byte{} {
-		return ""
-	}
-	return mac.String()
 }
 
 // tidy makes what a BMC says short and safe to print.

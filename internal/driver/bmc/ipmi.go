@@ -13,6 +13,8 @@ import (
 	"github.com/bougou/go-ipmi/pkg/command/chassis"
 	"github.com/bougou/go-ipmi/pkg/types"
 	"github.com/google/uuid"
+
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 )
 
 const (
@@ -34,16 +36,16 @@ var ipmiButtons = map[button]chassis.ChassisControl{
 
 type ipmiSession struct {
 	ctx    context.Context
-	target target
+	target bmcconfig.Target
 	client *ipmi.Client
 }
 
 // openIPMI offers one cipher suite at a time: given several, go-ipmi tries a wrong password with each.
-func openIPMI(ctx context.Context, t target) (session, error) {
-	host, portText, _ := net.SplitHostPort(t.at.Host)
+func openIPMI(ctx context.Context, t bmcconfig.Target) (session, error) {
+	host, portText, _ := net.SplitHostPort(t.At.Host)
 	port, _ := strconv.Atoi(portText)
 	privilege := types.PrivilegeLevelAdministrator
-	if t.at.Operator {
+	if t.At.Operator {
 		privilege = types.PrivilegeLevelOperator
 	}
 	for _, suite := range cipherSuites {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/bougou/go-ipmi/pkg/crypto"
 	"github.com/bougou/go-ipmi/pkg/types"
+
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 )
 
 // screen is the socket of one IPMI session. It drops datagrams that are malformed, or that are not
@@ -17,7 +19,7 @@ import (
 type screen struct {
 	net.Conn
 	ctx    context.Context
-	target target
+	target bmcconfig.Target
 	suite  types.CipherSuiteID
 
 	mu                    sync.Mutex
@@ -35,7 +37,7 @@ const (
 
 // Dial is how go-ipmi gets its socket.
 func (s *screen) Dial(network, _ string) (_ net.Conn, err error) {
-	s.Conn, err = new(net.Dialer).DialContext(s.ctx, network, s.target.at.Host)
+	s.Conn, err = new(net.Dialer).DialContext(s.ctx, network, s.target.At.Host)
 	return s, err
 }
 

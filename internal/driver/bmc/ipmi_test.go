@@ -15,6 +15,7 @@ import (
 	"github.com/bougou/go-ipmi/pkg/types"
 	"github.com/stretchr/testify/require"
 
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
@@ -48,12 +49,12 @@ echo "$3" >"$2"
 )
 
 // startIPMI runs OpenIPMI's simulator with a host that is off.
-func startIPMI(t *testing.T) (config Config, dir string) {
+func startIPMI(t *testing.T) (config bmcconfig.Config, dir string) {
 	program := testtool.Program(t, "ipmi_sim")
 	dir = t.TempDir()
 	probe, err := net.ListenPacket("udp", "127.0.0.1:0")
 	require.NoError(t, err)
-	config = Config{Address: probe.LocalAddr().String(), Username: username, Password: password}
+	config = bmcconfig.Config{Address: probe.LocalAddr().String(), Username: username, Password: password}
 	_, port, _ := net.SplitHostPort(config.Address)
 	for name, content := range map[string]string{
 		"lan.conf": fmt.Sprintf(ipmiConfig, port, "/bin/sh "+filepath.Join(dir, "chassis")), "commands": ipmiCommands, "chassis": chassisScript, "power": "0", "boot": "none",
@@ -78,7 +79,7 @@ func startIPMI(t *testing.T) (config Config, dir string) {
 	return config, dir
 }
 
-func newClient(t *testing.T, config Config) *Client {
+func newClient(t *testing.T, config bmcconfig.Config) *Client {
 	c, err := new(Pool).Client(config)
 	require.NoError(t, err)
 	return c
@@ -174,7 +175,7 @@ func relay(t *testing.T, to string, seen *logins, damage func([]byte) [][]byte) 
 
 func TestAWrongIPMIPasswordIsTriedOnce(t *testing.T) {
 	config, _ := startIPMI(t)
-	for _, wrong := range []Config{{Username: username, Password: "shut-sesame"}, {Username: "stranger", Password: password}} {
+	for _, wrong := range []bmcconfig.Config{{Username: username, Password: "shut-sesame"}, {Username: "stranger", Password: password}} {
 		var seen logins
 		wrong.Address = relay(t, config.Address, &seen, func([]byte) [][]byte { return nil })
 		c := newClient(t, wrong)
@@ -209,7 +210,7 @@ func TestNothingAtAnIPMIAddress(t *testing.T) {
 	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer socket.Close()
-	_, err = newClient(t, Config{Address: socket.LocalAddr().String()}).Power(t.Context())
+	_, err = newClient(t, bmcconfig.Config{Address: socket.LocalAddr().String()}).Power(t.Context())
 	require.ErrorIs(t, err, ErrUnreachable)
 	require.ErrorContains(t, err, "that IPMI over LAN is enabled")
 }

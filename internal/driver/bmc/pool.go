@@ -16,6 +16,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 )
 
 // The kinds of failure that callers tell apart.
@@ -58,13 +60,13 @@ type failure struct {
 }
 
 // Client returns a handle on one host. It does no I/O and holds nothing open.
-func (p *Pool) Client(config Config) (*Client, error) {
-	t, err := config.parse()
+func (p *Pool) Client(config bmcconfig.Config) (*Client, error) {
+	t, err := config.Parse()
 	if err != nil {
 		return nil, err
 	}
-	way := fmt.Appendf(nil, "%q %t %t %t", []string{string(t.at.Protocol), t.at.Host, t.Username, t.Password, t.CertificateSHA256, t.CA},
-		t.InsecureSkipVerify, t.at.PlainHTTP, t.at.Operator)
+	way := fmt.Appendf(nil, "%q %t %t %t", []string{string(t.At.Protocol), t.At.Host, t.Username, t.Password, t.CertificateSHA256, t.CA},
+		t.InsecureSkipVerify, t.At.PlainHTTP, t.At.Operator)
 	return &Client{pool: p, target: t, login: sha256.Sum256(way)}, nil
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/stmcginnis/gofish"
 	"github.com/stmcginnis/gofish/common"
 	"github.com/stmcginnis/gofish/redfish"
+
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 )
 
 // system has the few fields that are needed of a ComputerSystem. gofish's own models fail on any
@@ -48,7 +50,7 @@ var redfishDevices = map[Device]redfish.BootSourceOverrideTarget{
 // redfishSession signs each request with Basic authentication: a BMC has few sessions, and those
 // that a crash leaves behind would lock everyone out.
 type redfishSession struct {
-	target target
+	target bmcconfig.Target
 	guard  *guard
 	api    *gofish.APIClient
 	path   string
@@ -57,7 +59,7 @@ type redfishSession struct {
 	image string
 }
 
-func openRedfish(ctx context.Context, t target) (session, error) {
+func openRedfish(ctx context.Context, t bmcconfig.Target) (session, error) {
 	s := &redfishSession{target: t, guard: newGuard(t)}
 	var err error
 	s.api, err = gofish.ConnectContext(ctx, gofish.ClientConfig{
@@ -132,12 +134,12 @@ func eachOf[T any](s *redfishSession, paths []string, use func(path string, memb
 // findSystem never guesses among several: the wrong one would be another host.
 func (s *redfishSession) findSystem() (err error) {
 	var missing error
-	if s.path = s.target.at.System; s.path != "" {
+	if s.path = s.target.At.System; s.path != "" {
 		if s.system, _, missing = read[system](s, s.path); statusOf(missing) != http.StatusNotFound {
 			return missing
 		}
 	}
-	paths, err := s.members(systemsPath)
+	paths, err := s.members(bmcconfig.SystemsPath)
 	switch {
 	case err != nil:
 		return err

@@ -3,6 +3,9 @@ package bmc
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -16,6 +19,7 @@ import (
 
 	"github.com/stmcginnis/gofish/common"
 
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
@@ -36,15 +40,15 @@ type guard struct {
 	admitted  bool
 }
 
-func newGuard(t target) *guard {
-	origin := &url.URL{Scheme: "https", Host: t.at.Host}
-	if t.at.PlainHTTP {
+func newGuard(t bmcconfig.Target) *guard {
+	origin := &url.URL{Scheme: "https", Host: t.At.Host}
+	if t.At.PlainHTTP {
 		origin.Scheme = "http"
 	}
 	// No proxy: the one in the environment leads away from the site.
 	return &guard{origin: origin, transport: &http.Transport{
 		DialContext:     (&net.Dialer{Timeout: connectTime}).DialContext,
-		TLSClientConfig: t.tlsConfig(), TLSHandshakeTimeout: requestTime / 2, MaxResponseHeaderBytes: 64 << 10,
+		TLSClientConfig: tlsConfig(t), TLSHandshakeTimeout: requestTime / 2, MaxResponseHeaderBytes: 64 << 10,
 	}}
 }
 
@@ -153,4 +157,27 @@ func (s *redfishSession) explain(method, path string, err error) error {
 		text += ": " + tidy(message)
 	}
 	return refusal{answer.HTTPReturnedStatusCode, text}
+}
+
+// tlsConfig verifies by itself, so that a refusal can name the fingerprint to pin.
+func tlsConfig(t bmcconfig.Target) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
+		leaf := state.PeerCertificates[0]
+		sum := sha256.Sum256(leaf.Raw)
+		if t.InsecureSkipVerify || bytes.Equal(t.Pin, sum[:]) {
+			return nil
+		}
+		if t.Pin != nil {
+			return fmt.Errorf("%w: its SHA-256 is %x, not the pinned %x; if it was renewed, pin the new one", ErrCertificate, sum, t.Pin)
+		}
+		options := x509.VerifyOptions{Roots: t.Roots, Intermediates: x509.NewCertPool()}
+		options.DNSName, _, _ = net.SplitHostPort(t.At.Host)
+		for _, issuer := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(issuer)
+		}
+		if _, err := leaf.Verify(options); err != nil {
+			return fmt.Errorf("%w (%s); give its CA, or compare its SHA-256 with the one that the BMC shows and pin it: %x", ErrCertificate, tidy(err.Error()), sum)
+		}
+		return nil
+	}}
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stmcginnis/gofish/common"
 	"github.com/stmcginnis/gofish/redfish"
+
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 )
 
 // Inventory is a host's hardware and firmware. What the BMC does not know is empty.
@@ -106,7 +108,7 @@ func (s *redfishSession) identityWith(nics []NIC) Identity {
 
 func (s *redfishSession) nics(of system) (all []NIC, err error) {
 	err = each(s, of.EthernetInterfaces, func(_ string, p part) error {
-		if mac := cmp.Or(canonicalMAC(p.MACAddress), canonicalMAC(p.PermanentMACAddress)); mac != "" {
+		if mac := cmp.Or(bmcconfig.CanonicalMAC(p.MACAddress), bmcconfig.CanonicalMAC(p.PermanentMACAddress)); mac != "" {
 			all = append(all, NIC{Name: tidy(p.ID), MAC: mac, SpeedMbps: p.SpeedMbps})
 		}
 		return nil

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	sim "github.com/roostmetal/roost/internal/sim/redfish"
 )
 
@@ -31,7 +32,7 @@ type rig struct {
 	*sim.BMC
 	host   sim.Switch
 	pool   Pool
-	config Config
+	config bmcconfig.Config
 }
 
 func newRig(t *testing.T, quirks ...sim.Quirk) *rig {
@@ -45,11 +46,11 @@ func newRig(t *testing.T, quirks ...sim.Quirk) *rig {
 	var serving sync.WaitGroup
 	serving.Go(func() { assert.NoError(t, r.Serve(t.Context(), listener)) })
 	t.Cleanup(serving.Wait)
-	r.config = Config{Address: "redfish://" + listener.Addr().String(), Username: username, Password: password, CertificateSHA256: r.Fingerprint(), BootMAC: hostMAC}
+	r.config = bmcconfig.Config{Address: "redfish://" + listener.Addr().String(), Username: username, Password: password, CertificateSHA256: r.Fingerprint(), BootMAC: hostMAC}
 	return r
 }
 
-func (r *rig) client(t *testing.T, changes ...func(*Config)) *Client {
+func (r *rig) client(t *testing.T, changes ...func(*bmcconfig.Config)) *Client {
 	config := r.config
 	for _, change := range changes {
 		change(&config)
@@ -136,21 +137,21 @@ func TestAChangeThatDoesNotHappenIsAnError(t *testing.T) {
 func TestASystemIsNeverGuessed(t *testing.T) {
 	r := newRig(t, sim.SeveralSystems)
 	const both = "; end the address with one of /redfish/v1/Systems/Neighbour, /redfish/v1/Systems/1"
-	for want, change := range map[string]func(*Config){
-		"it has 2 systems": func(c *Config) { c.BootMAC = "" },
-		"it has 2 systems, and 0 have the boot MAC 52:54:00:00:00:02": func(c *Config) { c.BootMAC = "52:54:00:00:00:02" },
-		"it has no system /redfish/v1/Systems/7":                      func(c *Config) { c.Address += "/redfish/v1/Systems/7" },
+	for want, change := range map[string]func(*bmcconfig.Config){
+		"it has 2 systems": func(c *bmcconfig.Config) { c.BootMAC = "" },
+		"it has 2 systems, and 0 have the boot MAC 52:54:00:00:00:02": func(c *bmcconfig.Config) { c.BootMAC = "52:54:00:00:00:02" },
+		"it has no system /redfish/v1/Systems/7":                      func(c *bmcconfig.Config) { c.Address += "/redfish/v1/Systems/7" },
 	} {
 		require.ErrorContains(t, r.client(t, change).PowerOff(t.Context()), want+both)
 	}
-	requirePower(t, r.client(t, func(c *Config) { c.Address += "/redfish/v1/Systems/Neighbour" }), On)
+	requirePower(t, r.client(t, func(c *bmcconfig.Config) { c.Address += "/redfish/v1/Systems/Neighbour" }), On)
 }
 
 func TestRequestsToOneBMCNeverOverlap(t *testing.T) {
 	r := newRig(t, sim.OneAtATime, sim.SeveralSystems)
 	var all sync.WaitGroup
 	for _, id := range slices.Repeat([]string{"1", "Neighbour"}, 4) {
-		c := r.client(t, func(c *Config) { c.Address += "/redfish/v1/Systems/" + id })
+		c := r.client(t, func(c *bmcconfig.Config) { c.Address += "/redfish/v1/Systems/" + id })
 		all.Go(func() {
 			_, err := c.Inventory(t.Context())
 			assert.NoError(t, err)
@@ -168,7 +169,7 @@ func TestAWrongPasswordDoesNotLockTheAccount(t *testing.T) {
 		r.pool.clockSkew += wait
 		var all sync.WaitGroup
 		for _, id := range slices.Repeat([]string{"1", "Neighbour"}, 10) {
-			c := r.client(t, func(c *Config) { c.Address, c.Password = c.Address+"/redfish/v1/Systems/"+id, "shut-sesame" })
+			c := r.client(t, func(c *bmcconfig.Config) { c.Address, c.Password = c.Address+"/redfish/v1/Systems/"+id, "shut-sesame" })
 			all.Go(func() {
 				err := c.PowerOn(t.Context())
 				assert.ErrorIs(t, err, ErrCredentials)
@@ -186,7 +187,7 @@ func TestAWrongPasswordDoesNotLockTheAccount(t *testing.T) {
 
 func TestCertificates(t *testing.T) {
 	r := newRig(t)
-	unpinned := func(c *Config) { c.CertificateSHA256 = "" }
+	unpinned := func(c *bmcconfig.Config) { c.CertificateSHA256 = "" }
 	refused := func(c *Client, want string) {
 		before, _ := r.Counts()
 		_, err := c.Power(t.Context())
@@ -197,14 +198,14 @@ func TestCertificates(t *testing.T) {
 		require.Equal(t, before, after, "nothing was sent")
 	}
 	refused(r.client(t, unpinned), "pin it")
-	byCA := r.client(t, unpinned, func(c *Config) { c.CA = r.CertificatePEM() })
+	byCA := r.client(t, unpinned, func(c *bmcconfig.Config) { c.CA = r.CertificatePEM() })
 	requirePower(t, byCA, Off)
-	requirePower(t, r.client(t, func(c *Config) { c.CertificateSHA256 = "SHA256:" + strings.ToUpper(r.Fingerprint()) }), Off)
+	requirePower(t, r.client(t, func(c *bmcconfig.Config) { c.CertificateSHA256 = "SHA256:" + strings.ToUpper(r.Fingerprint()) }), Off)
 
 	r.RenewCertificate()
 	refused(r.client(t), "pin the new one")
 	refused(byCA, "give its CA")
-	requirePower(t, r.client(t, unpinned, func(c *Config) { c.InsecureSkipVerify = true }), Off)
+	requirePower(t, r.client(t, unpinned, func(c *bmcconfig.Config) { c.InsecureSkipVerify = true }), Off)
 }
 
 // oddBMC answers for the system with odd, and otherwise like the simulator.
@@ -216,7 +217,7 @@ func oddBMC(t *testing.T, odd func(w http.ResponseWriter, r *http.Request) (hand
 		}
 	}))
 	t.Cleanup(server.Close)
-	return r, r.client(t, func(c *Config) { c.Address, c.CertificateSHA256 = server.URL, "" })
+	return r, r.client(t, func(c *bmcconfig.Config) { c.Address, c.CertificateSHA256 = server.URL, "" })
 }
 
 func TestAnOutageIsMetWithGrowingPauses(t *testing.T) {
@@ -262,12 +263,12 @@ func TestOddAnswersAreErrors(t *testing.T) {
 		strings.Repeat(" ", maxAnswer+1):                                               "over 4 MiB",
 	} {
 		_, c := oddBMC(t, func(w http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Path == systemsPath && answer == "redirect" {
+			if r.URL.Path == bmcconfig.SystemsPath && answer == "redirect" {
 				http.Redirect(w, r, elsewhere.URL, http.StatusTemporaryRedirect)
-			} else if r.URL.Path == systemsPath {
+			} else if r.URL.Path == bmcconfig.SystemsPath {
 				fmt.Fprint(w, answer)
 			}
-			return r.URL.Path == systemsPath
+			return r.URL.Path == bmcconfig.SystemsPath
 		})
 		_, err := c.Power(t.Context())
 		require.ErrorContains(t, err, want)
@@ -276,10 +277,10 @@ func TestOddAnswersAreErrors(t *testing.T) {
 
 func TestAFieldOfTheWrongTypeIsBorne(t *testing.T) {
 	_, c := oddBMC(t, func(w http.ResponseWriter, r *http.Request) bool {
-		if r.URL.Path == systemsPath+"/1" {
+		if r.URL.Path == bmcconfig.SystemsPath+"/1" {
 			fmt.Fprint(w, `{"SKU": 7, "MemorySummary": {"TotalSystemMemoryGiB": "64"}, "Storage": [], "Links": {"ManagedBy": null}, "PowerState": "On"}`)
 		}
-		return r.URL.Path == systemsPath+"/1"
+		return r.URL.Path == bmcconfig.SystemsPath+"/1"
 	})
 	requirePower(t, c, On)
 	require.ErrorIs(t, c.PowerOff(t.Context()), ErrUnsupported)

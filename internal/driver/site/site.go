@@ -14,6 +14,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/driver/bmc"
 	"github.com/roostmetal/roost/internal/driver/netboot"
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -63,7 +64,7 @@ func (s *Site) Do(ctx context.Context, command *roost.BMCCommand) *roost.BMCResu
 	defer cancel()
 	result := &roost.BMCResult{Id: command.Id}
 	err := tasks.Try("BMC "+command.Bmc.GetAddress(), func() error {
-		client, err := s.pool.Client(bmc.ConfigOf(command.Bmc, command.BootMac))
+		client, err := s.pool.Client(bmcconfig.Of(command.Bmc, command.BootMac))
 		if err != nil {
 			return err
 		}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
-	"github.com/roostmetal/roost/internal/driver/bmc"
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/roost"
@@ -58,7 +58,7 @@ func (h *host) gather(r store.Reader) (in input, ok bool) {
 }
 
 func (c *Controller) source(in input) roost.BMCCommand_Source {
-	address, err := bmc.ParseAddress(in.Spec.GetBmc().GetAddress())
+	address, err := bmcconfig.ParseAddress(in.Spec.GetBmc().GetAddress())
 	switch {
 	case err != nil:
 		return roost.BMCCommand_SOURCE_DEFAULT

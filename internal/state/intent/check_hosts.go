@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/driver/bmc"
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/roost"
@@ -93,10 +93,10 @@ func (e *Edit) checkHostAddresses(r *resource.Resource, spec *roost.HostSpec) {
 		e.refuse(r, "it has neither a BMC nor a boot MAC", "give at least one")
 	}
 	if spec.Bmc != nil {
-		config := bmc.ConfigOf(spec.Bmc, spec.BootMac)
+		config := bmcconfig.Of(spec.Bmc, spec.BootMac)
 		if password := store.HostPasswords.Get(e.tx, r.ID); password != nil {
 			config.Password = *password
-			if err := config.Validate(); err != nil {
+			if _, err := config.Parse(); err != nil {
 				e.refuse(r, "BMC: "+err.Error(), "")
 				return
 			}
@@ -130,9 +130,9 @@ func (e *Edit) hostKeys(r *resource.Resource) (keys []hostKey) {
 	if spec.Machine != "" {
 		keys = append(keys, hostKey{"machine", spec.Machine})
 	}
-	if address, err := bmc.ParseAddress(spec.GetBmc().GetAddress()); err == nil {
+	if address, err := bmcconfig.ParseAddress(spec.GetBmc().GetAddress()); err == nil {
 		system := address.System
-		if system == "" && address.Protocol == bmc.Redfish {
+		if system == "" && address.Protocol == bmcconfig.Redfish {
 			system = spec.BootMac
 		}
 		keys = append(keys, hostKey{"BMC", strings.Join([]string{spec.Site, address.Host, system}, " ")})

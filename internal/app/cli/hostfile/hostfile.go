@@ -16,7 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/driver/bmc"
+	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -145,7 +145,7 @@ func (r *reader) add(file string, line int, name string, labels resource.Labels,
 		r.refuse(file, line, fmt.Sprintf("the boot MAC of host %q is not a MAC address", name), "write it like 3c:ec:ef:10:20:30, as text")
 	}
 	if spec.Bmc != nil {
-		if _, err := bmc.ParseAddress(spec.Bmc.Address); err != nil {
+		if _, err := bmcconfig.ParseAddress(spec.Bmc.Address); err != nil {
 			r.refuse(file, line, fmt.Sprintf("host %q: %v", name, err), "")
 		}
 	}

@@ -1,4 +1,4 @@
-package bmc
+package bmcconfig
 
 import (
 	"cmp"
@@ -36,10 +36,10 @@ type Address struct {
 	Operator bool
 }
 
-const (
-	systemsPath  = "/redfish/v1/Systems"
-	addressForms = "write redfish://HOST/redfish/v1/Systems/ID, redfish-virtualmedia://HOST/redfish/v1/Systems/ID or ipmi://HOST"
-)
+// SystemsPath is where Redfish lists the systems behind a BMC.
+const SystemsPath = "/redfish/v1/Systems"
+
+const addressForms = "write redfish://HOST/redfish/v1/Systems/ID, redfish-virtualmedia://HOST/redfish/v1/Systems/ID or ipmi://HOST"
 
 var hostName = regexp.MustCompile(`^([a-z0-9_-]{1,63}\.)*[a-z0-9_-]*[a-z_-][a-z0-9_-]*\.?$`)
 
@@ -107,7 +107,7 @@ func parseAddress(text string) (Address, error) {
 	case strings.HasPrefix(lower, "/redfish/v1/systems/"):
 		address.System = location
 	case lower != "/" && lower != "/redfish" && lower != "/redfish/v1" && lower != "/redfish/v1/systems":
-		return address, errors.New("the path must be " + systemsPath + "/ID, or be left out")
+		return address, errors.New("the path must be " + SystemsPath + "/ID, or be left out")
 	}
 	return address, nil
 }

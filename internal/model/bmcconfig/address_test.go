@@ -1,4 +1,4 @@
-package bmc
+package bmcconfig
 
 import (
 	"fmt"
@@ -70,7 +70,7 @@ func TestMistakesInAConfigAreNamed(t *testing.T) {
 		{Address: "redfish://bmc", CA: "sesame"}:                                     "holds no certificate",
 		{Address: "redfish://bmc", CertificateSHA256: pin, InsecureSkipVerify: true}: "only one of",
 	} {
-		err := config.Validate()
+		_, err := config.Parse()
 		require.ErrorContains(t, err, want, config.Address)
 		require.NotContains(t, fmt.Sprintf("%v %+v", err, config), "sesame")
 	}
