@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -47,10 +47,12 @@ func Run(ctx context.Context, c *client.Client, provider Provider, options Optio
 	}
 	defer r.running.Wait()
 	defer cancel()
-	for everConnected, delay := false, firstPause; ; delay = min(2*delay, longestReconnect) {
+	retry := tasks.NewJitteredBackoff(firstPause, longestReconnect)
+	for everConnected := false; ; retry.Sleep(ctx) {
 		connected, err := r.watch(ctx)
 		if connected {
-			everConnected, delay = true, firstPause
+			everConnected = true
+			retry.Reset()
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -62,7 +64,6 @@ func Run(ctx context.Context, c *client.Client, provider Provider, options Optio
 		case connected:
 			r.logger.Warn("lost the connection to Roost; trying again", "error", err)
 		}
-		pause(ctx, delay)
 	}
 }
 
@@ -120,13 +121,12 @@ func (r *runner) start(ctx context.Context, id string, action roost.Assignment_A
 			earlier.cancel()
 			<-earlier.done
 		}
-		for delay := firstPause; ctx.Err() == nil; delay = min(2*delay, longestPause) {
+		for retry := tasks.NewJitteredBackoff(firstPause, longestPause); ctx.Err() == nil; retry.Sleep(ctx) {
 			err := r.attempt(ctx, id, action)
 			if err == nil || ctx.Err() != nil {
 				break
 			}
 			r.logger.Warn("an attempt failed, and will be repeated", "request", id, "action", action, "error", err)
-			pause(ctx, delay)
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -145,10 +145,13 @@ func (r *runner) attempt(ctx context.Context, id string, action roost.Assignment
 		return ctx.Err()
 	}
 	assignment, err := r.service.TakeRequest(ctx, &roost.RequestID{Id: id})
-	if client.IsNotFound(err) || err == nil && assignment.Action != action {
+	switch {
+	case client.IsNotFound(err):
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return err
+	case assignment.Action != action:
+		return nil
 	}
 	call := r.provider.Provision
 	if action == roost.Assignment_DEPROVISION {
@@ -167,12 +170,4 @@ func (r *runner) attempt(ctx context.Context, id string, action roost.Assignment
 		return nil
 	}
 	return cmp.Or(failure, err)
-}
-
-// pause waits for up to d, so that requests which failed together do not come back together.
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d/2 + rand.N(d/2)):
-	}
 }

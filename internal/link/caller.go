@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
@@ -16,14 +18,14 @@ const (
 	callBurst      = 32
 
 	// After these attempts, about 1, 2 and 4 s apart, WireGuard's own timer carries on.
-	callAttempts  = 4
-	firstCallWait = time.Second
+	callAttempts                = 4
+	firstCallWait, lastCallWait = time.Second, 4 * time.Second
 )
 
 // caller starts handshakes with peers that have no session. A machine does not notice that
 // the server has restarted, and on its own would use its old session for two minutes.
 type caller struct {
-	wake chan struct{}
+	wake tasks.Bell
 
 	mu       sync.Mutex
 	due      []*peer
@@ -31,7 +33,7 @@ type caller struct {
 }
 
 func newCaller() *caller {
-	return &caller{wake: make(chan struct{}, 1), attempts: map[*peer]int{}}
+	return &caller{wake: tasks.NewBell(), attempts: map[*peer]int{}}
 }
 
 // call begins a round of attempts after a delay, or prolongs the current round.
@@ -49,21 +51,13 @@ func (c *caller) schedule(p *peer, delay time.Duration) {
 		c.mu.Lock()
 		c.due = append(c.due, p)
 		c.mu.Unlock()
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		c.wake.Ring()
 	})
 }
 
 func (c *caller) run(ctx context.Context) {
 	pace := rate.NewLimiter(callsPerSecond, callBurst)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-c.wake:
-		}
+	for c.wake.Wait(ctx, time.Time{}) {
 		c.mu.Lock()
 		due := c.due
 		c.due = nil
@@ -94,7 +88,7 @@ func (c *caller) attempt(p *peer) {
 		return
 	}
 	c.attempts[p] = made
-	wait := firstCallWait << (made - 1)
+	wait := tasks.PauseAfter(made, firstCallWait, lastCallWait)
 	c.schedule(p, wait+rand.N(wait/4))
 }
 

@@ -39,9 +39,10 @@ func (f *Factory) strange(missing string) error {
 func (f *Factory) call(ctx context.Context, method string, body []byte, path ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	retry := tasks.NewBackoff(firstPause, requestTimeout)
 	for try := 1; ; try++ {
 		reply, err := f.callOnce(ctx, method, body, path)
-		if !errors.Is(err, ErrUnavailable) || try == maxTries || !tasks.Sleep(ctx, firstPause<<(try-1)) {
+		if !errors.Is(err, ErrUnavailable) || try == maxTries || !retry.Sleep(ctx) {
 			return reply, err
 		}
 	}

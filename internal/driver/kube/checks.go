@@ -43,7 +43,7 @@ func (c *client) RunJob(ctx context.Context, id string, job *unstructured.Unstru
 	if _, err := target.Create(ctx, job, metav1.CreateOptions{FieldManager: fieldManager}); err != nil {
 		return fmt.Errorf("create its Job: %w", brief(err))
 	}
-	for pause := 100 * time.Millisecond; tasks.Sleep(ctx, pause); pause = min(2*pause, 2*time.Second) {
+	for poll := tasks.NewBackoff(100*time.Millisecond, 2*time.Second); poll.Sleep(ctx); {
 		var state struct {
 			Status *struct{ Conditions []condition }
 		}

@@ -102,8 +102,10 @@ func (i *installers) register(recipe fleet.Recipe, cluster string) {
 	a := &attempt{waiting: map[string]bool{cluster: true}}
 	i.attempts[key] = a
 	e.running.Go(func() {
-		for pause := e.Timing.Poll; i.try(recipe, key, a) && tasks.Sleep(e.ctx, pause); {
-			pause = min(2*pause, longestPause)
+		for retry := tasks.NewBackoff(e.Timing.Poll, longestPause); i.try(recipe, key, a); {
+			if !retry.Sleep(e.ctx) {
+				return
+			}
 		}
 	})
 }

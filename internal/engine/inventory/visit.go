@@ -85,7 +85,9 @@ func (v *visit) update(change func(*fleet.Observation) bool) {
 }
 
 func (v *visit) run(ctx context.Context) {
-	for retry := firstRetry; ctx.Err() == nil; {
+	retry := tasks.NewBackoff(firstRetry, lastRetry)
+	retry.Multiplier = 1.5 // gently, so that a machine is seen soon after it has booted
+	for ctx.Err() == nil {
 		began := time.Now()
 		err := v.try(func() error { return v.observe(ctx) })
 		foreign := errors.Is(err, talos.ErrForeign)
@@ -96,13 +98,15 @@ func (v *visit) run(ctx context.Context) {
 			return changed
 		})
 		release(v.takeWaiters())
-		if retry = min(retry*3/2, lastRetry); time.Since(began) > time.Minute {
-			retry = firstRetry
+		pause := retry.NextBackOff()
+		if time.Since(began) > time.Minute {
+			retry.Reset()
+			pause = retry.NextBackOff()
 		} else if foreign {
-			retry = foreignRetry
+			pause = foreignRetry
 		}
 		tasks.Sleep(ctx, firstRetry/2)
-		v.bell.Wait(ctx, time.Now().Add(retry))
+		v.bell.Wait(ctx, time.Now().Add(pause))
 	}
 }
 

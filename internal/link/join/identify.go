@@ -89,7 +89,7 @@ func (s *Service) track(stored *fleet.Arrival, present bool) {
 func (s *Service) identify(ctx context.Context, a *fleet.Arrival, work *arrival) {
 	drop := func() bool { return s.Store.Update(ctx, func(tx *store.Tx) error { return expire(tx, a) }) == nil }
 	lastContact := time.Now()
-	for retry := 100 * time.Millisecond; ; retry = min(retry*2, 5*time.Second) {
+	for retry := tasks.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
 		var err error
 		switch check, refused := work.check.Load(), checkArrival(s.Store.Snapshot(), a); {
 		case check && time.Since(a.Since) < checkLife:
@@ -114,7 +114,7 @@ func (s *Service) identify(ctx context.Context, a *fleet.Arrival, work *arrival)
 		if err != nil && ctx.Err() == nil {
 			s.report(a, work, err)
 		}
-		if !work.bell.Wait(ctx, time.Now().Add(retry)) {
+		if !work.bell.Wait(ctx, time.Now().Add(retry.NextBackOff())) {
 			return
 		}
 	}

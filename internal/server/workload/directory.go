@@ -137,7 +137,7 @@ func (d *Directory) start(ctx context.Context, cluster *fleet.Cluster) (stop fun
 	running.Go(func() {
 		var shown []string
 		defer func() { d.show(ctx, cluster, shown, nil) }()
-		for pause := firstRetry; ctx.Err() == nil; pause = min(2*pause, lastRetry) {
+		for retry := tasks.NewBackoff(firstRetry, lastRetry); ctx.Err() == nil; {
 			gateway, err := d.Gateways.To(cluster)
 			if err == nil {
 				err = gateway.FollowServices(ctx, annotated, func(services []*corev1.Service, full bool) {
@@ -145,10 +145,11 @@ func (d *Directory) start(ctx context.Context, cluster *fleet.Cluster) (stop fun
 					if full {
 						all = append(all, exposure{id: cluster.Name + "/others", label: "Other Services", problem: errTooMany})
 					}
-					pause, shown = firstRetry, d.show(ctx, cluster, shown, all)
+					shown = d.show(ctx, cluster, shown, all)
+					retry.Reset()
 				})
 			}
-			if tasks.Sleep(ctx, pause) && err != nil {
+			if retry.Sleep(ctx) && err != nil {
 				d.Logger.Debug("cannot list a cluster's Services", "cluster", cluster.Name, "error", err)
 			}
 		}

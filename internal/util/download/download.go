@@ -68,7 +68,7 @@ func File(ctx context.Context, url, path string, observer Observer) error {
 		}
 		if _, final := errors.AsType[finalError](err); !final && failures < maxFailures && ctx.Err() == nil {
 			observer.Note(err.Error() + "; trying again")
-			if tasks.Sleep(ctx, firstPause<<(failures-1)) {
+			if tasks.Sleep(ctx, tasks.PauseAfter(failures, firstPause, stallTime)) {
 				continue
 			}
 		}
