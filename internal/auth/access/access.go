@@ -10,40 +10,29 @@ package access
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/roostmetal/roost/internal/model/policy"
 	"github.com/roostmetal/roost/internal/util/redact"
 )
 
-// Role is a level of access. Each includes those before it.
-type Role int
+// Role is a level of access. It is repeated here so that a Rule is written with one import.
+type Role = policy.Role
 
-// Omni's roles.
+// The roles, lowest first.
 const (
-	None Role = iota
-	InfraProvider
-	Reader
-	Auditor
-	Operator
-	Admin
+	None          = policy.None
+	InfraProvider = policy.InfraProvider
+	Reader        = policy.Reader
+	Auditor       = policy.Auditor
+	Operator      = policy.Operator
+	Admin         = policy.Admin
 )
 
-var roleNames = []string{"None", "InfraProvider", "Reader", "Auditor", "Operator", "Admin"}
-
-func (r Role) String() string { return roleNames[r] }
-
 // ParseRole reads a role's name in any case.
-func ParseRole(name string) (Role, error) {
-	at := slices.IndexFunc(roleNames, func(known string) bool { return strings.EqualFold(known, name) })
-	if at < 0 {
-		return None, fmt.Errorf("there is no role %q; use one of %s", name, strings.Join(roleNames, ", "))
-	}
-	return Role(at), nil
-}
+var ParseRole = policy.ParseRole
 
 // Roles returns every role, lowest first.
 func Roles() []Role { return []Role{None, InfraProvider, Reader, Auditor, Operator, Admin} }

@@ -42,18 +42,13 @@ func (g grants) current(r store.Reader) bool { return g.source == grantSourceIn(
 func (c Caller) OperatesByName(cluster string) bool { return c.grants.OperateByName(cluster) }
 
 func (g grants) role(cluster string) Role {
-	name, _ := g.On(cluster)
-	return granted(name)
+	role, _ := g.On(cluster)
+	return role
 }
 
-func (g grants) highest() Role { return granted(g.Highest()) }
+func (g grants) highest() Role { return g.Highest() }
 
 func (g grants) groups(cluster string) []string {
 	_, groups := g.On(cluster)
 	return groups
-}
-
-func granted(name string) Role {
-	role, _ := ParseRole(name) // None, if it is not one
-	return role
 }

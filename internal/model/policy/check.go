@@ -51,7 +51,7 @@ func Check(spec *omni.AccessPolicySpec) []Finding {
 			if (cluster.GetName() == "") == (cluster.GetMatch() == "") {
 				c.refuse("give each its own item", "%s needs exactly one of name and match", where)
 			}
-			c.exact(where, cluster.GetName())
+			c.checkExact(where, cluster.GetName())
 			c.glob(where, cluster.GetMatch())
 		}
 	}
@@ -94,8 +94,8 @@ func (c *checker) glob(where, glob string) {
 	}
 }
 
-// exact reports whether a name is free of what only a pattern would have.
-func (c *checker) exact(where, name string) bool {
+// checkExact refuses a name with what only a pattern would have, and reports whether it passed.
+func (c *checker) checkExact(where, name string) bool {
 	c.unspaced(where, name)
 	if strings.ContainsAny(name, "*?[") {
 		c.refuse("a pattern goes under match, in a group", "%s: %q would be taken as an exact name", where, name)
@@ -105,7 +105,7 @@ func (c *checker) exact(where, name string) bool {
 }
 
 func (c *checker) address(where, name string) {
-	if c.exact(where, name) && name != "" && !strings.Contains(name, "@") {
+	if c.checkExact(where, name) && name != "" && !strings.Contains(name, "@") {
 		c.doubt(fmt.Sprintf("a service account is %s, and a group %s%s", siderov1.ServiceAccountIdentity(name), groupPrefix, name),
 			"%s: %q is no e-mail address, and matches nobody", where, name)
 	}
@@ -113,12 +113,12 @@ func (c *checker) address(where, name string) {
 
 func (c *checker) rule(where string, spec *omni.AccessPolicySpec, rule *omni.AccessPolicyRule) {
 	c.subjects(where, "user", rule.GetUsers(), slices.Sorted(maps.Keys(spec.UserGroups)), c.address)
-	c.subjects(where, "cluster", rule.GetClusters(), slices.Sorted(maps.Keys(spec.ClusterGroups)), func(where, name string) { c.exact(where, name) })
+	c.subjects(where, "cluster", rule.GetClusters(), slices.Sorted(maps.Keys(spec.ClusterGroups)), func(where, name string) { c.checkExact(where, name) })
 	groups := rule.GetKubernetes().GetImpersonate().GetGroups()
 	if slices.ContainsFunc(groups, func(group string) bool { return group == "" || strings.ContainsFunc(group, unicode.IsControl) }) {
 		c.refuse("remove it", "%s has a Kubernetes group that is empty or holds a control character", where)
 	}
-	if c.role(where, rule.GetRole()) && rule.GetRole() == "" && len(groups) == 0 {
+	if c.checkRole(where, rule.GetRole()) && rule.GetRole() == "" && len(groups) == 0 {
 		c.doubt("give it a role or kubernetes.impersonate.groups", "%s grants nothing", where)
 	}
 }
@@ -136,11 +136,13 @@ func (c *checker) subjects(where, kind string, names, groups []string, checkName
 	}
 }
 
-func (c *checker) role(where, role string) (fine bool) {
-	if fine = role == "" || rank(role) >= 0; !fine {
-		c.refuse("use one of "+strings.Join(roles, ", "), "%s: a policy cannot grant the role %q", where, role)
+// checkRole refuses a role that cannot be granted, and reports whether it passed. An empty one does.
+func (c *checker) checkRole(where, name string) bool {
+	if _, ok := grantable(name); !ok && name != "" {
+		c.refuse("use one of None, Reader, Operator, Admin", "%s: a policy cannot grant the role %q", where, name)
+		return false
 	}
-	return fine
+	return true
 }
 
 // test compares only what a test states.
@@ -155,7 +157,7 @@ func (c *checker) test(where string, spec *omni.AccessPolicySpec, test *omni.Acc
 	}
 	const fix = "correct the rules or the test"
 	role, groups := For(spec, nil, Caller{Address: user, Labels: test.GetUser().GetLabels()}).On(cluster)
-	if want := expected.GetRole(); c.role(where, want) && want != "" && !strings.EqualFold(want, role) {
+	if want := expected.GetRole(); c.checkRole(where, want) && want != "" && !strings.EqualFold(want, role.String()) {
 		c.refuse(fix, "%s fails: %s gets the role %s on cluster %q, not %s", where, user, role, cluster, want)
 	}
 	want := slices.Compact(slices.Sorted(slices.Values(expected.GetKubernetes().GetImpersonate().GetGroups())))

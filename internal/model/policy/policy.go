@@ -1,4 +1,5 @@
-// Package policy says what an AccessPolicy grants, and whether one is fit to be stored.
+// Package policy names the roles, and says what an AccessPolicy grants and whether one is fit to
+// be stored.
 //
 // It does no I/O. Rules only add access, so their order does not matter, and whatever cannot be
 // read matches nobody.
@@ -15,14 +16,6 @@ import (
 )
 
 const groupPrefix = "group/"
-
-// roles are those that a rule may grant, lowest first.
-var roles = []string{"None", "Reader", "Operator", "Admin"}
-
-// rank is -1 for a role that cannot be granted.
-func rank(role string) int {
-	return slices.IndexFunc(roles, func(known string) bool { return strings.EqualFold(known, role) })
-}
 
 // Caller is whom a policy is asked about.
 type Caller struct {
@@ -99,15 +92,21 @@ func selects(selectors []string, labels resource.Labels) bool {
 }
 
 // On returns the highest role that is granted on a cluster, and the Kubernetes groups, sorted.
-func (g Grants) On(cluster string) (role string, groups []string) {
-	highest, lapsed := 0, g.names[cluster] == fleet.NameLapsed
+func (g Grants) On(cluster string) (role Role, groups []string) {
+	lapsed := g.names[cluster] == fleet.NameLapsed
 	for _, rule := range g.rules {
 		if g.hasCluster(rule, func(name, glob string) bool { return picks(name, glob, cluster, lapsed) }) {
-			highest, groups = max(highest, rank(rule.GetRole())), append(groups, rule.GetKubernetes().GetImpersonate().GetGroups()...)
+			role = max(role, roleOf(rule))
+			groups = append(groups, rule.GetKubernetes().GetImpersonate().GetGroups()...)
 		}
 	}
 	slices.Sort(groups)
-	return roles[highest], slices.Compact(groups)
+	return role, slices.Compact(groups)
+}
+
+func roleOf(rule *omni.AccessPolicyRule) Role {
+	role, _ := grantable(rule.GetRole())
+	return role
 }
 
 // hasCluster reports whether one of a rule's clusters, each a name or a pattern, is wanted.
@@ -126,15 +125,15 @@ func (g Grants) hasCluster(rule *omni.AccessPolicyRule, wanted func(name, glob s
 // OperateByName reports whether a rule that has a cluster's exact name lets the caller change it.
 func (g Grants) OperateByName(cluster string) bool {
 	return slices.ContainsFunc(g.rules, func(rule *omni.AccessPolicyRule) bool {
-		return rank(rule.GetRole()) >= rank("Operator") && g.hasCluster(rule, func(name, glob string) bool { return exactName(name, glob) == cluster })
+		return roleOf(rule) >= Operator && g.hasCluster(rule, func(name, glob string) bool { return exactName(name, glob) == cluster })
 	})
 }
 
 // Highest returns the highest role that is granted on any cluster.
-func (g Grants) Highest() string {
-	highest := 0
+func (g Grants) Highest() Role {
+	highest := None
 	for _, rule := range g.rules {
-		highest = max(highest, rank(rule.GetRole()))
+		highest = max(highest, roleOf(rule))
 	}
-	return roles[highest]
+	return highest
 }

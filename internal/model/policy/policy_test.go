@@ -51,10 +51,10 @@ func TestGrants(t *testing.T) {
 		role, groups := policy.For(spec, nil, policy.Caller{Address: tt.user, Labels: tt.labels}).On(tt.cluster)
 		require.Equal(t, tt.want, fmt.Sprint(role, " ", groups), "%s on %q", tt.user, tt.cluster)
 	}
-	require.Equal(t, "Operator", policy.For(spec, nil, policy.Caller{Address: "b@example.com", Labels: apps}).Highest())
-	require.Equal(t, "None", policy.For(nil, nil, policy.Caller{Address: "b@example.com", Labels: apps}).Highest())
+	require.Equal(t, policy.Operator, policy.For(spec, nil, policy.Caller{Address: "b@example.com", Labels: apps}).Highest())
+	require.Equal(t, policy.None, policy.For(nil, nil, policy.Caller{Address: "b@example.com", Labels: apps}).Highest())
 	role, _ := policy.For(example(t, "dev-*", "'[!p]*'"), nil, policy.Caller{Address: "b@example.com", Labels: apps}).On("prod")
-	require.Equal(t, "Reader", role)
+	require.Equal(t, policy.Reader, role)
 }
 
 func TestMistakesAreNamed(t *testing.T) {
@@ -106,7 +106,7 @@ func TestOnlyPatternsReachALapsedName(t *testing.T) {
 		for _, name := range []string{ada, "prod"} {
 			for state, want := range map[fleet.NameState]string{fleet.NameHeld: "Reader", fleet.NameLapsed: tt.want} {
 				role, _ := policy.For(spec, fleet.GrantedNames{name: state}, policy.Caller{Address: ada}).On("prod")
-				require.Equal(t, want, role, "%s is %s in %v", name, state, spec)
+				require.Equal(t, want, role.String(), "%s is %s in %v", name, state, spec)
 			}
 			byName := tt.want == "None"
 			require.Equal(t, byName, len(policy.NamesOf(spec).Rules(name)) == 1)

@@ -6,14 +6,14 @@ import (
 	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/model/policy"
 )
 
 func (e *Edit) checkLabelRule(_, r *resource.Resource) {
 	const example = resource.ProviderLabelPrefix + "groups/admins"
 	spec := resource.SAMLLabelRules.Spec(r)
 	name := cmp.Or(spec.AssignRole, spec.AssignRoleOnRegistration)
-	if role, err := access.ParseRole(name); err != nil || role == access.InfraProvider {
+	if role, err := policy.ParseRole(name); err != nil || role == policy.InfraProvider {
 		e.refuse(r, fmt.Sprintf("a person cannot have the role %.40q", name), "set assignrole to None, Reader, Auditor, Operator or Admin")
 	} else if older := spec.AssignRoleOnRegistration; older != "" && !strings.EqualFold(older, name) {
 		e.refuse(r, "assignrole and assignroleonregistration differ", "keep only assignrole")
