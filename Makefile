@@ -30,6 +30,7 @@ generate: ## Regenerate the wire types, the web templates and the generated page
 	go tool templ generate -path internal/server/web
 	go test ./cmd/roost -run Reference -update
 	go test ./internal/model/config -run EffectsPage -update
+	go test ./internal/model/fleet -run WaitsPage -update
 
 check-generated: ## Fail if generated code or go.mod is out of date
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && buf generate --output "$$fresh" && \

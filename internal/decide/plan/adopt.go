@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
@@ -37,10 +36,8 @@ func (p *planner) unclaimed(machine Machine) fleet.Wait {
 		}
 		return wait
 	}
-	wait := fleet.Wait{
-		Code: fleet.WaitImport, Machine: machine.ID, Message: "it has not connected yet",
-		Remedy: fmt.Sprintf("see `talosctl logs controller-runtime` on it, and run the import again, or `roost cluster import abort %s`", p.Intent.Name),
-	}
+	wait := fleet.Wait{Code: fleet.WaitImport, Machine: machine.ID, Message: "it has not connected yet"}
+	wait.Advise("see `talosctl logs controller-runtime` on it, and run the import again, or %s", fleet.RemedyAbortImport.On(p.Intent.Name))
 	if machine.Identity != nil && machine.Seen.Connected {
 		wait.Message = "it has connected, and is not adopted yet: " + cmp.Or(p.Tasks[adoption(machine)].Error, "it is being read")
 	}

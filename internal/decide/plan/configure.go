@@ -106,11 +106,11 @@ func (p *planner) continueConfigure(m *member) {
 	p.watch(m)
 	switch {
 	case m.failed() || op.Call == fleet.CallUncordon:
-		p.finish(m, m.closingNote("config applied"))
+		p.finishLate(m, "config applied")
 	case !op.Landed.IsZero():
 		p.awaitRecovery(m, "config applied")
 	case p.leftUntouched(m):
-		p.finish(m, "config change put off: it is offline")
+		p.end(m, fleet.PutOff, "config change put off: it is offline")
 	case trying(op):
 		p.continueTry(m)
 	case op.Outcome == fleet.OutcomeRefused:
@@ -130,7 +130,7 @@ func (p *planner) continueConfigure(m *member) {
 	case m.stillWanted() && !p.paused(m):
 		p.sendConfig(m)
 	case !op.Committed || !m.mayHaveChangedConfig() || p.ignored(m):
-		p.finish(m, "config change called off")
+		p.end(m, fleet.CalledOff, "config change called off")
 	}
 }
 

@@ -124,20 +124,19 @@ func forSelector(d fleet.Disk) config.Disk {
 
 // askToOverwrite returns the wait for consent. writer is what would write the disks.
 func (m Machine) askToOverwrite(writer string, disks []fleet.Disk) *fleet.Wait {
-	command := "roost metal overwrite " + m.ID
+	overwrite := fleet.RemedyOverwrite.On(m.ID)
 	if m.Host.Bound {
-		command, writer = "roost metal overwrite "+m.Host.Host, "on host "+m.Host.Host+", "+writer
+		overwrite.Target, writer = m.Host.Host, "on host "+m.Host.Host+", "+writer
 	}
-	var losses []string
+	var flags, losses []string
 	for _, disk := range disks {
-		command += " --disk " + disk.Fingerprint()
+		flags = append(flags, "--disk "+disk.Fingerprint())
 		losses = append(losses, describeDisk(disk)+", which "+DescribeUse(disk))
 	}
-	return &fleet.Wait{
-		Code: fleet.WaitDiskInUse, Machine: m.ID,
-		Message: writer + " would write to " + strings.Join(losses, "; or to "),
-		Remedy:  fmt.Sprintf("if all of that may be lost, run `%s`", command),
-	}
+	overwrite.Arguments = strings.Join(flags, " ")
+	wait := &fleet.Wait{Code: fleet.WaitDiskInUse, Machine: m.ID, Message: writer + " would write to " + strings.Join(losses, "; or to ")}
+	wait.Advise("if all of that may be lost, run %s", overwrite)
+	return wait
 }
 
 // DescribeUse says what is on a disk that needs consent, in words that follow the disk's name.

@@ -1,10 +1,6 @@
 package plan
 
-import (
-	"fmt"
-
-	"github.com/roostmetal/roost/internal/model/fleet"
-)
+import "github.com/roostmetal/roost/internal/model/fleet"
 
 // drained makes sure that a member's pods have gone before it restarts or leaves.
 func (p *planner) drained(m *member) bool {
@@ -38,11 +34,10 @@ func (p *planner) needsDrain(m *member) bool {
 
 // waitForDrain says why a drain is paused.
 func (p *planner) waitForDrain(m *member) {
-	remedy := p.drainRemedy(m)
+	wait := p.wait(m, fleet.WaitDrain, "its drain is paused: "+m.op.Error, p.drainRemedy(m))
 	if m.op.Action == fleet.ActionRemove {
-		remedy += fmt.Sprintf("; to skip the drain, run `roost cluster machine delete %s --force`", m.ID)
+		wait.Advise("to skip the drain, run %s", fleet.RemedyForceRemove.On(m.ID))
 	}
-	p.wait(m, fleet.WaitDrain, "its drain is paused: "+m.op.Error, remedy)
 }
 
 func (p *planner) drainRemedy(m *member) string {

@@ -150,7 +150,7 @@ func (p *planner) mayGoOn(m *member, strict bool) bool {
 		return true
 	}
 	if !m.op.Committed || m.op.Outcome == fleet.OutcomeFailed || p.ignored(m) {
-		p.finish(m, "put off, to protect etcd's quorum")
+		p.end(m, fleet.PutOff, "put off, to protect etcd's quorum")
 	}
 	return false
 }
@@ -160,7 +160,7 @@ func (p *planner) waitForQuorum(m *member, cause string) {
 		p.wait(m, fleet.WaitSiteDark, p.describeDarkSite(), siteRemedy)
 		return
 	}
-	p.wait(m, fleet.WaitQuorum, cause, p.orRecover(p.bringBack(m)))
+	p.adviseRecovery(p.wait(m, fleet.WaitQuorum, cause, p.bringBack(m)))
 	p.watchEtcd()
 }
 
@@ -175,7 +175,7 @@ func (p *planner) bringBack(m *member) string {
 	if slices.ContainsFunc(p.controlPlanes, mayBeCutOff) {
 		return remedy
 	}
-	return remedy + ", or replace it with `roost cluster machine delete ID --force`"
+	return remedy + ", or replace it with " + fleet.RemedyForceRemove.On("ID").Quoted()
 }
 
 // verifyEtcd makes m's next call depend on a new reading of every control plane.

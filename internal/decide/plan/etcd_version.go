@@ -34,7 +34,7 @@ func (p *planner) etcdWouldStart(m *member, talos version.Version, data []byte) 
 	}
 	start := fleet.EtcdStart{Talos: talos, PinnedImage: config.ReadBootSettings(data).EtcdImage, Data: p.etcdData(nil)}
 	if obstacle := start.Obstacle(); obstacle != nil {
-		p.wait(m, obstacle.Code, obstacle.Message, obstacle.Remedy)
+		p.waitWith(m, *obstacle)
 		return false
 	}
 	// If only this member keeps the data old, its newer etcd ends that the moment that it starts.

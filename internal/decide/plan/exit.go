@@ -26,7 +26,7 @@ func (p *planner) leave() bool {
 		exit.Stage = fleet.ExitDone
 	}
 	if exit != *p.cluster.Exit {
-		p.editCluster("").Exit = &exit
+		p.editCluster().Exit = &exit
 	}
 	return true
 }
@@ -48,8 +48,8 @@ func (p *planner) moveEndpoint() fleet.ExitStage {
 	if !ready {
 		return fleet.ExitMoving
 	}
-	p.waitCluster(fleet.WaitEject, "the cluster runs on its own endpoint, and its keys have yet to be saved",
-		fmt.Sprintf("run `roost cluster eject %s --output DIR`", p.Intent.Name))
+	p.waitCluster(fleet.WaitEject, "the cluster runs on its own endpoint, and its keys have yet to be saved", "").
+		Advise("run %s", fleet.RemedyEject.On(p.Intent.Name))
 	return fleet.ExitMoved
 }
 
@@ -105,7 +105,7 @@ func (p *planner) detachAll() bool {
 		}
 	}
 	if left != nil {
-		p.waitCluster(fleet.WaitEject, "the link is being taken out of the config of "+left.name(), "if it is offline for good, run the command again with --force")
+		p.waitCluster(fleet.WaitEject, "the link is being taken out of the config of "+left.name(), "if it is offline for good, run the command again with --force").Excused = true
 	}
 	return left == nil
 }

@@ -20,22 +20,9 @@ func (p *planner) explain() {
 		p.explainCluster()
 		p.out.Warnings = p.warnings()
 	}
-	slices.SortStableFunc(p.out.Waits, func(a, b fleet.Wait) int { return cmp.Compare(depth(a), depth(b)) })
+	fleet.SortWaits(p.out.Waits)
 	p.observeKubernetes()
 	p.out.Status = p.status()
-}
-
-// depth puts causes before the waits that only follow from them.
-func depth(wait fleet.Wait) int {
-	if wait.Machine == "" && (wait.Code == fleet.WaitSiteDark || wait.Code == fleet.WaitRecovery) {
-		return -1
-	}
-	switch wait.Code {
-	case fleet.WaitTurn, fleet.WaitCanary, fleet.WaitRolloutStops, fleet.WaitBootstrap:
-		return 1
-	default:
-		return 0
-	}
 }
 
 // follow is the remedy of a wait that ends with another machine's.
@@ -52,13 +39,11 @@ func (p *planner) explainMember(m *member) {
 		}
 		p.explainOperation(m)
 	case m.failureStands():
-		failure := m.next.Failure
-		remedy := fmt.Sprintf("correct or revert the change, or run `roost cluster retry %s`", p.Intent.Name)
-		p.wait(m, failure.Code, failure.Message, remedy)
+		p.wait(m, m.next.Failure.Code, m.next.Failure.Message, "").Advise("correct or revert the change, or run %s", fleet.RemedyRetry.On(p.Intent.Name))
 	case !m.Seen.Reachable:
 		p.waitForContact(m)
 	case m.obstacle != nil:
-		p.wait(m, m.obstacle.Code, m.obstacle.Message, m.obstacle.Remedy)
+		p.waitWith(m, *m.obstacle)
 	case !m.configured() && !m.Seen.InMaintenance():
 		p.wait(m, fleet.WaitNotReady, "it is "+string(cmp.Or(m.Seen.Status.Stage, "starting")), "")
 	case m.Health() < fleet.HealthReady || !m.wanted || !m.current() || !m.upToDate():
@@ -75,19 +60,19 @@ func (p *planner) waitForContact(m *member) {
 	case m.node.Force && !m.wanted && !m.Seen.Reachable:
 		p.wait(m, fleet.WaitOffline, "it is about to be removed by force", "")
 	case m.Identity.AwaitsReadmission:
-		p.wait(m, fleet.WaitIdentity, "a machine with its hardware is connected, but has lost the token that proves it"+p.lastFailure(m, m.next.Since),
-			fmt.Sprintf("if that is this machine, run `roost configure machine %s --reset-node-unique-token`", m.ID))
+		p.wait(m, fleet.WaitIdentity, "a machine with its hardware is connected, but has lost the token that proves it"+p.lastFailure(m, m.next.Since), "").
+			Advise("if that is this machine, run %s", fleet.RemedyResetToken.On(m.ID))
 	case !m.Seen.Connected && p.siteIsDark():
 		p.waitForSite(m, cause)
 	case !m.Seen.Connected && !p.silentAlone(m):
 		p.wait(m, fleet.WaitOffline, "it is offline"+cause+", and it is too early to say whether the site's uplink is the cause", "")
 	case !m.Seen.Connected:
-		p.wait(m, fleet.WaitOffline, "it is offline"+cause, p.orGiveUp(m, "check its power and network"))
+		p.adviseGivingUp(m, p.wait(m, fleet.WaitOffline, "it is offline"+cause, "check its power and network"))
 	case m.Seen.Error == "" || !p.reached(m.Seen.Since.Add(p.Timing.Patience)):
 		p.wait(m, fleet.WaitUnreachable, "it is connected, and its Talos API is not up yet", "")
 	default:
-		p.wait(m, fleet.WaitUnreachable, fmt.Sprintf("its Talos API does not answer%s: %s", cause, m.Seen.Error),
-			p.orGiveUp(m, fmt.Sprintf("see `roost machine-logs %s`", m.ID)))
+		message := fmt.Sprintf("its Talos API does not answer%s: %s", cause, m.Seen.Error)
+		p.adviseGivingUp(m, p.wait(m, fleet.WaitUnreachable, message, fmt.Sprintf("see `roost machine-logs %s`", m.ID)))
 	}
 }
 
@@ -104,13 +89,13 @@ func (p *planner) waitForHealth(m *member) {
 		if down := p.etcd.unhealthy(m); len(down) > 0 && m.Seen.Etcd == nil {
 			remedy = "etcd admits no one while a member is down; " + p.bringBack(m)
 		}
-		if m.next.EtcdID != 0 {
-			remedy = p.orRecover(remedy)
-		}
 		if m.op != nil && len(m.op.Suspects) > 0 && m.op.Health > fleet.HealthDown {
 			remedy = fmt.Sprintf("if %s broke it, revert the change; otherwise %s", describePatches(m.op.Suspects), remedy)
 		}
-		p.wait(m, fleet.WaitEtcd, "it is not a healthy member of etcd yet", remedy)
+		wait := p.wait(m, fleet.WaitEtcd, "it is not a healthy member of etcd yet", remedy)
+		if m.next.EtcdID != 0 {
+			p.adviseRecovery(wait)
+		}
 	case m.Health() == fleet.HealthUp && m.config != nil && m.config.CNI == config.CNINone:
 		p.wait(m, fleet.WaitCNI, "its Node is not ready, as the config disables the default CNI and no other is running",
 			"install a CNI, for example with kubernetes.manifests in the template")
@@ -174,14 +159,15 @@ func (p *planner) explainShortages() {
 		case !p.reached(p.cluster.QuietUntil):
 			wait.Code = fleet.WaitQuiet
 		case p.Intent.Locked:
-			wait.Code, wait.Remedy = fleet.WaitLocked, "roost cluster unlock "+p.Intent.Name
+			wait.Code = fleet.WaitLocked
+			wait.Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 		case have > want:
 			wait.Code, wait.Remedy = fleet.WaitTurn, "if this lasts, unlock a machine: a locked one is never removed"
 		case set.Provider != "":
-			wait.Code, wait.Remedy = set.Supply.Code, set.Supply.Remedy
+			wait.Code, wait.Remedy, wait.Action = set.Supply.Code, set.Supply.Remedy, set.Supply.Action
 			wait.Message += ": " + set.Supply.Message
 		default:
-			wait.Code = fleet.WaitNoMachines
+			wait.Code, wait.Action = fleet.WaitNoMachines, fleet.RemedyJoin.On("")
 			wait.Message += fmt.Sprintf(": no free, connected machine matches class %q (%s)", set.Class, strings.Join(set.Selectors, " or "))
 			wait.Remedy = "join more machines or label them; `roost get machinestatus -l omni.sidero.dev/available` lists the free ones"
 			p.noteExposedTokens(set, &wait)
@@ -204,18 +190,18 @@ func Unclaimed(machine Machine) fleet.Wait {
 	switch identity, seen := machine.Identity, machine.Seen; {
 	case identity == nil:
 		wait.Code, wait.Message = fleet.WaitNotJoined, "no machine with this ID has joined"
-		wait.Remedy = "boot it with the arguments from `roost jointoken kernel-args`, or correct the ID"
+		wait.Advise("boot it with the arguments from %s, or correct the ID", fleet.RemedyJoin.On(""))
 	case identity.Quarantine != nil:
 		wait.Code, wait.Since = fleet.WaitQuarantined, identity.Quarantine.Since
 		wait.Message = fmt.Sprintf("it left cluster %q without a reset, and may hold its keys and data", identity.Quarantine.Cluster)
-		wait.Remedy = fmt.Sprintf("once it is online, run `roost machine reinstall %s`", machine.ID)
+		wait.Advise("once it is online, run %s", fleet.RemedyReinstall.On(machine.ID))
 	case identity.AwaitingApproval:
 		wait.Code, wait.Message = fleet.WaitApproval, "it has not been approved"
-		wait.Remedy = fmt.Sprintf("if it is yours, run `roost machine approve %s`", machine.ID)
+		wait.Advise("if it is yours, run %s", fleet.RemedyApprove.On(machine.ID))
 	case seen.InMaintenance() && machine.Host.Hold == "" && SystemDiskInUse(machine) != nil:
 		return *SystemDiskInUse(machine)
 	case machine.Host.Hold != "":
-		wait.Code, wait.Message, wait.Remedy = fleet.WaitHostHeld, "host "+machine.Host.Host+" "+machine.Host.Hold, "roost explain host "+machine.Host.Host
+		wait.Code, wait.Message, wait.Remedy = fleet.WaitHostHeld, "host "+machine.Host.Host+" "+machine.Host.Hold, "`roost explain host "+machine.Host.Host+"` says more"
 	case !seen.Connected:
 		wait.Code, wait.Message, wait.Remedy = fleet.WaitOffline, "it is offline", "check its power and network"
 	case seen.Foreign:

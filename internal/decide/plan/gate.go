@@ -71,7 +71,7 @@ func (p *planner) mayStart(m *member) bool {
 	case p.heldByRecovery(m):
 		return false
 	case p.Intent.Locked:
-		p.wait(m, fleet.WaitLocked, "it has a change pending, and the cluster is locked", "roost cluster unlock "+p.Intent.Name)
+		p.wait(m, fleet.WaitLocked, "it has a change pending, and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 		return false
 	case !p.reached(p.cluster.QuietUntil):
 		p.wait(m, fleet.WaitQuiet, "the cluster was just edited, and related changes may follow", "")
@@ -89,7 +89,7 @@ func (p *planner) mayChange(m *member, suspects []fleet.PatchRef) bool {
 	case !p.mayStart(m):
 		return false
 	case m.node.Locked && m.next.Joined:
-		p.wait(m, fleet.WaitLocked, "it has a change pending, and is locked", "roost cluster machine unlock "+m.ID)
+		p.wait(m, fleet.WaitLocked, "it has a change pending, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 		return false
 	case stopped != nil && (m.next.Joined || p.rollout.stoppedIn == fleet.ActionConfigure):
 		p.wait(m, fleet.WaitRolloutStops, "the rollout stopped at "+stopped.name(), follow(stopped))
@@ -127,7 +127,7 @@ func (p *planner) hasTurn(m *member, action fleet.Action) bool {
 
 // checksPass runs the cluster's health checks, and reports whether each has passed since the
 // last change to any machine.
-func (p *planner) checksPass(wait func(code fleet.WaitCode, message, remedy string)) bool {
+func (p *planner) checksPass(wait func(code fleet.WaitCode, message, remedy string) *fleet.Wait) bool {
 	if !p.cluster.Bootstrapped {
 		return true
 	}
@@ -152,7 +152,7 @@ func (p *planner) checksPass(wait func(code fleet.WaitCode, message, remedy stri
 }
 
 func (p *planner) checksPassFor(m *member) bool {
-	return p.checksPass(func(code fleet.WaitCode, message, remedy string) { p.wait(m, code, message, remedy) })
+	return p.checksPass(func(code fleet.WaitCode, message, remedy string) *fleet.Wait { return p.wait(m, code, message, remedy) })
 }
 
 // runTask asks for a task, unless it is running or ended less than a pause ago.

@@ -108,8 +108,10 @@ func (r TaskRun) succeeded() bool { return !r.Ended.IsZero() && r.Error == "" }
 
 // Plan is what to do now, and why the rest waits.
 type Plan struct {
-	// Cluster replaces the stored decisions, unless it is nil. Note goes into the history with it.
+	// Cluster replaces the stored decisions, unless it is nil. Note goes into the history with it, as
+	// an event of the type Event.
 	Cluster *fleet.Cluster
+	Event   fleet.EventType
 	Note    string
 	Steps   []Step
 	// Withheld are steps that rest on old readings. They are not to be taken: their Verify says what to read.
@@ -124,6 +126,8 @@ type Plan struct {
 	Waits    []fleet.Wait
 	Warnings []string
 	Status   Status
+	// changing is what JudgeWaits remembers for the next plan.
+	changing bool
 }
 
 // Step is the next move for one machine: store Member, then make the call, if there is one.
@@ -134,8 +138,9 @@ type Step struct {
 	Quarantine bool
 	// Verify lists the machines to read, before planning again, for the step to be taken.
 	Verify []string
-	// Note goes into the history.
-	Note string
+	// Note goes into the history, as an event of the type Event.
+	Event fleet.EventType
+	Note  string
 
 	Call fleet.Call
 	// Config is for the calls that apply one. Goal is the config that it is a step towards.

@@ -66,7 +66,7 @@ func (p *planner) continueInstall(m *member) {
 	installed := m.configured() && m.observed() && m.Seen.Hardware.Installed() && (m.rebooted() || !op.Reboots || !op.Landed.IsZero())
 	switch {
 	case m.failed() || op.Call == fleet.CallUncordon:
-		p.finish(m, m.closingNote("joined"))
+		p.finishLate(m, "joined")
 	case installed && op.Reboots && m.lostArgs() != "":
 		m.edit().Joined = true
 		p.stopForLostArgs(m)
@@ -88,7 +88,7 @@ func (p *planner) continueInstall(m *member) {
 	case m.wanted && m.config != nil:
 		p.sendFirstConfig(m)
 	case op.Outcome == fleet.OutcomeFailed || p.ignored(m):
-		p.finish(m, "install called off")
+		p.end(m, fleet.CalledOff, "install called off")
 	}
 }
 
@@ -96,18 +96,19 @@ func (p *planner) continueInstall(m *member) {
 // cause may be a swapped disk, or a boot from the wrong medium with the data still in place.
 func (p *planner) holdBlank(m *member) {
 	if !m.next.Reinstall {
-		p.wait(m, fleet.WaitBlank, "it is a member, but came back in maintenance mode with no config",
-			fmt.Sprintf("if it booted from the wrong medium, correct that; to install it again, run `roost machine reinstall %s`", m.ID))
+		p.wait(m, fleet.WaitBlank, "it is a member, but came back in maintenance mode with no config", "").
+			Advise("if it booted from the wrong medium, correct that; to install it again, run %s", fleet.RemedyReinstall.On(m.ID))
 		return
 	}
 	if m.next.ControlPlane && p.cluster.Bootstrapped && len(p.controlPlanes) == 1 {
-		p.wait(m, fleet.WaitQuorum, "it was the only control plane, so etcd's data is gone with its config",
-			fmt.Sprintf("boot it from its own disk if that is intact; otherwise run `roost cluster recover %s`, or without a snapshot `roost cluster delete %[1]s`", p.Intent.Name))
+		p.wait(m, fleet.WaitQuorum, "it was the only control plane, so etcd's data is gone with its config", "boot it from its own disk if that is intact").
+			Advise("otherwise run %s, or without a snapshot "+fleet.RemedyDeleteCluster.On(p.Intent.Name).Quoted(), fleet.RemedyRecover.On(p.Intent.Name))
 		return
 	}
 	next := m.edit()
 	next.Joined, next.Reinstall, next.Patches, next.Failure = false, false, nil, nil
-	m.op, m.pending.Note = nil, "to be installed again"
+	m.op = nil
+	m.record(fleet.EventReinstallAccepted, "to be installed again")
 }
 
 // bootstrap starts etcd, on one recorded machine and never on another: a second would form a
@@ -140,7 +141,7 @@ func (p *planner) bootstrap() {
 			if p.cluster.BootstrapTried {
 				p.verifyEtcd(m)
 			}
-			cluster := p.editCluster("")
+			cluster := p.editCluster()
 			cluster.BootstrapNode, cluster.BootstrapTried = m.ID, true
 			p.open(m, fleet.Operation{Action: fleet.ActionBootstrap}, p.bootstrapNote())
 			p.call(m, fleet.CallBootstrap)

@@ -64,20 +64,20 @@ func (p *planner) upgradeKubernetes() {
 	switch {
 	case p.Intent.Deleting || p.cluster.Recovery != nil || done && p.cluster.SettledKubernetes == want:
 	case p.Intent.Locked:
-		p.waitCluster(fleet.WaitLocked, "a Kubernetes upgrade is pending, and the cluster is locked", "roost cluster unlock "+p.Intent.Name)
+		p.waitCluster(fleet.WaitLocked, "a Kubernetes upgrade is pending, and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 	case !p.reached(p.cluster.QuietUntil):
 		p.waitCluster(fleet.WaitQuiet, "the cluster was just edited, and related changes may follow", "")
 	case !p.cluster.Bootstrapped && p.cluster.BootstrapNode == "":
-		cluster := p.editCluster("")
+		cluster := p.editCluster()
 		cluster.Kubernetes, cluster.SettledKubernetes = fleet.AllComponents(want), want
 	case done:
 		p.finishKubernetes()
 	case now.Kubelet.Compare(want) > 0:
-		p.editCluster(fmt.Sprintf("taking the kubelet back to %s", want)).Kubernetes.Kubelet = want
+		p.record(fleet.EventKubernetesReverted, fmt.Sprintf("taking the kubelet back to %s", want)).Kubernetes.Kubelet = want
 	case now.APIServer.Compare(want) > 0:
 		// Going back waits for no control plane: the newer version may be what broke it.
 		if !slices.ContainsFunc(p.members, func(m *member) bool { return p.Kubernetes.Nodes[m.next.NodeName].Kubelet.Minor > want.Minor }) {
-			for _, c := range inOrder(&p.editCluster(fmt.Sprintf("taking Kubernetes back to %s", want)).Kubernetes) {
+			for _, c := range inOrder(&p.record(fleet.EventKubernetesReverted, fmt.Sprintf("taking Kubernetes back to %s", want)).Kubernetes) {
 				if c.version.Compare(want) > 0 {
 					*c.version = want
 				}
@@ -98,7 +98,7 @@ func (p *planner) nextComponent() {
 	if next == 0 && !p.clearedForKubernetes() {
 		return
 	}
-	p.editCluster(fmt.Sprintf("upgrading %s to %s", components[next].name, want))
+	p.record(fleet.EventKubernetesAdvanced, fmt.Sprintf("upgrading %s to %s", components[next].name, want))
 	*components[next].version = want
 }
 
@@ -126,11 +126,11 @@ func (p *planner) mayUpgradeKubernetes() bool {
 func (p *planner) rolledOut(members []*member, next string) bool {
 	for _, m := range members {
 		if m.wanted && m.next.Joined && (m.op != nil || !m.configured() || !m.current() || p.lagging(m) != "") {
-			code := fleet.WaitTurn
+			wait := p.waitCluster(fleet.WaitTurn, fmt.Sprintf("the upgrade of %s to %s comes after %s", next, p.Intent.Kubernetes, m.name()), follow(m))
 			if m.node.Locked {
-				code = fleet.WaitLocked
+				wait.Code = fleet.WaitLocked
+				wait.Offer(fleet.RemedyUnlockMachine.On(m.ID))
 			}
-			p.waitCluster(code, fmt.Sprintf("the upgrade of %s to %s comes after %s", next, p.Intent.Kubernetes, m.name()), follow(m))
 			if m.op == nil && m.current() {
 				p.watch(m)
 			}
@@ -146,7 +146,7 @@ func (p *planner) finishKubernetes() {
 	task := Task{Kind: TaskTalosManifests, Revision: want.String()}
 	if p.rolledOut(p.members, "Talos's manifests") &&
 		p.taskDone(task, fleet.WaitManifests, "the update of Talos's manifests", "mend the object that it names") {
-		p.editCluster(fmt.Sprintf("Kubernetes is at %s", want)).SettledKubernetes = want
+		p.record(fleet.EventKubernetesSettled, fmt.Sprintf("Kubernetes is at %s", want)).SettledKubernetes = want
 	}
 }
 
@@ -182,8 +182,4 @@ func (p *planner) observeKubernetes() {
 		pause = p.pause(later(p.rollout.lastMove, p.Started))
 	}
 	p.runTask(Task{Kind: TaskObserve}, pause)
-}
-
-func (p *planner) waitCluster(code fleet.WaitCode, message, remedy string) {
-	p.out.Waits = append(p.out.Waits, fleet.Wait{Code: code, Message: message, Remedy: remedy})
 }

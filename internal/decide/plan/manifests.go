@@ -15,7 +15,7 @@ func (p *planner) syncManifests() {
 	}
 	groups := slices.Clone(p.Intent.Manifests)
 	if p.cluster.FollowManifests(groups) {
-		p.editCluster("")
+		p.editCluster()
 		return // tasks read the stored records
 	}
 	gone := goneGroups(p.cluster.Manifests, groups)
@@ -56,8 +56,8 @@ func (p *planner) deleteObjects() {
 	pause := driftLook
 	switch {
 	case run.Error != "":
-		p.waitCluster(fleet.WaitManifests, "an object that left the manifests cannot be deleted: "+run.Error,
-			fmt.Sprintf("Roost keeps trying; `roost cluster deletions %s --keep OBJECT` leaves it", p.Intent.Name))
+		p.waitCluster(fleet.WaitManifests, "an object that left the manifests cannot be deleted: "+run.Error, "").
+			Advise("Roost keeps trying; %s leaves it", fleet.RemedyDecideDeletions.On(p.Intent.Name, "--keep OBJECT"))
 		pause = 2 * p.pause(run.Failing)
 	case !run.Passed || len(held) < len(leaving):
 		p.waitCluster(fleet.WaitManifests, "what has left the manifests is being synced", "")

@@ -92,6 +92,11 @@ func (m *member) step() (Step, bool) {
 	return step, m.released || step.Call != "" || m.changed && !reflect.DeepEqual(&m.next, m.Member)
 }
 
+// record puts a note into the history with the member's step.
+func (m *member) record(event fleet.EventType, note string) {
+	m.pending.Event, m.pending.Note = event, note
+}
+
 func (m *member) running() version.Version { return m.Seen.Hardware.Talos }
 
 // configured reports whether the machine is up on this cluster's config.

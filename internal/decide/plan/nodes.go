@@ -33,7 +33,7 @@ func (p *planner) deleteFormerNodes() {
 func (p *planner) noteStray(m *member) {
 	if m.next.NodeName != "" && !p.dismantling() {
 		kept := p.cluster.OrphanedNodes[max(0, len(p.cluster.OrphanedNodes)-maxStrays+1):]
-		p.editCluster("").OrphanedNodes = append(slices.Clip(kept), fleet.OrphanedNode{Machine: m.ID, Node: m.next.NodeName})
+		p.editCluster().OrphanedNodes = append(slices.Clip(kept), fleet.OrphanedNode{Machine: m.ID, Node: m.next.NodeName})
 	}
 }
 
@@ -60,7 +60,7 @@ func (p *planner) deleteStrayNodes() {
 		}
 	}
 	if len(left) < len(p.cluster.OrphanedNodes) {
-		p.editCluster("").OrphanedNodes = left
+		p.editCluster().OrphanedNodes = left
 	}
 }
 

@@ -39,7 +39,8 @@ func (p *planner) open(m *member, op fleet.Operation, note string) {
 	if m.op != nil {
 		op.Drained = m.op.Drained && m.op.Landed.IsZero()
 	}
-	m.op, m.changed, m.pending.Note = &op, true, note
+	m.op, m.changed = &op, true
+	m.record(op.Action.Event(fleet.Started), note)
 	p.rollout.add(m)
 }
 
@@ -107,21 +108,6 @@ func (p *planner) watch(m *member) {
 	}
 }
 
-// wait gives the reason why a member does not move. The first one given stands.
-func (p *planner) wait(m *member, code fleet.WaitCode, message, remedy string) {
-	if m.waits {
-		return
-	}
-	m.waits = true
-	wait := fleet.Wait{Code: code, Machine: m.ID, Set: m.next.Set, Message: message, Remedy: remedy}
-	if m.op != nil {
-		wait.Since = m.op.Started
-	} else if m.next.Failure != nil {
-		wait.Since = m.next.Failure.At
-	}
-	p.out.Waits = append(p.out.Waits, wait)
-}
-
 // land marks the change itself as seen.
 func (p *planner) land(m *member) {
 	if m.op.Landed.IsZero() {
@@ -168,9 +154,12 @@ func (p *planner) mendOrRevert(m *member) string {
 	return fmt.Sprintf("%s; if %s broke it, revert the change", p.inspect(m, "service"), describePatches(m.op.Suspects))
 }
 
-// finish ends an operation, after undoing its cordon. With the Kubernetes API down that stays owed:
+// finish ends an operation that has done its work.
+func (p *planner) finish(m *member, note string) { p.end(m, fleet.Finished, note) }
+
+// end ends an operation, after undoing its cordon. With the Kubernetes API down that stays owed:
 // the open operation would hold up the bootstrap, the change or the deletion that ends the outage.
-func (p *planner) finish(m *member, note string) {
+func (p *planner) end(m *member, how fleet.Milestone, note string) {
 	owed := m.next.Cordoned && !m.accepted(fleet.CallUncordon)
 	if failed := m.op.Call == fleet.CallUncordon && m.op.Error != ""; owed && (!failed || p.kubernetesUp()) {
 		p.call(m, fleet.CallUncordon)
@@ -178,7 +167,8 @@ func (p *planner) finish(m *member, note string) {
 	}
 	next := m.edit()
 	next.Cordoned, next.Changed = owed, p.Now
-	m.op, m.pending.Note = nil, note
+	m.record(m.op.Action.Event(how), note)
+	m.op = nil
 }
 
 // uncordon lifts a cordon that outlasted its operation.
@@ -189,15 +179,15 @@ func (p *planner) uncordon(m *member) {
 	}
 }
 
-// closingNote is for an operation whose end had to wait for its uncordon.
-func (m *member) closingNote(success string) string {
+// finishLate is for an operation whose end had to wait for its uncordon.
+func (p *planner) finishLate(m *member, success string) {
 	switch {
 	case m.failed() || m.op.Note == "":
-		return ""
+		p.finish(m, "")
 	case m.op.Landed.IsZero():
-		return "called off"
+		p.end(m, fleet.CalledOff, "called off")
 	default:
-		return success
+		p.finish(m, success)
 	}
 }
 
@@ -207,7 +197,7 @@ func (p *planner) fail(m *member, code fleet.WaitCode, message string) {
 	if m.op.Action == fleet.ActionUpgrade {
 		m.next.Failure.Target = m.imageTarget() // the operation's may be a step on the way
 	}
-	m.pending.Note = "stopped: " + message
+	m.record(m.op.Action.Event(fleet.Failed), "stopped: "+message)
 	p.rollout.stoppedBy, p.rollout.stoppedIn = m, m.op.Action
 }
 

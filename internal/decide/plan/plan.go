@@ -109,7 +109,7 @@ func (p *planner) learn(m *member) {
 			m.edit().EtcdID = etcd.MemberID
 		}
 		if !p.cluster.Bootstrapped && m.next.Reseed == "" {
-			p.editCluster("etcd is running").Bootstrapped = true
+			p.record(fleet.EventEtcdStarted, "etcd is running").Bootstrapped = true
 		}
 	}
 	if name := m.Seen.NodeName; name != "" && name != m.next.NodeName {
@@ -217,12 +217,15 @@ func (p *planner) inTurn() []*member {
 	return slices.Concat(ranks[:]...)
 }
 
-func (p *planner) editCluster(note string) *fleet.Cluster {
+func (p *planner) editCluster() *fleet.Cluster {
 	p.clusterChanged = true
-	if note != "" {
-		p.out.Note = note
-	}
 	return &p.cluster
+}
+
+// record is editCluster for a change that goes into the history.
+func (p *planner) record(event fleet.EventType, note string) *fleet.Cluster {
+	p.out.Event, p.out.Note = event, note
+	return p.editCluster()
 }
 
 // wake asks for another plan at a time still to come.

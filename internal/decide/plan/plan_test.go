@@ -3,9 +3,6 @@ package plan_test
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -17,7 +14,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/version"
-	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 var (
@@ -316,19 +312,6 @@ func TestForecastOfAnUpgradeLeavesItsInputAlone(t *testing.T) {
 	}
 	require.Equal(t, []string{"c1 reboot:true margin:0", "c2 reboot:true margin:0", "c0 reboot:true margin:0", "w0000 reboot:true margin:1"}, upgrades)
 	require.Equal(t, before, plan.Make(c.Input))
-}
-
-func TestEveryWaitIsDocumented(t *testing.T) {
-	find := func(path, pattern string) (codes []string) {
-		text, err := os.ReadFile(filepath.Join(testtool.Root(), path))
-		require.NoError(t, err)
-		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1) {
-			codes = append(codes, match[1])
-		}
-		require.NotEmpty(t, codes)
-		return codes
-	}
-	require.ElementsMatch(t, find("internal/model/fleet/wait.go", `WaitCode = "(.+)"`), find("docs/waits.md", "(?m)^\\| `([a-z-]+)` \\|"))
 }
 
 func BenchmarkForecastOfAPatchFor1000Machines(b *testing.B) {

@@ -14,7 +14,7 @@ func (p *planner) startReboot(m *member) {
 		// It might not come home. The wait for its config says so.
 	case !p.mayStart(m):
 	case m.node.Locked:
-		p.wait(m, fleet.WaitLocked, "it has a reboot pending, and is locked", "roost cluster machine unlock "+m.ID)
+		p.wait(m, fleet.WaitLocked, "it has a reboot pending, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 	case !p.hasTurn(m, fleet.ActionReboot) || !p.mayInterrupt(m, false):
 	case m.Health() > fleet.HealthDown && !p.checksPassFor(m): // a broken machine may be why they fail
 	default:
@@ -31,7 +31,8 @@ func (p *planner) settleReboot(m *member) bool {
 	case m.Identity.Peer.Boot != request.Boot && m.configured():
 		request.State, request.Served, request.Finished = fleet.RebootDone, request.Requested, p.Now
 	case p.reached(request.Expires):
-		request.State, m.pending.Note = fleet.RebootExpired, "its reboot request expired"
+		request.State = fleet.RebootExpired
+		m.record(fleet.EventRebootExpired, "its reboot request expired")
 	default:
 		return false
 	}
@@ -44,18 +45,18 @@ func (p *planner) continueReboot(m *member) {
 	p.watch(m)
 	switch {
 	case op.Call == fleet.CallUncordon:
-		p.finish(m, m.closingNote("rebooted"))
+		p.finishLate(m, "rebooted")
 	case !op.Landed.IsZero():
 		p.awaitRecovery(m, "rebooted")
 	case p.leftUntouched(m):
-		p.finish(m, "reboot put off: it is offline")
+		p.end(m, fleet.PutOff, "reboot put off: it is offline")
 	case !m.configured() || !m.observed():
 	case m.rebooted() || m.Seen.Boot != request.Boot:
 		p.land(m)
 	case request.State == fleet.RebootOwed && m.wanted && !p.paused(m) && !p.reached(request.Expires):
 		p.sendReboot(m)
 	case !m.mayHaveActed(fleet.CallReboot) || p.ignored(m):
-		p.finish(m, "reboot called off")
+		p.end(m, fleet.CalledOff, "reboot called off")
 	}
 }
 

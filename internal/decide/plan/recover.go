@@ -3,7 +3,6 @@ package plan
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -43,7 +42,7 @@ func (p *planner) recoverEtcd() {
 	switch {
 	case p.cluster.Recovery == nil || p.Intent.Deleting:
 	case p.cluster.Bootstrapped:
-		p.editCluster("etcd is recovered").Recovery = nil
+		p.record(fleet.EventRecoveryFinished, "etcd is recovered").Recovery = nil
 	default:
 		p.waitForRecovery()
 	}
@@ -70,7 +69,8 @@ func (p *planner) wipeOldEtcd(m *member) {
 	case m.Seen.InMaintenance():
 		next := m.edit()
 		next.OldEtcd, next.Wipe, next.Joined, next.Reinstall, next.Patches, next.Failure = "", "", false, false, nil, nil
-		m.op, m.pending.Note = nil, "rid of the old etcd"
+		m.op = nil
+		m.record(fleet.ActionRecover.Event(fleet.Finished), "rid of the old etcd")
 	case !m.configured():
 	case p.hasNewEtcdCA(m):
 		// Roost was restored from a backup that caught the recovery halfway.
@@ -82,8 +82,8 @@ func (p *planner) wipeOldEtcd(m *member) {
 	case m.next.OldEtcd == fleet.OldEtcdLost:
 		p.saveOldEtcd(m)
 	case p.noWayHome(m) != "":
-		p.wait(m, fleet.WaitNoWayHome, "it holds the old etcd, and after a reset it could not reach Roost: "+p.noWayHome(m),
-			fmt.Sprintf("power it off, and run `roost cluster machine delete %s --force`", m.ID))
+		p.wait(m, fleet.WaitNoWayHome, "it holds the old etcd, and after a reset it could not reach Roost: "+p.noWayHome(m), "").
+			Advise("power it off, and run %s", fleet.RemedyForceRemove.On(m.ID))
 	case p.mayWipe(m, stateAndEphemeral):
 		p.sendWipe(m)
 	}
@@ -97,8 +97,8 @@ func (p *planner) sparedForOldQuorum(m *member) bool {
 	}
 	switch {
 	case slices.ContainsFunc(p.members, backWithQuorum):
-		p.wait(m, fleet.WaitRecovery, "the old etcd is back with its quorum, and may have newer data, so the recovery has stopped wiping",
-			fmt.Sprintf("to save its etcd as a snapshot and give the old etcd up, run `roost machine reinstall %s`", m.ID))
+		p.wait(m, fleet.WaitRecovery, "the old etcd is back with its quorum, and may have newer data, so the recovery has stopped wiping", "").
+			Advise("to save its etcd as a snapshot and give the old etcd up, run %s", fleet.RemedyGiveUpEtcd.On(m.ID))
 	case m.next.OldEtcd == fleet.OldEtcdLost && !p.readSince(m, m.Seen.Since.Add(p.Timing.EtcdJoin)):
 		p.wait(m, fleet.WaitRecovery, "it is back with the old etcd, and is wiped unless that regains its quorum within "+p.Timing.EtcdJoin.String(), "")
 	default:
@@ -130,8 +130,8 @@ func (p *planner) sendWipe(m *member) {
 		call = fleet.CallReboot
 	}
 	if m.gentleWipeFails() && p.reached(op.Started.Add(p.Timing.EtcdJoin)) {
-		p.wait(m, fleet.WaitCallFailed, "it cannot be rid of the old etcd with EPHEMERAL kept: "+cmp.Or(op.Error, "it is no healthy member, and so cannot leave"),
-			"Roost keeps trying; "+p.orWipeInFull())
+		wait := p.wait(m, fleet.WaitCallFailed, "it cannot be rid of the old etcd with EPHEMERAL kept: "+cmp.Or(op.Error, "it is no healthy member, and so cannot leave"), "Roost keeps trying")
+		p.adviseFullWipe(wait)
 	}
 	if call == "" || !p.call(m, call) {
 		return
@@ -156,16 +156,19 @@ func (m *member) gentleWipeFails() bool {
 	return cannotLeave || m.op.Error != "" && m.op.Call != fleet.CallSaveEtcd
 }
 
-func (p *planner) orWipeInFull() string {
-	return fmt.Sprintf("or to wipe its EPHEMERAL after all, run `roost cluster recover %s --snapshot %s`", p.Intent.Name, cmp.Or(p.cluster.Recovery, &fleet.SnapshotRef{Name: "latest"}).Name)
+func (p *planner) adviseFullWipe(wait *fleet.Wait) {
+	snapshot := cmp.Or(p.cluster.Recovery, &fleet.SnapshotRef{Name: "latest"})
+	wait.Advise("or to wipe its EPHEMERAL after all, run %s", fleet.RemedyRecover.On(p.Intent.Name, "--snapshot", snapshot.Name))
 }
 
 func (p *planner) saveOldEtcd(m *member) {
 	switch op := m.op; {
 	case m.accepted(fleet.CallSaveEtcd):
-		m.edit().OldEtcd, m.pending.Note = fleet.OldEtcdSaved, "its data is saved as a rescued snapshot"
+		m.edit().OldEtcd = fleet.OldEtcdSaved
+		m.record(fleet.EventSnapshotTaken, "its data is saved as a rescued snapshot")
 	case op.Call == fleet.CallSaveEtcd && op.Attempts >= saveAttempts && op.Error != "":
-		m.edit().OldEtcd, m.pending.Note = fleet.OldEtcdSaved, "its data could not be saved: "+op.Error
+		m.edit().OldEtcd = fleet.OldEtcdSaved
+		m.record(fleet.EventSnapshotFailed, "its data could not be saved: "+op.Error)
 	default:
 		p.call(m, fleet.CallSaveEtcd)
 	}

@@ -20,13 +20,13 @@ func (p *planner) beginRecovery() bool {
 		return false
 	}
 	if reason := p.reasonToStop(planned); reason != "" {
-		p.editCluster("the recovery stopped by itself, and changed nothing: " + reason).PlannedRecovery = nil
+		p.record(fleet.EventRecoveryAborted, "the recovery stopped by itself, and changed nothing: "+reason).PlannedRecovery = nil
 		return false
 	}
 	p.watchEtcd()
 	if reason := p.reasonToHold(planned); reason != "" {
-		p.waitCluster(fleet.WaitRecovery, "a recovery is planned, and has changed nothing yet: "+reason,
-			fmt.Sprintf("to call it off, run `roost cluster recover %s --abort`", p.Intent.Name))
+		p.waitCluster(fleet.WaitRecovery, "a recovery is planned, and has changed nothing yet: "+reason, "").
+			Advise("to call it off, run %s", fleet.RemedyAbortRecovery.On(p.Intent.Name))
 		return false
 	}
 	p.replaceEtcd(planned)
@@ -87,7 +87,7 @@ func (p *planner) reasonToHold(planned *fleet.PlannedRecovery) string {
 // replaceEtcd takes a cluster back to before its bootstrap. etcd gets a new authority, so that an
 // old member which returns can neither join the new etcd nor be joined by a rebuilt machine.
 func (p *planner) replaceEtcd(planned *fleet.PlannedRecovery) {
-	cluster, secrets := p.editCluster("the recovery begins, and can no longer be aborted"), *p.cluster.Secrets
+	cluster, secrets := p.record(fleet.EventRecoveryStarted, "the recovery begins, and can no longer be aborted"), *p.cluster.Secrets
 	secrets.Certs.Etcd = planned.EtcdCA
 	cluster.Secrets, cluster.Recovery, cluster.PlannedRecovery = &secrets, &planned.Snapshot, nil
 	cluster.Bootstrapped, cluster.BootstrapTried, cluster.BootstrapNode = false, false, ""

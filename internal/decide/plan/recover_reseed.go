@@ -74,15 +74,16 @@ func (p *planner) reseed(m *member) {
 	case !m.current():
 		p.startReseedBoot(m)
 	case !m.etcdHealthy() || withFlag && !runsAlone:
-		remedy := ""
+		wait := p.wait(m, fleet.WaitEtcd, "its etcd has yet to start on its own data", "")
 		if p.reached(m.Seen.Since.Add(p.Timing.EtcdJoin)) {
-			remedy = p.inspect(m, "logs etcd") + "; " + p.orWipeInFull()
+			wait.Remedy = p.inspect(m, "logs etcd")
+			p.adviseFullWipe(wait)
 		}
-		p.wait(m, fleet.WaitEtcd, "its etcd has yet to start on its own data", remedy)
 	case withFlag:
-		m.edit().Reseed, m.pending.Note = fleet.ReseedWithoutFlag, "it is etcd's only member"
+		m.edit().Reseed = fleet.ReseedWithoutFlag
+		m.record(fleet.EventEtcdReseeded, "it is etcd's only member")
 	default:
-		m.edit().Reseed, p.editCluster("etcd is running").Bootstrapped = "", true
+		m.edit().Reseed, p.record(fleet.EventEtcdStarted, "etcd is running").Bootstrapped = "", true
 	}
 }
 
@@ -90,9 +91,9 @@ func (p *planner) reseed(m *member) {
 func (p *planner) startReseedBoot(m *member) {
 	switch {
 	case p.Intent.Locked:
-		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and the cluster is locked", "roost cluster unlock "+p.Intent.Name)
+		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 	case m.node.Locked:
-		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and it is locked", "roost cluster machine unlock "+m.ID)
+		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and it is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 	case p.mayInterrupt(m, false):
 		op, note := p.configureOperation(m)
 		p.openConfigure(m, op, note)

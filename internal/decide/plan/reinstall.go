@@ -76,7 +76,7 @@ func (p *planner) afterWipe(m *member, set *fleet.Set, scope wipeScope) *member 
 func (p *planner) mayWipe(m *member, scope wipeScope) bool {
 	obstacle := p.reinstallObstacle(m, scope)
 	if obstacle != nil {
-		p.wait(m, obstacle.Code, "it is not wiped, since it could not be installed again: "+obstacle.Message, obstacle.Remedy)
+		p.wait(m, obstacle.Code, "it is not wiped, since it could not be installed again: "+obstacle.Message, obstacle.Remedy).Action = obstacle.Action
 	}
 	return obstacle == nil
 }

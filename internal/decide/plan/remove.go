@@ -55,7 +55,7 @@ func (p *planner) mayReset(m *member) bool {
 func (p *planner) mayLeave(m *member) bool {
 	switch {
 	case m.node.Locked && !m.node.Force:
-		p.wait(m, fleet.WaitLocked, "it is to leave, and is locked", "roost cluster machine unlock "+m.ID)
+		p.wait(m, fleet.WaitLocked, "it is to leave, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 		return false
 	case !m.Seen.Reachable:
 		return p.abandoned(m) // it takes no turn from machines that can use one
@@ -71,21 +71,23 @@ func (p *planner) mayLeave(m *member) bool {
 func (p *planner) grown(m *member) bool {
 	staying := slices.DeleteFunc(slices.Clone(p.controlPlanes), func(other *member) bool { return !other.wanted })
 	if len(staying) == 0 {
-		p.wait(m, fleet.WaitGrowFirst, "no control plane would be left",
-			fmt.Sprintf("add a control plane, or run `roost cluster delete %s`", p.Intent.Name))
+		p.wait(m, fleet.WaitGrowFirst, "no control plane would be left", "").
+			Advise("add a control plane, or run %s", fleet.RemedyDeleteCluster.On(p.Intent.Name))
 		return false
 	}
 	if m.node.Force {
 		return true
 	}
-	skip := fmt.Sprintf("to remove it first, run `roost cluster machine delete %s --force`", m.ID)
+	waitOrForce := func(message string) {
+		p.wait(m, fleet.WaitGrowFirst, message, "").Advise("to remove it first, run %s", fleet.RemedyForceRemove.On(m.ID))
+	}
 	if want := p.requested(m.set) - placesKept(m); len(staying) < want {
-		p.wait(m, fleet.WaitGrowFirst, fmt.Sprintf("its replacement comes first, and the set has %d of %d machines to keep", len(staying), want), skip)
+		waitOrForce(fmt.Sprintf("its replacement comes first, and the set has %d of %d machines to keep", len(staying), want))
 		return false
 	}
 	for _, other := range staying {
 		if own, seated := p.etcd.seatOf(other); !seated || own.Learner {
-			p.wait(m, fleet.WaitGrowFirst, fmt.Sprintf("%s joins etcd first", other.name()), skip)
+			waitOrForce(fmt.Sprintf("%s joins etcd first", other.name()))
 			p.watchEtcd()
 			return false
 		}
@@ -102,12 +104,12 @@ func (p *planner) continueRemove(m *member) {
 	op := m.op
 	p.watch(m)
 	if m.wanted && !op.Committed {
-		p.finish(m, "removal called off")
+		p.end(m, fleet.CalledOff, "removal called off")
 		return
 	}
 	// One that jumped the queue while etcd was down goes back into it.
 	if m.next.ControlPlane && m.etcdHealthy() && !op.Committed && !p.dismantling() && !p.mayLeave(m) {
-		p.finish(m, "removal put off")
+		p.end(m, fleet.PutOff, "removal put off")
 		return
 	}
 	clean := m.Seen.InMaintenance()
@@ -121,10 +123,10 @@ func (p *planner) continueRemove(m *member) {
 		}
 	case !m.configured() || !m.observed():
 	case stranded:
-		p.wait(m, fleet.WaitNoWayHome, "after a reset it could not reach Roost: "+p.noWayHome(m),
-			fmt.Sprintf("put it back in its set so that Roost reinstalls its kernel arguments, or run `roost cluster machine delete %s --force` to let it go without a reset", m.ID))
+		p.wait(m, fleet.WaitNoWayHome, "after a reset it could not reach Roost: "+p.noWayHome(m), "").
+			Advise("put it back in its set so that Roost reinstalls its kernel arguments, or run %s to let it go without a reset", fleet.RemedyForceRemove.On(m.ID))
 	case !op.Committed && !p.mayReset(m):
-		p.finish(m, "removal put off")
+		p.end(m, fleet.PutOff, "removal put off")
 	case p.dismantling() || p.outOfEtcd(m) && p.drained(m):
 		if p.call(m, fleet.CallReset) {
 			m.verifySelf()
@@ -170,9 +172,10 @@ func (p *planner) noWayHome(m *member) string {
 }
 
 func (p *planner) release(m *member, quarantine bool) {
-	m.released, m.pending.Quarantine, m.pending.Note = true, quarantine, "back in the pool"
+	m.released, m.pending.Quarantine = true, quarantine
+	m.record(fleet.EventMachineReleased, "back in the pool")
 	if quarantine {
-		m.pending.Note = "removed without a reset, and quarantined"
+		m.record(fleet.EventMachineQuarantined, "removed without a reset, and quarantined")
 		p.noteStray(m)
 	}
 	if m.op != nil && m.op.Call == fleet.CallDeleteNode && m.op.Error != "" {
@@ -181,7 +184,7 @@ func (p *planner) release(m *member, quarantine bool) {
 	// With its disk wiped, etcd may start again elsewhere.
 	last := m.next.ControlPlane && !slices.ContainsFunc(p.controlPlanes, func(other *member) bool { return !other.released })
 	if last || p.cluster.BootstrapNode == m.ID && !p.cluster.Bootstrapped {
-		cluster := p.editCluster("")
+		cluster := p.editCluster()
 		cluster.BootstrapNode, cluster.Bootstrapped, cluster.Manifests = "", false, nil
 	}
 }

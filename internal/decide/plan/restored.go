@@ -13,22 +13,22 @@ func (p *planner) heldSinceRestore() bool {
 		return false
 	}
 	if len(p.cluster.OrphanedNodes) > 0 {
-		p.editCluster("").OrphanedNodes = nil // their names may be in use again
+		p.editCluster().OrphanedNodes = nil // their names may be in use again
 	}
-	remedy := fmt.Sprintf("sync the cluster's latest template, see what `roost cluster template plan` would still change, "+
-		"and then run `roost cluster resume %s`", p.Intent.Name)
+	const advice = "sync the cluster's latest template, see what `roost cluster template plan` would still change, and then run %s"
+	resume := fleet.RemedyResumeCluster.On(p.Intent.Name)
 	const held = "held since Roost was restored from a backup or lost a stored row: "
 	waits := len(p.out.Waits)
 	for _, m := range p.members {
 		if difference := m.differsFromBackup(); difference != "" {
-			p.wait(m, fleet.WaitRestored, held+difference, remedy)
+			p.wait(m, fleet.WaitRestored, held+difference, "").Advise(advice, resume)
 		}
 	}
 	if difference := p.differsFromBackup(); difference != "" && len(p.out.Waits) == waits {
-		p.waitCluster(fleet.WaitRestored, held+difference, remedy)
+		p.waitCluster(fleet.WaitRestored, held+difference, "").Advise(advice, resume)
 	}
 	if len(p.out.Waits) == waits {
-		p.editCluster("every machine is as the backup expects").Restored = false
+		p.record(fleet.EventClusterResumed, "every machine is as the backup expects").Restored = false
 	}
 	return true
 }

@@ -29,16 +29,16 @@ func (p *planner) rotate() {
 	check := Task{Kind: TaskCheckCA, Revision: fmt.Sprint(rotation.Stage, rotation.Started.UnixNano())}
 	switch {
 	case p.Intent.Locked:
-		p.waitCluster(fleet.WaitRotation, stage+", and the cluster is locked", "roost cluster unlock "+p.Intent.Name)
+		p.waitCluster(fleet.WaitRotation, stage+", and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 	case !p.everyoneHasIt(fleet.WaitRotation, stage):
 	case rotation.Trial(p.cluster.Secrets) != nil && !p.taskDone(check, fleet.WaitRotation, "the check of the new CA", "see the logs of the machine that it names"):
 	default:
 		next, secrets := rotation.Next(p.cluster.Secrets)
-		note := fmt.Sprintf("the %s CA is rotated", rotation.CA)
+		event, note := fleet.EventRotationFinished, fmt.Sprintf("the %s CA is rotated", rotation.CA)
 		if next != nil {
-			note = fmt.Sprintf(rotationNotes[next.Stage], next.CA)
+			event, note = fleet.EventRotationAdvanced, fmt.Sprintf(rotationNotes[next.Stage], next.CA)
 		}
-		cluster := p.editCluster(note)
+		cluster := p.record(event, note)
 		cluster.Rotation, cluster.Secrets = next, secrets
 	}
 }
@@ -67,7 +67,7 @@ func (p *planner) everyoneHasIt(code fleet.WaitCode, what string) bool {
 	} else if behind.node.Locked && behind.op == nil {
 		message += ", which is locked"
 	}
-	p.waitCluster(code, message, follow(behind))
+	p.waitCluster(code, message, follow(behind)).Excused = true // that machine has a wait of its own
 	return false
 }
 

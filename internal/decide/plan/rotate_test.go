@@ -72,6 +72,7 @@ func TestControlPlanesKeepTheOldCAUntilEveryWorkerHasDroppedIt(t *testing.T) {
 			Code:    fleet.WaitRotation,
 			Message: "the workers' kubelets are getting certificates from the new kubernetes CA, and that waits for w0002, " + cause,
 			Remedy:  "`roost explain machine w0002` shows how that one is doing",
+			Excused: true,
 		})
 
 		c.give("w0002")

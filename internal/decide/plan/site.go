@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -95,24 +94,20 @@ func (p *planner) quorumIsLost() bool {
 	return seenWithoutLeader
 }
 
-// orRecover adds the way out of a lost quorum to a remedy, once that is known to be the trouble.
-func (p *planner) orRecover(remedy string) string {
-	if !p.quorumIsLost() {
-		return remedy
+// adviseRecovery adds the way out of a lost quorum to a remedy, once that is known to be the trouble.
+func (p *planner) adviseRecovery(wait *fleet.Wait) {
+	if p.quorumIsLost() {
+		wait.Advise("if the quorum is lost for good, run %s", fleet.RemedyRecover.On(p.Intent.Name))
 	}
-	return fmt.Sprintf("%s; if the quorum is lost for good, run `roost cluster recover %s`", remedy, p.Intent.Name)
 }
 
-// orGiveUp adds the way out for a silent machine to a remedy, once the silence is known to be its own.
-func (p *planner) orGiveUp(m *member, remedy string) string {
+// adviseGivingUp adds the way out for a silent machine to a remedy, once the silence is known to be its own.
+func (p *planner) adviseGivingUp(m *member, wait *fleet.Wait) {
 	leaderless := m.next.ControlPlane && p.cluster.Bootstrapped && len(p.etcd.seats) == 0 && !p.dismantling()
-	switch {
-	case leaderless:
-		return p.orRecover(remedy) // nobody could remove it from etcd
-	case p.silentAlone(m):
-		return fmt.Sprintf("%s; if it is gone for good, run `roost cluster machine delete %s --force`", remedy, m.ID)
-	default:
-		return remedy
+	if leaderless {
+		p.adviseRecovery(wait) // nobody could remove it from etcd
+	} else if p.silentAlone(m) {
+		wait.Advise("if it is gone for good, run %s", fleet.RemedyForceRemove.On(m.ID))
 	}
 }
 

@@ -27,18 +27,18 @@ func (p *planner) clearedForTalos(m *member, next version.Version) bool {
 		return other.next.Joined && arrived
 	})
 	upgrade := p.Intent.UpgradeOf(fleet.SoftwareTalos)
-	return p.cleared(upgrade, underWay, func(message, remedy string) { p.wait(m, fleet.WaitSnapshot, message, remedy) })
+	return p.cleared(upgrade, underWay, func(message string) *fleet.Wait { return p.wait(m, fleet.WaitSnapshot, message, "") })
 }
 
 // clearedForKubernetes holds the first component of an upgrade until etcd has a snapshot.
 func (p *planner) clearedForKubernetes() bool {
 	upgrade := p.Intent.UpgradeOf(fleet.SoftwareKubernetes)
-	return p.cleared(upgrade, false, func(message, remedy string) { p.waitCluster(fleet.WaitSnapshot, message, remedy) })
+	return p.cleared(upgrade, false, func(message string) *fleet.Wait { return p.waitCluster(fleet.WaitSnapshot, message, "") })
 }
 
 // cleared has a snapshot taken, and reports whether the upgrade may go on. One that is under way
 // already, or that may be the cure for a broken machine, waits for a single try.
-func (p *planner) cleared(upgrade fleet.Upgrade, underWay bool, wait func(message, remedy string)) bool {
+func (p *planner) cleared(upgrade fleet.Upgrade, underWay bool, wait func(message string) *fleet.Wait) bool {
 	// The stored one counts: the history must have the snapshot before the upgrade's first step.
 	stored := p.Cluster.Cleared
 	given := stored.Of(upgrade.Of)
@@ -52,20 +52,20 @@ func (p *planner) cleared(upgrade fleet.Upgrade, underWay bool, wait func(messag
 	clearance := fleet.Clearance{To: upgrade.To, At: run.Ended}
 	switch {
 	case justRan && run.Error == "":
-		*p.editCluster("").Cleared.Of(upgrade.Of) = clearance
+		*p.editCluster().Cleared.Of(upgrade.Of) = clearance
 	case justRan && (underWay || slices.ContainsFunc(p.members, p.broken)):
 		note := fmt.Sprintf("the upgrade to %s cannot wait, and goes on without a snapshot of etcd: %s", upgrade, run.Error)
-		*p.editCluster(note).Cleared.Of(upgrade.Of) = clearance
+		*p.record(fleet.EventSnapshotSkipped, note).Cleared.Of(upgrade.Of) = clearance
 	case run.Error != "":
 		// A try may move a whole database over a thin link, so they get rarer.
 		p.runTask(task, min(max(p.Timing.Patience, p.Now.Sub(run.Failing)/4), 30*p.Timing.Patience))
-		wait(fmt.Sprintf("the upgrade to %s has no snapshot of etcd to go back to: %s", upgrade, run.Error),
-			fmt.Sprintf("mend that, and Roost tries again; to upgrade without one, run `roost cluster snapshot skip %s`", p.Intent.Name))
+		wait(fmt.Sprintf("the upgrade to %s has no snapshot of etcd to go back to: %s", upgrade, run.Error)).
+			Advise("mend that, and Roost tries again; to upgrade without one, run %s", fleet.RemedySkipSnapshot.On(p.Intent.Name))
 		return false
 	default:
 		p.runTask(task, 0)
 	}
-	wait(describeSnapshot(task), "")
+	wait(describeSnapshot(task))
 	return false
 }
 

@@ -76,8 +76,8 @@ func (m *member) pullsWithoutConfig() bool {
 // mayHaveConfig keeps a config from a machine that took a member's record after a failed install.
 func (p *planner) mayHaveConfig(m *member) bool {
 	if m.Identity.AwaitingApproval {
-		p.wait(m, fleet.WaitApproval, "it lost its unique token when its install failed, and gets no config until it is approved",
-			fmt.Sprintf("if `roost get joinfailures` shows no duplicate of it, run `roost machine approve %s`", m.ID))
+		p.wait(m, fleet.WaitApproval, "it lost its unique token when its install failed, and gets no config until it is approved", "").
+			Advise("if `roost get joinfailures` shows no duplicate of it, run %s", fleet.RemedyApprove.On(m.ID))
 	}
 	return !m.Identity.AwaitingApproval
 }

@@ -139,7 +139,7 @@ func (p *planner) continueTry(m *member) {
 	case m.Seen.ConfigHash == trial.Tried:
 		p.confirmIfProven(m)
 	case m.rebooted():
-		p.finish(m, "the try was cut short, and says nothing about the config")
+		p.end(m, fleet.PutOff, "the try was cut short, and says nothing about the config")
 		return
 	case (timerRanOut || surelyOver || op.Call == fleet.CallRestoreVariables) && p.variablesRestored(m):
 		p.endFailedTrial(m)
@@ -202,11 +202,11 @@ func (p *planner) endFailedTrial(m *member) {
 	}
 	switch {
 	case !m.stillWanted():
-		p.finish(m, "config change called off")
+		p.end(m, fleet.CalledOff, "config change called off")
 	case op.Trial.Objection != "":
 		p.fail(m, fleet.WaitReverted, fmt.Sprintf("%s was not kept: %s", suspects, op.Trial.Objection))
 	case op.TriedAt.Before(p.Started):
-		p.finish(m, "the try was cut short, and says nothing about the config") // Roost was not there to be dialled
+		p.end(m, fleet.PutOff, "the try was cut short, and says nothing about the config") // Roost was not there to be dialled
 	default:
 		p.fail(m, fleet.WaitReverted, fmt.Sprintf("%s cut its link to Roost, or it could not dial Roost again with it, %s", suspects, outcome))
 	}

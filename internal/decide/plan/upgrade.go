@@ -40,7 +40,7 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 	}
 	installer, obstacle := p.installerFor(m, next)
 	if obstacle != nil {
-		p.wait(m, obstacle.Code, obstacle.Message, obstacle.Remedy)
+		p.waitWith(m, *obstacle)
 		return fleet.Operation{}, "", false
 	}
 	if !p.opensAfterUpgrade(m, installer) {
@@ -123,9 +123,9 @@ func (p *planner) continueUpgrade(m *member) {
 	booted := m.runsImage(op.Target) && !m.staged() && (!m.next.ImageLacksArgs || m.rebooted())
 	switch {
 	case m.failed() || op.Call == fleet.CallUncordon:
-		p.finish(m, m.closingNote("upgraded"))
+		p.finishLate(m, "upgraded")
 	case p.leftUntouched(m):
-		p.finish(m, "upgrade put off: it is offline")
+		p.end(m, fleet.PutOff, "upgrade put off: it is offline")
 	case !up || !m.observed():
 	case booted && m.lostArgs() != "":
 		m.edit().Installer = op.Target.Schematic
@@ -150,7 +150,7 @@ func (p *planner) continueUpgrade(m *member) {
 	case m.mayHaveActed(fleet.CallUpgrade) || m.wanted && p.stillWants(m) && !p.paused(m):
 		p.sendUpgrade(m)
 	default:
-		p.finish(m, "upgrade called off")
+		p.end(m, fleet.CalledOff, "upgrade called off")
 	}
 }
 
@@ -165,7 +165,7 @@ func (p *planner) stillWants(m *member) bool {
 func (p *planner) sendUpgrade(m *member) {
 	// The member that kept etcd's data old may have left while this one was being drained.
 	if m.next.Joined && !m.mayHaveActed(fleet.CallUpgrade) && !p.etcdWouldStart(m, m.op.Target.Talos, m.Seen.Config) {
-		p.finish(m, "upgrade called off")
+		p.end(m, fleet.CalledOff, "upgrade called off")
 		return
 	}
 	if m.next.Joined && (!p.drained(m) || !p.mayGoOn(m, true)) || !p.call(m, fleet.CallUpgrade) {

@@ -77,12 +77,3 @@ type Components struct {
 
 // AllComponents returns every component at one version.
 func AllComponents(v version.Version) Components { return Components{v, v, v, v, v} }
-
-// Event is one entry of a cluster's history.
-type Event struct {
-	Cluster  string    `json:"cluster"`
-	Sequence uint64    `json:"sequence"`
-	Machine  string    `json:"machine,omitempty"`
-	Text     string    `json:"text"`
-	At       time.Time `json:"at"`
-}

@@ -95,16 +95,15 @@ func DeletionWait(cluster string, held []Deletion) Wait {
 		names = append(names, deletion.String())
 		losses = append(losses, fmt.Sprintf("%s with %s", deletion, deletion.Loses()))
 	}
-	remedy := "roost cluster deletions " + cluster
+	decide := RemedyDecideDeletions.On(cluster)
 	if more := len(held) - len(names); more > 0 {
 		losses = append(losses, fmt.Sprintf("and %d more", more))
 	} else if list := strings.Join(names, ","); strings.Trim(list, plainInShell) == "" {
-		remedy += " --confirm " + list
+		decide.Arguments = "--confirm " + list
 	}
-	return Wait{
-		Code: WaitDeletion, Remedy: remedy,
-		Message: "no manifest has these any more, and they stay until their deletion is confirmed: " + strings.Join(losses, "; "),
-	}
+	wait := Wait{Code: WaitDeletion, Message: "no manifest has these any more, and they stay until their deletion is confirmed: " + strings.Join(losses, "; ")}
+	wait.Offer(decide)
+	return wait
 }
 
 // plainInShell has what the names of real objects are made of. A manifest may hold any other.

@@ -1,97 +1,15 @@
 package fleet
 
-import "time"
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
 
-// WaitCode is the stable name of a reason to wait. docs/waits.md explains each.
+// WaitCode is the stable name of a reason to wait. Each has a row in wait_table.go.
 type WaitCode string
-
-// Waits for machines to come or to answer.
-const (
-	WaitNoControlPlane WaitCode = "no-control-plane"
-	WaitNoMachines     WaitCode = "no-machines"
-	WaitNoProvider     WaitCode = "no-provider"
-	WaitNotJoined      WaitCode = "machine-not-joined"
-	WaitUnavailable    WaitCode = "machine-unavailable"
-	WaitOffline        WaitCode = "machine-offline"
-	WaitSiteDark       WaitCode = "site-dark"
-	WaitUnreachable    WaitCode = "machine-unreachable"
-	WaitIdentity       WaitCode = "identity-lost"
-	WaitBlank          WaitCode = "machine-blank"
-	WaitApproval       WaitCode = "awaiting-approval"
-	WaitQuarantined    WaitCode = "quarantined"
-)
-
-// The waits of hosts, and of their machines.
-const (
-	WaitHostHeld     WaitCode = "host-held"
-	WaitHostStarting WaitCode = "host-starting"
-	WaitHostParked   WaitCode = "host-parked"
-	WaitHostIdentity WaitCode = "host-identity"
-	WaitBMC          WaitCode = "bmc"
-)
-
-// Waits for an infrastructure provider.
-const (
-	WaitProvisioning   WaitCode = "provisioning"
-	WaitProviderFailed WaitCode = "provider-failed"
-)
-
-// Waits for something that a change needs.
-const (
-	WaitQuiet        WaitCode = "settling"
-	WaitDisk         WaitCode = "install-disk"
-	WaitDiskInUse    WaitCode = "disk-in-use"
-	WaitSnapshot     WaitCode = "snapshot"
-	WaitFactory      WaitCode = "image-factory"
-	WaitBadConfig    WaitCode = "config-invalid"
-	WaitFirewall     WaitCode = "firewall"
-	WaitVersion      WaitCode = "version-gap"
-	WaitEtcdVersion  WaitCode = "etcd-version"
-	WaitLocked       WaitCode = "locked"
-	WaitRestored     WaitCode = "restored"
-	WaitTurn         WaitCode = "waiting-turn"
-	WaitCanary       WaitCode = "canary"
-	WaitQuorum       WaitCode = "quorum"
-	WaitGrowFirst    WaitCode = "grow-first"
-	WaitDrain        WaitCode = "drain-blocked"
-	WaitNoWayHome    WaitCode = "no-way-home"
-	WaitHealthCheck  WaitCode = "health-check"
-	WaitPrecheck     WaitCode = "kubernetes-precheck"
-	WaitManifests    WaitCode = "manifests"
-	WaitDeletion     WaitCode = "deletion-consent"
-	WaitRolloutStops WaitCode = "rollout-stopped"
-)
-
-// Waits for a change under way.
-const (
-	WaitWorking    WaitCode = "in-progress"
-	WaitSoak       WaitCode = "soaking"
-	WaitCallFailed WaitCode = "call-failed"
-	WaitBootstrap  WaitCode = "bootstrap"
-	WaitRecovery   WaitCode = "recovery"
-	WaitEtcd       WaitCode = "etcd"
-	WaitKubernetes WaitCode = "kubernetes-api"
-	WaitCNI        WaitCode = "no-cni"
-	WaitNotReady   WaitCode = "not-ready"
-)
-
-// The waits of a cluster that is coming, going or changing a CA.
-const (
-	WaitImport   WaitCode = "importing"
-	WaitEject    WaitCode = "ejecting"
-	WaitRotation WaitCode = "rotating"
-)
-
-// Waits that follow a failure.
-const (
-	WaitInstallFailed WaitCode = "install-failed"
-	WaitRefused       WaitCode = "config-refused"
-	WaitReverted      WaitCode = "config-reverted"
-	WaitUpgradeFailed WaitCode = "upgrade-failed"
-)
-
-// WaitFault is a cluster that a bug in Roost keeps from being planned.
-const WaitFault WaitCode = "internal-error"
 
 // Severity says what a wait asks of people.
 type Severity string
@@ -108,16 +26,85 @@ const (
 	SeverityFailed Severity = "failed"
 )
 
-// Wait says why something does not move, and what would move it.
+// GracePeriod is how long a wait that every change goes through may last before it needs a person.
+const GracePeriod = 5 * time.Minute
+
+// Wait says why something does not move, and what would move it. Its message and remedy are for
+// people. Programs go by its code, its severity and its action.
 type Wait struct {
 	Code WaitCode
 	// Machine or Set is what waits. Both are empty when the whole cluster does.
 	Machine string
 	Set     string
 	Message string
-	// Remedy is empty when the wait ends by itself.
+	// Remedy is empty when the wait ends by itself. Action is the part of it that Roost can carry
+	// out, if any. Offer and Advise set the two together.
 	Remedy string
+	Action RemedyAction
 	Since  time.Time
+	// Excused means that another wait, or a change under way, accounts for this one for now.
+	Excused bool
+}
+
+// Severity says what the wait asks of people.
+func (w Wait) Severity() Severity {
+	row := waitTable[w.Code]
+	endsByItself := w.Remedy == "" && row.severity == SeverityBlocked && row.shows != onceItLasts
+	switch {
+	case w.Action.Kind == RemedyRetry:
+		return SeverityFailed // whatever its code, it stands until it is corrected or retried
+	case w.Excused, endsByItself:
+		return SeverityRoutine
+	default:
+		return row.severity
+	}
+}
+
+// Offer makes an action's command the whole remedy.
+func (w *Wait) Offer(action RemedyAction) {
+	w.Action, w.Remedy = action, action.Command()
+}
+
+// Advise adds a clause to the remedy. The clause has %s where it names the action's command.
+func (w *Wait) Advise(clause string, action RemedyAction) {
+	w.Action, w.Remedy = action, strings.TrimPrefix(w.Remedy+"; "+fmt.Sprintf(clause, action.Quoted()), "; ")
+}
+
+// SortWaits puts causes before the waits that only follow from them.
+func SortWaits(waits []Wait) {
+	depth := func(w Wait) int {
+		if w.Machine != "" {
+			return max(waitTable[w.Code].depth, 0) // what one machine waits for overrides nothing
+		}
+		return waitTable[w.Code].depth
+	}
+	slices.SortStableFunc(waits, func(a, b Wait) int { return cmp.Compare(depth(a), depth(b)) })
+}
+
+// ExcuseWaits marks those of a cluster's waits that are another's symptoms, or within their
+// GracePeriod. It returns when the first such period ends, or zero.
+func ExcuseWaits(waits []Wait, changing bool, now time.Time) (again time.Time) {
+	symptoms := map[WaitCode]bool{}
+	for _, wait := range waits {
+		for _, code := range waitTable[wait.Code].hides {
+			symptoms[code] = true
+		}
+	}
+	for i, wait := range waits {
+		shows, due := waitTable[wait.Code].shows, wait.Since.Add(GracePeriod)
+		passes := shows == unlessPassing && changing
+		switch {
+		case symptoms[wait.Code]:
+			waits[i].Excused = true
+		case !now.Before(due):
+		case passes, shows == onceItLasts:
+			waits[i].Excused = true
+			if again.IsZero() || due.Before(again) {
+				again = due
+			}
+		}
+	}
+	return again
 }
 
 // TwoControlPlanes is the warning for a cluster with exactly two.

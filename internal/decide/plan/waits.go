@@ -1,0 +1,83 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
+)
+
+// wait gives the reason why a member does not move. The first one given stands. It returns the
+// wait, for an action to be added to its remedy at once.
+func (p *planner) wait(m *member, code fleet.WaitCode, message, remedy string) *fleet.Wait {
+	return p.waitWith(m, fleet.Wait{Code: code, Message: message, Remedy: remedy})
+}
+
+// waitWith is wait for a reason that was put together elsewhere.
+func (p *planner) waitWith(m *member, wait fleet.Wait) *fleet.Wait {
+	if m.waits {
+		return &wait
+	}
+	m.waits, wait.Machine, wait.Set = true, m.ID, m.next.Set
+	if m.op != nil {
+		wait.Since = m.op.Started
+	} else if m.next.Failure != nil {
+		wait.Since = m.next.Failure.At
+	}
+	return p.addWait(wait)
+}
+
+func (p *planner) waitCluster(code fleet.WaitCode, message, remedy string) *fleet.Wait {
+	return p.addWait(fleet.Wait{Code: code, Message: message, Remedy: remedy})
+}
+
+func (p *planner) addWait(wait fleet.Wait) *fleet.Wait {
+	p.out.Waits = append(p.out.Waits, wait)
+	return &p.out.Waits[len(p.out.Waits)-1]
+}
+
+// JudgeWaits does what takes the previous plan, which is empty for the first. Each wait that has no
+// start of its own gets the time when it first appeared, and those that are young enough are excused.
+func (p *Plan) JudgeWaits(in Input, previous Plan) {
+	type subject struct {
+		code         fleet.WaitCode
+		machine, set string
+	}
+	since := map[subject]time.Time{}
+	for _, wait := range previous.Waits {
+		since[subject{wait.Code, wait.Machine, wait.Set}] = wait.Since
+	}
+	for i := range p.Waits {
+		wait := &p.Waits[i]
+		if wait.Since.IsZero() {
+			wait.Since = since[subject{wait.Code, wait.Machine, wait.Set}]
+		}
+		if wait.Since.IsZero() {
+			wait.Since = in.Now
+		}
+	}
+	// Machines take a while to be ready after the last step, so a change lasts until all has settled.
+	settling := previous.changing && !p.Status.Settled
+	p.changing = settling || hasWorkLeft(in, p.Status)
+	if due := fleet.ExcuseWaits(p.Waits, p.changing, in.Now); p.Again.IsZero() {
+		p.Again = due
+	} else if !due.IsZero() && due.Before(p.Again) {
+		p.Again = due
+	}
+}
+
+// hasWorkLeft reports whether Roost has yet to make a cluster as it is declared.
+func hasWorkLeft(in Input, status Status) bool {
+	requested := 0
+	for _, count := range status.Requested {
+		requested += count
+	}
+	if !in.Cluster.Bootstrapped || in.Cluster.SettledKubernetes != in.Intent.Kubernetes || len(status.Members) != requested {
+		return true
+	}
+	return slices.ContainsFunc(status.Members, func(m MemberStatus) bool {
+		current := m.ConfigCurrent && m.ImageCurrent
+		behind := m.Connected && !m.Locked && !current
+		return behind || m.Action != "" || m.Leaving || !m.Joined
+	})
+}
