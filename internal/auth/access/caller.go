@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/siderov1"
-	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
@@ -95,10 +94,11 @@ type Caller struct {
 	// own is the role before a credential confines it to one cluster.
 	own    Role
 	grants grants
-	store  *store.Store
-	// The rows that all this was read from.
-	user    *fleet.User
-	account *fleet.ServiceAccount
+	// exactCase is the service account's ExactCase.
+	exactCase bool
+	store     *store.Store
+	// revision is that of the user or the service account that all this was read from.
+	revision store.Revision
 }
 
 var errCredentialEnded = errors.New("the credential has expired or was removed")
@@ -106,20 +106,24 @@ var errCredentialEnded = errors.New("the credential has expired or was removed")
 // resolve returns the caller that a credential stands for, which is was if nothing has changed.
 func resolve(s *store.Store, c Credential, was *Caller) (*Caller, error) {
 	r := s.Snapshot()
-	if c.Stands != nil && !c.Stands(r) || !c.Expires.IsZero() && !time.Now().Before(c.Expires) {
+	revoked := c.Stands != nil && !c.Stands(r)
+	expired := !c.Expires.IsZero() && !time.Now().Before(c.Expires)
+	if revoked || expired {
 		return nil, errCredentialEnded
 	}
 	caller, role := Caller{Name: c.Owner, Person: c.Person, Credential: c, store: s}, ""
 	if user := store.Users.Get(r, c.Owner); c.Person && user != nil {
-		caller.user, caller.ID, caller.Labels, role = user, user.ID, user.Labels, user.Role
+		caller.revision, caller.ID, caller.Labels, role = store.Users.Revision(r, c.Owner), user.ID, user.Labels, user.Role
 	} else if account := store.ServiceAccounts.Get(r, c.Owner); !c.Person && account != nil {
-		caller.account, caller.ID, role = account, account.ID, account.Role
+		caller.revision, caller.ID, role = store.ServiceAccounts.Revision(r, c.Owner), account.ID, account.Role
+		caller.exactCase = account.ExactCase
 	}
 	own, err := ParseRole(role)
-	if err != nil || c.OwnerID != "" && c.OwnerID != caller.ID {
+	ownerReplaced := c.OwnerID != "" && c.OwnerID != caller.ID
+	if err != nil || ownerReplaced {
 		return nil, errCredentialEnded
 	}
-	if was != nil && was.user == caller.user && was.account == caller.account && was.grants.current(r) {
+	if was != nil && was.revision == caller.revision && was.grants.current(r) {
 		return was, nil
 	}
 	caller.own, caller.grants = min(own, c.Limit), grantsTo(r, &caller, own)

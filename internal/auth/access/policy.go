@@ -2,7 +2,6 @@ package access
 
 import (
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/policy"
 	"github.com/roostmetal/roost/internal/state/grantee"
 	"github.com/roostmetal/roost/internal/state/store"
@@ -16,21 +15,18 @@ type grants struct {
 	source grantSource
 }
 
-// grantSource is the rows that grants are read from. Either may be nil.
-type grantSource struct {
-	policy *resource.Resource
-	names  *fleet.GrantedNames
-}
+// grantSource has the revisions of the rows that grants are read from.
+type grantSource struct{ policy, names store.Revision }
 
 func grantSourceIn(r store.Reader) grantSource {
-	return grantSource{policies.Get(r, resource.AccessPolicyID), store.GrantedNames.Get(r, store.GrantedNamesID)}
+	return grantSource{policies.Revision(r, resource.AccessPolicyID), store.GrantedNames.Revision(r, store.GrantedNamesID)}
 }
 
 func grantsTo(r store.Reader, caller *Caller, own Role) grants {
 	g := grants{source: grantSourceIn(r)}
 	// A provider has its own resources and no more, whatever pattern its name fits.
-	if stored := g.source.policy; stored != nil && stored.Phase != resource.TearingDown && own != InfraProvider {
-		who := policy.Caller{Address: caller.Identity(), Labels: caller.Labels, ExactCase: caller.account != nil && caller.account.ExactCase}
+	if stored := policies.Get(r, resource.AccessPolicyID); stored != nil && stored.Phase != resource.TearingDown && own != InfraProvider {
+		who := policy.Caller{Address: caller.Identity(), Labels: caller.Labels, ExactCase: caller.exactCase}
 		g.Grants = policy.For(resource.AccessPolicies.Spec(stored), grantee.Names(r), who)
 	}
 	return g
