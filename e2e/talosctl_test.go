@@ -42,7 +42,7 @@ func TestStockTalosctlWorksThroughRoost(t *testing.T) {
 		{inCluster, worker.UUID(), "version", `(?s)Server:.*Tag: +v1.12.6`},
 		{inCluster, worker.State().Hostname, "get disks", worker.State().InstalledDisk.Serial},
 		{inCluster, worker.State().Address.String(), "get hostname", worker.State().Hostname},
-		{inCluster, controlPlane.UUID(), "logs etcd", "Health check successful"},
+		{inCluster, controlPlane.UUID(), "logs etcd", "It is healthy"},
 		{inCluster, worker.UUID(), "dmesg", "Kernel command line"},
 		{inCluster, controlPlane.UUID() + "," + worker.UUID(), "service", `(?s)(kubelet +Running.*){2}`},
 		{inCluster, controlPlane.UUID(), "etcd members", `(?s)((` + strings.Join(c.controlPlanes.hostnames(), "|") + `) +https.*){3}`},

@@ -27,10 +27,10 @@ const (
 )
 
 var modeDetails = map[pb.ApplyConfigurationRequest_Mode]string{
-	modeReboot:   "Applied configuration with a reboot",
-	modeNoReboot: "Applied configuration without a reboot",
-	modeTry:      "Applied configuration without a reboot",
-	modeStaged:   "Staged configuration to be applied after the next reboot",
+	modeReboot:   "The config is saved, and the machine reboots",
+	modeNoReboot: "The config is in force, with no reboot",
+	modeTry:      "The config is in force, with no reboot",
+	modeStaged:   "The config is saved for the next boot",
 }
 
 func (s machineService) ApplyConfiguration(_ context.Context, request *pb.ApplyConfigurationRequest) (*pb.ApplyConfigurationResponse, error) {
@@ -57,15 +57,15 @@ func (s machineService) ApplyConfiguration(_ context.Context, request *pb.ApplyC
 func (b *boot) applyInMaintenance(request *pb.ApplyConfigurationRequest) (*pb.ApplyConfiguration, error) {
 	if mode := request.GetMode(); mode != modeReboot && mode != modeAuto && mode != modeTry {
 		name := strings.ReplaceAll(strings.ToLower(mode.String()), "_", "-")
-		return nil, status.Errorf(codes.Unimplemented, "apply configuration --mode='%s' is not supported in maintenance mode", name)
+		return nil, status.Errorf(codes.Unimplemented, "a machine in maintenance takes no config in mode '%s'", name)
 	}
 	config, err := nodeconfig.Parse(request.GetData(), b.image.Version)
 	if err != nil {
-		return nil, status.Errorf(codes.Unknown, "failed to parse config: %v", err)
+		return nil, status.Errorf(codes.Unknown, "the config cannot be read: %v", err)
 	}
 	warnings, err := b.validate(config, true)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "configuration validation failed: %v", err)
+		return nil, status.Errorf(codes.InvalidArgument, "the config is not valid: %v", err)
 	}
 	reply := &pb.ApplyConfiguration{Warnings: warnings}
 	if request.GetDryRun() {
@@ -80,7 +80,7 @@ func (b *boot) applyInMaintenance(request *pb.ApplyConfigurationRequest) (*pb.Ap
 // apply is locked.
 func (b *boot) apply(request *pb.ApplyConfigurationRequest) (*pb.ApplyConfiguration, error) {
 	if b.rebootingForConfig && b.minor() == 13 {
-		return nil, status.Error(codes.FailedPrecondition, "configuration was already applied and node is rebooting")
+		return nil, status.Error(codes.FailedPrecondition, "it has a config already, and is about to reboot")
 	}
 	if request.GetMode() != modeTry {
 		b.cancelRevert() // before anything is checked, and for a dry run too
@@ -90,7 +90,7 @@ func (b *boot) apply(request *pb.ApplyConfigurationRequest) (*pb.ApplyConfigurat
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	if b.active.Complete() && !config.Complete() {
-		return nil, status.Error(codes.InvalidArgument, "the applied machine configuration doesn't contain v1alpha1 config")
+		return nil, status.Error(codes.InvalidArgument, "the config lacks its v1alpha1 document")
 	}
 	warnings, err := b.validate(config, b.record.System == nil)
 	if err != nil {
@@ -107,7 +107,7 @@ func (b *boot) apply(request *pb.ApplyConfigurationRequest) (*pb.ApplyConfigurat
 		}
 		return &pb.ApplyConfiguration{Mode: mode, ModeDetails: fmt.Sprintf("Dry run summary:\n%s (skipped in dry-run).\nConfig diff:\n\n%s", modeDetails[mode], diff)}, nil
 	}
-	b.logf("apply config request: mode %s", strings.ToLower(mode.String()))
+	b.logf("taking a config in mode %s", strings.ToLower(mode.String()))
 	if mode == modeTry {
 		timeout := b.fleet.timer(defaultTryTimeout)
 		if request.GetTryModeTimeout() != nil {
@@ -141,9 +141,9 @@ func (b *boot) chooseMode(asked pb.ApplyConfigurationRequest_Mode, config *nodec
 	case asked == modeReboot && b.minor() >= 14:
 		return 0, status.Error(codes.Unimplemented, "apply configuration with a reboot is no longer supported")
 	case (asked == modeNoReboot || asked == modeTry) && len(reasons) > 0:
-		return 0, status.Errorf(codes.InvalidArgument, "this config change can't be applied in immediate mode\ndiff: %s", strings.Join(reasons, ", "))
+		return 0, status.Errorf(codes.InvalidArgument, "a reboot is needed, so immediate mode will not do\ndiff: %s", strings.Join(reasons, ", "))
 	case modeDetails[asked] == "":
-		return 0, fmt.Errorf("incorrect mode '%s' specified for the apply config call", asked)
+		return 0, fmt.Errorf("there is no mode '%s' for a config", asked)
 	}
 	return asked, nil
 }
@@ -154,7 +154,7 @@ func (b *boot) validate(config *nodeconfig.Config, requiresInstall bool) (warnin
 		return nil, err
 	}
 	if config.Complete() && config.Machine.Install != nil && len(config.Machine.Install.ExtraKernelArgs) > 0 && b.image.UKI {
-		warnings = append(warnings, "extra kernel arguments are not supported when booting using SDBoot")
+		warnings = append(warnings, "systemd-boot ignores the extra kernel arguments")
 	}
 	return warnings, config.ValidateOnNode(requiresInstall, b.record.Hardware.Disks)
 }
@@ -211,7 +211,7 @@ func (s machineService) MetaWrite(_ context.Context, request *pb.MetaWriteReques
 			used += len(value)
 		}
 		if used > metaCapacity {
-			return status.Error(codes.ResourceExhausted, "meta write failed")
+			return status.Error(codes.ResourceExhausted, "META cannot be written")
 		}
 		s.meta[key] = request.GetValue()
 		return nil
@@ -221,7 +221,7 @@ func (s machineService) MetaWrite(_ context.Context, request *pb.MetaWriteReques
 func (s machineService) MetaDelete(_ context.Context, request *pb.MetaDeleteRequest) (*pb.MetaDeleteResponse, error) {
 	return &pb.MetaDeleteResponse{Messages: []*pb.MetaDelete{{}}}, s.editMeta(request.GetKey(), func(key uint8) error {
 		if _, ok := s.meta[key]; !ok {
-			return status.Error(codes.NotFound, "meta key not found")
+			return status.Error(codes.NotFound, "META has no such key")
 		}
 		delete(s.meta, key)
 		return nil
@@ -230,7 +230,7 @@ func (s machineService) MetaDelete(_ context.Context, request *pb.MetaDeleteRequ
 
 func (b *boot) editMeta(key uint32, edit func(uint8) error) error {
 	if key > 0xff {
-		return status.Error(codes.InvalidArgument, "key must be a uint8")
+		return status.Error(codes.InvalidArgument, "META keys end at 255")
 	}
 	return b.update(func() error {
 		if err := edit(uint8(key)); err != nil {

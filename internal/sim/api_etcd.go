@@ -32,7 +32,7 @@ func (b *boot) controlPlaneOnly(what string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.services.controlPlane {
-		return status.Errorf(codes.Unimplemented, "%s is only available on control plane nodes", what)
+		return status.Errorf(codes.Unimplemented, "only a control plane offers %s", what)
 	}
 	return nil
 }
@@ -59,15 +59,15 @@ func (s machineService) Bootstrap(_ context.Context, request *pb.BootstrapReques
 		services, e := &s.services, &s.services.etcd
 		switch {
 		case services.segment == nil || services.stopping:
-			return status.Error(codes.FailedPrecondition, "bootstrap is not available yet")
+			return status.Error(codes.FailedPrecondition, "it is too early to bootstrap")
 		case !services.controlPlane && s.minor() >= 13:
-			return status.Error(codes.Unimplemented, "bootstrap is only available on control plane nodes")
+			return status.Error(codes.Unimplemented, "only a control plane offers bootstrap")
 		case !services.controlPlane:
-			return status.Error(codes.FailedPrecondition, "bootstrap can only be performed on a control plane node")
+			return status.Error(codes.FailedPrecondition, "a machine of this type cannot be bootstrapped")
 		case !services.clock.value:
-			return status.Error(codes.FailedPrecondition, "time is not in sync yet")
+			return status.Error(codes.FailedPrecondition, "the clock has yet to be set")
 		case s.etcdData() != nil:
-			return status.Error(codes.AlreadyExists, "etcd data directory is not empty")
+			return status.Error(codes.AlreadyExists, "etcd has data here already")
 		}
 		s.record.Counts.Bootstraps++
 		defer s.poke()
@@ -151,7 +151,7 @@ func (s machineService) EtcdForfeitLeadership(context.Context, *pb.EtcdForfeitLe
 		self := s.etcdData().Member
 		next := slices.IndexFunc(cluster.Members, func(m lan.Member) bool { return m.ID != self && m.Up && !m.Learner })
 		if len(cluster.Members) == 1 {
-			return errors.New("cannot forfeit leadership, only one member")
+			return errors.New("there is no other member to take the lead")
 		}
 		if cluster.Leader == self && next >= 0 {
 			cluster.Leader, reply.Member = cluster.Members[next].ID, cluster.Members[next].Hostname
@@ -208,7 +208,7 @@ func (s machineService) EtcdRecover(stream grpc.ClientStreamingServer[common.Dat
 	}
 	var ready bool
 	if s.locked(func() { ready = s.services.clock.value }); !ready {
-		return status.Error(codes.FailedPrecondition, "etcd service is not ready for recovery yet")
+		return status.Error(codes.FailedPrecondition, "etcd cannot take a snapshot to recover from yet")
 	}
 	var upload []byte
 	for {

@@ -115,7 +115,7 @@ func (s machineService) Logs(request *pb.LogsRequest, stream dataStream) error {
 	known := slices.ContainsFunc(s.reported.services, func(r serviceReport) bool { return r.id == request.GetId() })
 	s.mu.Unlock()
 	if !known || request.GetNamespace() != "system" && request.GetId() != "kubelet" {
-		return fmt.Errorf("log %q was not registered", request.GetId())
+		return fmt.Errorf("there is no log named %q", request.GetId())
 	}
 	if tail := int(request.GetTailLines()); tail >= 0 {
 		lines = lines[max(0, len(lines)-tail):]

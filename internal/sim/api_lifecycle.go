@@ -16,7 +16,7 @@ import (
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
 
-var errNotInstalled = status.Error(codes.FailedPrecondition, "Talos is not installed")
+var errNotInstalled = status.Error(codes.FailedPrecondition, "no disk holds Talos")
 
 func (s machineService) Reboot(context.Context, *pb.RebootRequest) (*pb.RebootResponse, error) {
 	reply := &pb.Reboot{}
@@ -56,18 +56,18 @@ func (s machineService) Upgrade(ctx context.Context, request *pb.UpgradeRequest)
 	case !installed:
 		return nil, errNotInstalled
 	case limited && (request.GetPreserve() || request.GetStage() || request.GetForce()):
-		return nil, status.Error(codes.Unimplemented, "upgrade --preserve, --stage, and --force are not supported in maintenance mode")
+		return nil, status.Error(codes.Unimplemented, "in maintenance an upgrade takes none of preserve, stage and force")
 	case !limited: // the maintenance server finds out about a bad image only after its reply
 		if _, err := s.keepPulling(ctx, request.GetImage(), retriesOfValidation); err != nil {
-			return nil, fmt.Errorf("error validating installer image %q: %w", request.GetImage(), err)
+			return nil, fmt.Errorf("the installer %q is no good: %w", request.GetImage(), err)
 		}
 	}
 	if skipped := request.GetForce() || request.GetPreserve() && s.minor() == 13; controlPlane && !skipped {
 		if err := s.withEtcd(checkEtcdForUpgrade); err != nil {
-			return nil, fmt.Errorf("error validating etcd for upgrade: %w", err)
+			return nil, fmt.Errorf("etcd would not bear an upgrade: %w", err)
 		}
 	}
-	reply := &pb.Upgrade{Ack: "Upgrade request received"}
+	reply := &pb.Upgrade{Ack: "The upgrade has begun"}
 	return &pb.UpgradeResponse{Messages: []*pb.Upgrade{reply}}, s.update(func() error {
 		steps := s.upgradeSequence(request.GetImage())
 		if request.GetStage() && s.record.System != nil {
@@ -82,10 +82,10 @@ func (s machineService) Upgrade(ctx context.Context, request *pb.UpgradeRequest)
 
 func checkEtcdForUpgrade(_ *lan.Tx, cluster *lan.Etcd) error {
 	if len(cluster.Members) == 2 {
-		return errors.New("etcd member count(2) is insufficient to maintain quorum if upgrade commences")
+		return errors.New("etcd has two members, and would lose quorum without this one")
 	}
 	if i := slices.IndexFunc(cluster.Members, func(m lan.Member) bool { return !m.Up || m.Learner }); i >= 0 {
-		return fmt.Errorf("etcd member %016x is not healthy; all members must be healthy to perform an upgrade", cluster.Members[i].ID)
+		return fmt.Errorf("an upgrade needs every member of etcd healthy, and %016x is not", cluster.Members[i].ID)
 	}
 	return nil
 }
@@ -106,7 +106,7 @@ type pulledImage struct {
 func (b *boot) pullInto(ctx context.Context, instance *common.ContainerdInstance, reference string) error {
 	switch {
 	case instance.GetNamespace() == common.ContainerdNamespace_NS_UNKNOWN:
-		return status.Error(codes.InvalidArgument, "invalid containerd namespace")
+		return status.Error(codes.InvalidArgument, "containerd has no such namespace")
 	case reference == "":
 		return status.Error(codes.InvalidArgument, "invalid reference format")
 	case instance.GetNamespace() == common.ContainerdNamespace_NS_CRI && !installerPattern.MatchString(reference):
@@ -192,7 +192,7 @@ func (b *boot) runLifecycle(request lifecycleRequest, upgrade bool, run func(ima
 	say := func(text string) error {
 		return send(&pb.LifecycleServiceInstallProgress{Response: &pb.LifecycleServiceInstallProgress_Message{Message: text + "\n"}})
 	}
-	if err := say("running Talos installer " + string(installer.Version)); err != nil {
+	if err := say("starting the installer of " + string(installer.Version)); err != nil {
 		return err
 	}
 	exit := &pb.LifecycleServiceInstallProgress_ExitCode{}

@@ -19,7 +19,7 @@ import (
 	"github.com/roostmetal/roost/proto/talos/resources"
 )
 
-var errReadOnly = status.Error(codes.PermissionDenied, "write access is not allowed")
+var errReadOnly = status.Error(codes.PermissionDenied, "resources are read-only")
 
 // Resources are not stored. They are computed from the boot when asked for, and a watch sends the
 // difference after each update.
@@ -99,11 +99,11 @@ func (s stateService) newQuery(ctx context.Context, request stateRequest, ids st
 	t := findResourceType(request.GetType(), s.minor())
 	switch {
 	case t == nil:
-		return query{}, status.Errorf(codes.PermissionDenied, "resource type %q is not supported", request.GetType())
+		return query{}, status.Errorf(codes.PermissionDenied, "there is no resource type %q", request.GetType())
 	case t.sensitive && !isAdmin(ctx):
 		return query{}, errNotAuthorized
 	case !slices.Contains(namespaces, request.GetNamespace()):
-		return query{}, status.Errorf(codes.PermissionDenied, "namespace %q is not supported", request.GetNamespace())
+		return query{}, status.Errorf(codes.PermissionDenied, "there is no namespace %q", request.GetNamespace())
 	}
 	pattern, err := regexp.Compile(ids)
 	labelled := len(labels) > 0 && !slices.ContainsFunc(labels, func(q *cosi.LabelQuery) bool {

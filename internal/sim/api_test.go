@@ -44,7 +44,7 @@ func TestRule09MaintenanceAPI(t *testing.T) {
 			requireCode(t, want, c.apply(l.trustDocument(), noReboot))
 			requireCode(t, want, errorOf(c.ServiceList(l.ctx, empty)))
 			requireCode(t, want, errorOf(drain(c.Dmesg(l.ctx, &pb.DmesgRequest{}))))
-			requireCode(t, codes.FailedPrecondition, errorOf(c.Upgrade(l.ctx, &pb.UpgradeRequest{Image: l.installer("v1.12.6")})), "not installed")
+			requireCode(t, codes.FailedPrecondition, errorOf(c.Upgrade(l.ctx, &pb.UpgradeRequest{Image: l.installer("v1.12.6")})), "no disk holds Talos")
 			require.Error(t, errorOf(c.Bootstrap(l.ctx, &pb.BootstrapRequest{})))
 			requireCode(t, want, errorOf(c.Reboot(l.ctx, &pb.RebootRequest{})))
 		})
@@ -75,14 +75,14 @@ func TestRule12RefusesBadConfigs(t *testing.T) {
 		"unknown keys":       {spec{install: "disk: /dev/sda, grubUseUKICmdline: true"}, codes.Unknown},
 		"not registered":     {spec{documents: "apiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable"}, codes.Unknown},
 		"duplicate document": {spec{documents: l.trustDocument()}, codes.Unknown},
-		"only allowed on":    {spec{worker: true, cluster: "etcd: {}"}, codes.InvalidArgument},
+		"a worker may not have":    {spec{worker: true, cluster: "etcd: {}"}, codes.InvalidArgument},
 		"too new":            {spec{kubernetes: "v1.35.0"}, codes.InvalidArgument},
 		"too old":            {spec{kubernetes: "v1.28.0"}, codes.InvalidArgument},
 	} {
 		requireCode(t, tt.inMaintenance, maintenance.apply(l.config(tt.spec), auto), want)
 		requireCode(t, codes.InvalidArgument, running.apply(l.config(tt.spec), auto), want)
 	}
-	requireCode(t, codes.InvalidArgument, maintenance.apply(l.config(spec{install: "diskSelector: {serial: absent}"}), auto), "no disks matched")
+	requireCode(t, codes.InvalidArgument, maintenance.apply(l.config(spec{install: "diskSelector: {serial: absent}"}), auto), "fits no disk")
 	requireCode(t, codes.InvalidArgument, running.apply(l.trustDocument(), auto), "v1alpha1")
 }
 
@@ -181,7 +181,7 @@ func TestRule16Routing(t *testing.T) {
 	requireCode(t, codes.PermissionDenied, errorOf(plane.as("os:reader").Reboot(to("node", w.Hostname), &pb.RebootRequest{})))
 	requireCode(t, codes.InvalidArgument, errorOf(c.Version(to("node", "a", "b"), empty)))
 	requireCode(t, codes.InvalidArgument, errorOf(c.state().Get(to("nodes", p.Hostname), &cosi.GetRequest{})))
-	requireCode(t, codes.PermissionDenied, errorOf(worker.admin().Version(to("node", p.Hostname), empty)), "no request forwarding")
+	requireCode(t, codes.PermissionDenied, errorOf(worker.admin().Version(to("node", p.Hostname), empty)), "a worker forwards no calls")
 	require.NoError(t, errorOf(worker.admin().Version(to("nodes", w.Hostname), empty)))
 }
 

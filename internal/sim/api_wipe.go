@@ -75,18 +75,18 @@ func (b *boot) planReset(request *pb.ResetRequest) (resetPlan, error) {
 	plan.wholeDisk = limited || len(partitions) == 0 && mode != pb.ResetRequest_USER_DISKS
 	switch {
 	case len(request.GetUserDisksToWipe()) > 0 && mode == pb.ResetRequest_SYSTEM_DISK:
-		return plan, errors.New("reset failed: invalid input, wipe mode SYSTEM_DISK doesn't support UserDisksToWipe parameter")
+		return plan, errors.New("a reset of the system disk alone cannot name user disks")
 	case len(partitions) > 0 && limited:
-		return plan, errors.New("system partitions to wipe params is not supported in the maintenance mode")
+		return plan, errors.New("a reset in maintenance cannot name partitions")
 	case len(partitions) > 0 && mode == pb.ResetRequest_USER_DISKS:
-		return plan, errors.New("reset failed: invalid input, wipe mode USER_DISKS doesn't support SystemPartitionsToWipe parameter")
+		return plan, errors.New("a reset of user disks alone cannot name system partitions")
 	case !installed && (limited || len(partitions) > 0):
-		return plan, errors.New("reset failed: Talos is not installed")
+		return plan, errors.New("there is no installation to reset")
 	}
 	for _, partition := range partitions {
 		label := partition.GetLabel()
 		if known := slices.Contains(systemVolumes, label) || b.minor() >= 14 && slices.Contains(newerVolumes, label); !known {
-			return plan, fmt.Errorf("failed to get volume status with label %q", label)
+			return plan, fmt.Errorf("no volume has the label %q", label)
 		}
 		if partition.GetWipe() {
 			plan.labels = append(plan.labels, label)
@@ -95,18 +95,18 @@ func (b *boot) planReset(request *pb.ResetRequest) (resetPlan, error) {
 	for _, label := range plan.labels {
 		_, ownPartition := b.record.System.Volumes[label]
 		if slices.Contains(newerVolumes, label) && !ownPartition && !slices.Contains(plan.labels, resources.IDVolumeEphemeral) {
-			return plan, fmt.Errorf("failed to reset: volume %q resides on volume \"EPHEMERAL\", and therefore %[1]q cannot be wiped without wiping \"EPHEMERAL\"", label)
+			return plan, fmt.Errorf("%q is inside EPHEMERAL, and is wiped only with it", label)
 		}
 	}
 	for _, path := range request.GetUserDisksToWipe() {
 		disk, found := b.record.findDisk(func(d Disk) bool { return d.Path() == path })
 		switch {
 		case !found:
-			return plan, fmt.Errorf("reset user disk failed: device %s wasn't found", path)
+			return plan, fmt.Errorf("there is no disk %s to reset", path)
 		case !writable(disk):
-			return plan, fmt.Errorf("reset user disk failed: device %s is readonly", path)
+			return plan, fmt.Errorf("%s cannot be reset, as it cannot be written", path)
 		case disk == systemDisk:
-			return plan, fmt.Errorf("reset user disk failed: device %s is the system disk", path)
+			return plan, fmt.Errorf("%s holds the system, and is no user disk", path)
 		}
 		plan.userDisks = append(plan.userDisks, disk)
 	}
@@ -206,11 +206,11 @@ func (b *boot) diskToWipe(device *storage.BlockDeviceWipeDescriptor) (Disk, erro
 	disk, found := b.record.diskAt("/dev/" + device.GetDevice())
 	switch {
 	case !found:
-		return disk, status.Errorf(codes.NotFound, "blockdevice %q not found", device.GetDevice())
+		return disk, status.Errorf(codes.NotFound, "there is no block device %q", device.GetDevice())
 	case !writable(disk):
-		return disk, status.Errorf(codes.FailedPrecondition, "blockdevice %q is read-only", device.GetDevice())
+		return disk, status.Errorf(codes.FailedPrecondition, "the block device %q cannot be written", device.GetDevice())
 	case disk == systemDisk && !device.GetSkipVolumeCheck():
-		return disk, status.Errorf(codes.FailedPrecondition, "blockdevice %q is in use by a volume", device.GetDevice())
+		return disk, status.Errorf(codes.FailedPrecondition, "a volume uses the block device %q", device.GetDevice())
 	case disk == systemDisk && b.active.Complete():
 		// Talos before 1.12 does not look, and wrecks the running system. That is not simulated.
 		return disk, status.Errorf(codes.FailedPrecondition, "block device %q is mounted", device.GetDevice())

@@ -48,12 +48,12 @@ func (b *boot) openEncrypted(ctx context.Context, label string, old map[int]keyS
 		if err == nil {
 			slots[key.Slot] = slot
 		} else {
-			failedSyncs = append(failedSyncs, fmt.Sprintf("error adding key slot %d: %v", key.Slot, err))
+			failedSyncs = append(failedSyncs, fmt.Sprintf("key slot %d cannot be filled: %v", key.Slot, err))
 		}
 	}
 	// Any one key is enough to format a partition. Talos's next try then opens it without the others.
 	if len(slots) == 0 {
-		return nil, nil, fmt.Errorf("error formatting and encrypting volume: %s", strings.Join(failedSyncs, "; "))
+		return nil, nil, fmt.Errorf("the volume cannot be encrypted: %s", strings.Join(failedSyncs, "; "))
 	}
 	return slots, failedSyncs, nil
 }
@@ -66,7 +66,7 @@ func (b *boot) unlock(ctx context.Context, label string, slots map[int]keySlot, 
 		if err == nil && bytes.Equal(digest(secret), slots[key.Slot].Digest) {
 			return key.Slot, nil
 		} else if err == nil {
-			err = errors.New("encryption key rejected")
+			err = errors.New("the key does not open the volume")
 		}
 		failures = append(failures, err)
 	}
@@ -114,7 +114,7 @@ func (b *boot) salted(key nodeconfig.Key, secret []byte) []byte {
 
 func checkEntropy(uuid string) error {
 	if commonest := mostOfOneCharacter(uuid); 2*commonest > len(uuid) {
-		return fmt.Errorf("machine UUID %s entropy check failed", uuid)
+		return fmt.Errorf("the UUID %s is too predictable for a key", uuid)
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 const callReset = "Reset"
 
 var (
-	errEtcdDown   = errors.New("failed to create etcd client: connection refused")
+	errEtcdDown   = errors.New("etcd cannot be reached: connection refused")
 	errNoEtcdData = errors.New("this machine is not an etcd member")
 )
 
@@ -259,7 +259,7 @@ func (b *boot) leaveEtcd(ctx context.Context) error {
 	for deadline := time.Now().Add(b.fleet.timer(leaveTimeout)); ; {
 		err := b.withEtcd(func(_ *lan.Tx, cluster *lan.Etcd) error {
 			if err := cluster.Remove(b.etcdData().Member); err != nil {
-				return fmt.Errorf("failed to remove member: %w", err)
+				return fmt.Errorf("the member cannot be removed: %w", err)
 			}
 			b.record.System.Etcd, b.services.stopped["etcd"], b.services.etcd = nil, true, etcdService{}
 			b.save()
@@ -306,7 +306,7 @@ func (b *boot) etcdStatus() serviceStatus {
 	s, e := &b.services, &b.services.etcd
 	switch self, _ := e.seen.Member(e.running.value); {
 	case s.stopping || s.stopped["etcd"]:
-		return serviceStatus{"etcd", pb.ServiceStateEvent_FINISHED, false, "Service finished successfully"}
+		return serviceStatus{"etcd", pb.ServiceStateEvent_FINISHED, false, "It has ended"}
 	case e.failure != "":
 		return serviceStatus{"etcd", pb.ServiceStateEvent_FAILED, false, e.failure}
 	case e.process == nil && s.clock.value:
@@ -314,7 +314,7 @@ func (b *boot) etcdStatus() serviceStatus {
 	case e.running.value == 0 && e.waiting != nil:
 		return serviceStatus{"etcd", pb.ServiceStateEvent_PREPARING, false, "Waiting to join: " + e.waiting.Error()}
 	case e.running.value == 0:
-		return serviceStatus{"etcd", pb.ServiceStateEvent_PREPARING, false, "Running pre state"}
+		return serviceStatus{"etcd", pb.ServiceStateEvent_PREPARING, false, "It is being prepared"}
 	case self.Learner:
 		return serviceStatus{"etcd", pb.ServiceStateEvent_RUNNING, false, "Health check failed: etcdserver: rpc not supported for learner"}
 	case !b.etcdHealthy():

@@ -35,7 +35,7 @@ func (n node) upgradeTo(version string) client {
 func TestEtcdTakesItsSettingsOnlyWhenItStarts(t *testing.T) {
 	for entries, complaint := range map[string]string{
 		`extraArgs: {no-such-flag: "1"}`:                   "not defined: -no-such-flag",
-		`extraArgs: {data-dir: /var/other}`:                "is not allowed",
+		`extraArgs: {data-dir: /var/other}`:                "is Talos's own to set",
 		`extraArgs: {experimental-corrupt-check-time: 1h}`: "not defined: -experimental-corrupt-check-time",
 		`image: "registry.k8s.io/etcd:v3.6.8"`:             "invalid downgrade",
 		`advertisedSubnets: [192.0.2.0/24]`:                "Waiting for etcd spec",

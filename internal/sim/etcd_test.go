@@ -59,10 +59,10 @@ func TestRule19ControlPlanesWaitForEtcd(t *testing.T) {
 func TestRule20Bootstrap(t *testing.T) {
 	l := newLab(t)
 	bootstrap := func(c client) error { return errorOf(c.Bootstrap(l.ctx, &pb.BootstrapRequest{})) }
-	requireCode(t, codes.FailedPrecondition, bootstrap(l.fresh(sim.Options{TalosVersion: "1.13.9"}).insecure()), "not available yet")
+	requireCode(t, codes.FailedPrecondition, bootstrap(l.fresh(sim.Options{TalosVersion: "1.13.9"}).insecure()), "too early")
 	worker := l.configured(1, sim.Options{}, spec{worker: true})[0]
 	worker.HoldClockSync(true)
-	requireCode(t, codes.FailedPrecondition, bootstrap(worker.admin()), "only be performed on a control plane")
+	requireCode(t, codes.FailedPrecondition, bootstrap(worker.admin()), "of this type cannot be bootstrapped")
 	requireCode(t, codes.Unimplemented, errorOf(worker.admin().EtcdStatus(l.ctx, empty)))
 	requireCode(t, codes.Unimplemented, bootstrap(l.configured(1, sim.Options{TalosVersion: "1.13.9"}, spec{worker: true})[0].admin()))
 
@@ -70,7 +70,7 @@ func TestRule20Bootstrap(t *testing.T) {
 	nodes[1].Isolate(true)
 	nodes[0].bootstrap()
 	nodes[0].HoldClockSync(true)
-	requireCode(t, codes.FailedPrecondition, bootstrap(nodes[0].admin()), "time is not in sync")
+	requireCode(t, codes.FailedPrecondition, bootstrap(nodes[0].admin()), "clock has yet to be set")
 	nodes[0].HoldClockSync(false)
 	nodes[0].awaitReady()
 	requireCode(t, codes.AlreadyExists, bootstrap(nodes[0].admin()))
@@ -108,7 +108,7 @@ func TestRule21Membership(t *testing.T) {
 	newcomer.reset(true)
 	newcomer.awaitBoot(2, sim.StageMaintenance)
 	require.Len(t, l.members(), 2)
-	require.ErrorContains(t, upgrade(), "member count(2)")
+	require.ErrorContains(t, upgrade(), "has two members")
 	must(nodes[1].admin().EtcdLeaveCluster(l.ctx, &pb.EtcdLeaveClusterRequest{}))
 	require.Len(t, l.members(), 1)
 

@@ -32,9 +32,9 @@ func (b *boot) checkFile(file nodeconfig.File) error {
 		file.Path == "/etc/cri/conf.d/20-customization.part"
 	switch {
 	case file.Op == "create" && !mayCreate:
-		return fmt.Errorf("create operation not allowed outside of /var: %q", file.Path)
+		return fmt.Errorf("files can be created only under /var, and not at %q", file.Path)
 	case file.Op != "create" && !written && !slices.Contains(systemFiles, file.Path):
-		return fmt.Errorf("file must exist: %q", file.Path)
+		return fmt.Errorf("there is no file %q to change", file.Path)
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ func (b *boot) pullOnce(ctx context.Context, reference string) (image, error) {
 	b.locked(func() { env = b.environment() })
 	installer, err := b.fleet.fetchInstaller(ctx, factoryClient(env), reference)
 	if err != nil {
-		return image{}, fmt.Errorf("failed to pull image %q: %w", reference, err)
+		return image{}, fmt.Errorf("the image %q cannot be pulled: %w", reference, err)
 	}
 	return installer, nil
 }

@@ -78,7 +78,7 @@ func (b *boot) install(ctx context.Context, installer image, caller installerCal
 		disk, found := choose()
 		switch {
 		case !found:
-			return errors.New("install disk: no such file or directory")
+			return errors.New("the install disk is missing")
 		case !writable(disk):
 			return fmt.Errorf("%s: read-only file system", disk.Path())
 		case disk.Size < minSystemDisk:
@@ -105,7 +105,7 @@ func (b *boot) upgrade(ctx context.Context, installer image) error {
 // writeUpgrade writes the other boot entry, which takes effect at the next boot.
 func (b *boot) writeUpgrade(ctx context.Context, installer image, caller installerCaller) error {
 	if err := installer.Version.CheckUpgradeFrom(b.image.Version); err != nil {
-		return fmt.Errorf("pre-flight checks failed: %w", err)
+		return fmt.Errorf("the installer refuses to start: %w", err)
 	}
 	if err := sleep(ctx, b.fleet.work(installTime)); err != nil {
 		return err
@@ -135,7 +135,7 @@ func (b *boot) runInstaller(installer image, caller installerCaller, uki bool) (
 		// The installer reads the config as its own version does, which may be older.
 		config, err := nodeconfig.Load(b.active.Raw, installer.Version)
 		if err != nil {
-			return image{}, fmt.Errorf("error loading machine configuration: %w", err)
+			return image{}, fmt.Errorf("the installer cannot read the config: %w", err)
 		}
 		if config.Complete() && config.Machine.Install != nil {
 			section = *config.Machine.Install

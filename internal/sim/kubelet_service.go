@@ -141,13 +141,13 @@ func (b *boot) kubeletStatus() serviceStatus {
 	status := serviceStatus{id: kubeletID}
 	switch phase := s.kubelet.phase; {
 	case s.stopping || s.stopped[kubeletID]:
-		status.action, status.message = pb.ServiceStateEvent_FINISHED, "Service finished successfully"
+		status.action, status.message = pb.ServiceStateEvent_FINISHED, "It has ended"
 	case phase == kubeletOff && s.kubelet.nodeIP.IsValid():
 		status.action, status.message = pb.ServiceStateEvent_WAITING, "Waiting for time sync"
 	case phase == kubeletOff:
 		status.action = pb.ServiceStateEvent_INITIALIZED
 	case phase == kubeletPreparing:
-		status.action, status.message = pb.ServiceStateEvent_PREPARING, "Running pre state"
+		status.action, status.message = pb.ServiceStateEvent_PREPARING, "It is being prepared"
 	case phase == kubeletUnchecked:
 		status.action, status.message = pb.ServiceStateEvent_RUNNING, "Started task kubelet"
 	case phase == kubeletDead:

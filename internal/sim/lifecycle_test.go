@@ -127,9 +127,9 @@ func TestRule23Upgrade(t *testing.T) {
 	}
 	upgrade := func(request *pb.UpgradeRequest) error { return errorOf(n.admin().Upgrade(l.ctx, request)) }
 
-	require.ErrorContains(t, upgrade(&pb.UpgradeRequest{Image: "registry.invalid/installer:v1.13.0"}), "error validating installer image")
+	require.ErrorContains(t, upgrade(&pb.UpgradeRequest{Image: "registry.invalid/installer:v1.13.0"}), "is no good")
 	require.NoError(t, upgrade(&pb.UpgradeRequest{Image: l.installer("v1.10.0")}))
-	l.awaitFailure(common.Code_FATAL, "too new to downgrade")
+	l.awaitFailure(common.Code_FATAL, "no downgrade")
 	expect("v1.12.6", 1)
 
 	n.RevertNextUpgrade()
@@ -223,7 +223,7 @@ func TestEveryWipeIsRecorded(t *testing.T) {
 	l := newLab(t)
 	n := l.configured(1, sim.Options{Hardware: sim.Hardware{Disks: []sim.Disk{{Serial: "system"}, {Serial: "data"}, {Serial: "spared"}}}}, spec{})[0]
 	request := &pb.ResetRequest{Reboot: true, UserDisksToWipe: []string{"/dev/sda"}, SystemPartitionsToWipe: []*pb.ResetPartitionSpec{{Label: "STATE", Wipe: true}}}
-	require.ErrorContains(t, errorOf(n.admin().Reset(l.ctx, request)), "is the system disk")
+	require.ErrorContains(t, errorOf(n.admin().Reset(l.ctx, request)), "holds the system")
 	request.UserDisksToWipe[0] = "/dev/sdb"
 	must(n.admin().Reset(l.ctx, request))
 	n.awaitBoot(2, sim.StageMaintenance)

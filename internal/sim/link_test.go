@@ -70,7 +70,7 @@ func TestRule01DistrustsAnUnknownServer(t *testing.T) {
 
 func TestRule02MalformedResponses(t *testing.T) {
 	for name, spoil := range map[string]func(*siderolink.ProvisionResponse){
-		"no endpoints": func(r *siderolink.ProvisionResponse) { r.ServerEndpoint = nil },
+		"no endpoint": func(r *siderolink.ProvisionResponse) { r.ServerEndpoint = nil },
 		"bare node address": func(r *siderolink.ProvisionResponse) {
 			r.NodeAddressPrefix, _, _ = strings.Cut(r.NodeAddressPrefix, "/")
 		},

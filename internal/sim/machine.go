@@ -69,7 +69,7 @@ type State struct {
 	Files map[string]string
 
 	Disks []Disk
-	// InstalledDisk is nil while Talos is not installed.
+	// InstalledDisk is nil while no disk holds Talos.
 	InstalledDisk *Disk
 	// MetaKeys are those in the META partition of that disk.
 	MetaKeys []uint8

@@ -70,7 +70,7 @@ func (b *boot) linkChanged(failure error) {
 		}
 		b.linkError = ""
 		b.configureLink() // a route may cover the address that it was given
-		b.logf("siderolink connection configured")
+		b.logf("the link is set up")
 		event := &pb.AddressEvent{Hostname: b.hostname()}
 		for _, prefix := range b.addresses() {
 			event.Addresses = append(event.Addresses, prefix.Addr().String())

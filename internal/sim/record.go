@@ -16,7 +16,7 @@ import (
 type record struct {
 	identity
 	Hardware Hardware
-	// System is nil while Talos is not installed.
+	// System is nil while no disk holds Talos.
 	System *system
 	// Contents has what is on the other disks, by their bus path.
 	Contents map[string]Contents

@@ -85,7 +85,7 @@ func (a *api) authorize(c *call) error {
 		if slices.Contains(maintenanceMethods, method) || admin && slices.Contains(maintenanceAdminMethods, method) {
 			return nil
 		}
-		return status.Error(codes.Unimplemented, "API is not implemented in maintenance mode")
+		return status.Error(codes.Unimplemented, "a machine in maintenance does not offer this call")
 	case admin, a.maintenance && method == "ApplyConfiguration":
 		return nil
 	case slices.ContainsFunc(c.roles, func(role string) bool { return slices.Contains(methodsOfRole[role], method) }):

@@ -53,13 +53,13 @@ func (a *api) newCall(ctx context.Context, method string) (*call, error) {
 	a.boot.locked(func() { forwards, c.ownNames = a.boot.services.controlPlane, a.boot.ownNames() })
 	switch onlySelf := len(c.targets) == 1 && c.isSelf(c.targets[0]); {
 	case len(node) > 1:
-		return nil, status.Error(codes.InvalidArgument, "node metadata must be single-valued")
+		return nil, status.Error(codes.InvalidArgument, "the node header can name only one machine")
 	case onlySelf && (!forwards || !c.fanOut):
 		c.targets, c.fanOut = nil, false
 	case c.fanOut && !strings.HasPrefix(method, "/machine.MachineService/") && !strings.HasPrefix(method, "/storage."):
-		return nil, status.Error(codes.InvalidArgument, "one-2-many proxying is not supported for "+method)
+		return nil, status.Error(codes.InvalidArgument, "only one machine at a time can be asked for "+method)
 	case !forwards:
-		return nil, status.Error(codes.PermissionDenied, "no request forwarding")
+		return nil, status.Error(codes.PermissionDenied, "a worker forwards no calls")
 	}
 	return c, nil
 }

@@ -155,7 +155,7 @@ func (b *boot) startEverything(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, b.fleet.timer(bootTimeout))
 	defer cancel()
 	if err := b.await(limited, func() bool { return len(b.unhealthyServices()) == 0 }); err != nil {
-		return fmt.Errorf("waiting for services: %w", err)
+		return fmt.Errorf("the services did not come up: %w", err)
 	}
 	return b.enter(ctx, StageRunning)
 }

@@ -38,7 +38,7 @@ func stageName(stage Stage) string {
 }
 
 func healthyService(id string) serviceStatus {
-	return serviceStatus{id, pb.ServiceStateEvent_RUNNING, true, "Health check successful"}
+	return serviceStatus{id, pb.ServiceStateEvent_RUNNING, true, "It is healthy"}
 }
 
 func (s serviceStatus) running() bool { return s.action == pb.ServiceStateEvent_RUNNING }
@@ -108,10 +108,10 @@ func (b *boot) machineStatus() *pb.MachineStatusEvent_MachineStatus {
 		}
 	}
 	s, problems := &b.services, b.serviceProblems()
-	unmet(!s.clock.value, "time", "time is not synced")
+	unmet(!s.clock.value, "time", "the clock is not set")
 	unmet(len(problems) > 0, "services", strings.Join(problems, ", "))
 	unmet(s.controlPlane && s.kube.serves == 0, "staticPods", "kube-system/kube-apiserver-"+b.hostname()+" not ready")
-	unmet(!s.kube.node.ready, "nodeReady", fmt.Sprintf("node %q is not ready", b.hostname()))
+	unmet(!s.kube.node.ready, "nodeReady", fmt.Sprintf("the Node %q is not Ready", b.hostname()))
 	status.Ready = len(status.UnmetConditions) == 0
 	return status
 }

@@ -31,7 +31,7 @@ func TestTalosctlJudgesTheAPI(t *testing.T) {
 		{"get mc v1alpha1 -o yaml", `kind: TrustedRootsConfig`},
 		{"get nodeaddresses current -o json", state.LinkAddress.String() + "/64"},
 		{"get rd", `linkstatuses.net.talos.dev`},
-		{"logs etcd", `Health check successful`},
+		{"logs etcd", `It is healthy`},
 		{"dmesg", `kern: +info: .*Kernel command line`},
 		{"service", `etcd +Running +OK`},
 		{"etcd members", state.Hostname + ` +https://` + state.Address.String() + `:2380`},

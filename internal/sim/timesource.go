@@ -65,7 +65,7 @@ type timeService struct {
 func (s timeService) TimeCheck(_ context.Context, request *timeapi.TimeRequest) (*timeapi.TimeResponse, error) {
 	var err error
 	if s.locked(func() { err = s.askTime(request.GetServer()) }); err != nil {
-		return nil, fmt.Errorf("error querying NTP server %q: %w", request.GetServer(), err)
+		return nil, fmt.Errorf("the time server %q gives no answer: %w", request.GetServer(), err)
 	}
 	now := timestamppb.New(time.Now())
 	return &timeapi.TimeResponse{Messages: []*timeapi.Time{{Server: request.GetServer(), Localtime: now, Remotetime: now}}}, nil

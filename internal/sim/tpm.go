@@ -27,7 +27,7 @@ func (b *boot) askTPM() (secret []byte, err error) {
 
 // logTPM writes what the initramfs says as it seeds the random pool. No resource tells of a TPM. Locked.
 func (b *boot) logTPM() {
-	text := "TPM device is not available"
+	text := "TPM device is not there"
 	if b.record.Hardware.TPM {
 		text = "TPM manufacturer ID: 53494d00"
 	}

@@ -43,7 +43,7 @@ func TestVolumesAreOpenedOnlyAtBoot(t *testing.T) {
 	}{
 		"encryption switched on":              {"", []string{nodeIDKey}, "xfs != luks"},
 		"encryption switched off":             {nodeIDKey, []string{""}, "luks != xfs"},
-		"a key replaced with no boot between": {nodeIDKey, []string{nodeIDKey + "," + secondKey, secondKey}, "key rejected"},
+		"a key replaced with no boot between": {nodeIDKey, []string{nodeIDKey + "," + secondKey, secondKey}, "does not open"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t)
@@ -76,7 +76,7 @@ func TestANodeIDKeyNeedsAVariedUUID(t *testing.T) {
 	options := sim.Options{UUID: "03000200-0400-0500-0006-000700080009"}
 	n := l.fresh(options)
 	n.configure(encrypting(nodeIDKey))
-	n.awaitLockedVolume("entropy check failed")
+	n.awaitLockedVolume("too predictable")
 	require.NotNil(t, n.State().InstalledDisk, "the disk is overwritten by then")
 
 	n.PowerOff()

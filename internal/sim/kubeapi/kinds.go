@@ -9,9 +9,24 @@ package kubeapi
 import (
 	"path"
 	"strings"
+	"sync"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	nodev1 "k8s.io/api/node/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
 // kind is a type of object and its place in the API.
@@ -50,6 +65,18 @@ var builtinKinds = func() (kinds []kind) {
 	}
 	return kinds
 }()
+
+// scheme has the Go types of the built-in kinds, which protobuf bodies and strategic merges need.
+var scheme = sync.OnceValue(func() *runtime.Scheme {
+	groups := runtime.NewSchemeBuilder(
+		corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, policyv1.AddToScheme,
+		rbacv1.AddToScheme, networkingv1.AddToScheme, storagev1.AddToScheme, schedulingv1.AddToScheme,
+		nodev1.AddToScheme, coordinationv1.AddToScheme, autoscalingv2.AddToScheme, admissionv1.AddToScheme,
+	)
+	types := runtime.NewScheme()
+	utilruntime.Must(groups.AddToScheme(types))
+	return types
+})
 
 // definition is the part of a CustomResourceDefinition that names a kind.
 type definition struct {

@@ -12,12 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/roostmetal/roost/internal/sim/lan"
 )
@@ -88,7 +88,7 @@ func toJSON(contentType string, body []byte) ([]byte, error) {
 	if contentType != runtime.ContentTypeProtobuf {
 		return yaml.ToJSON(body)
 	}
-	typed, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
+	typed, _, err := serializer.NewCodecFactory(scheme()).UniversalDeserializer().Decode(body, nil, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func patch(t target, old *Object, how types.PatchType, body []byte) (*Object, er
 	if err != nil {
 		return nil, err
 	}
-	typed, unknownKind := scheme.Scheme.New(t.GroupVersionKind)
+	typed, unknownKind := scheme().New(t.GroupVersionKind)
 	switch {
 	case how == types.JSONPatchType:
 		var operations jsonpatch.Patch

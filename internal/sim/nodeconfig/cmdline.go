@@ -96,7 +96,7 @@ func (c Cmdline) Config(v Version) (*Config, error) {
 			found, err = Load(data, v)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("failed to load config from cmdline %s: %w", key, err)
+			return nil, fmt.Errorf("the config in the kernel argument %s cannot be read: %w", key, err)
 		}
 	}
 	return found, nil

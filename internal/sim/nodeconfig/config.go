@@ -68,7 +68,7 @@ func Parse(data []byte, v Version) (*Config, error) {
 		}
 		id, err := c.addDocument(&node, fields)
 		if err != nil {
-			return nil, fmt.Errorf("error decoding document %s (line %d): %w", id, node.Line, err)
+			return nil, fmt.Errorf("the document %s at line %d cannot be read: %w", id, node.Line, err)
 		}
 		if seen[id] {
 			return nil, fmt.Errorf("duplicate document: %s", id)
@@ -76,7 +76,7 @@ func Parse(data []byte, v Version) (*Config, error) {
 		seen[id] = true
 	}
 	if len(seen) == 0 {
-		return nil, errors.New("config not found")
+		return nil, errors.New("there is no document in the config")
 	}
 	return c, nil
 }
@@ -119,7 +119,7 @@ func (c *Config) addDocument(node *yaml.Node, fields tree) (id string, err error
 	case head.APIVersion != "v1alpha1" || !knowsKind(head.Kind, c.version):
 		return id, fmt.Errorf("%q %q: not registered", head.Kind, head.APIVersion)
 	case head.Kind == "KmsgLogConfig" && head.Name == "":
-		return id, errors.New("name is required")
+		return id, errors.New("it needs a name")
 	}
 	if err := checkKeys(fields, head.Kind, c.version); err != nil {
 		return id, err

@@ -116,7 +116,7 @@ func TestAgreesWithTalosctl(t *testing.T) {
 		"twin manifests":      under("cluster:", "    inlineManifests: [{name: a, contents: x}, {name: a, contents: y}]"),
 		"both kernel args":    under("    install:", "        extraKernelArgs: [quiet]"),
 		"selector":            under("    install:", "        diskSelector: {size: '>= 100GB', type: nvme}"),
-		"selector on name":    under("    install:", "        diskSelector: {name: sda}"),
+		"selected by name":    under("    install:", "        diskSelector: {name: sda}"),
 		"selector's size":     under("    install:", "        diskSelector: {size: large}"),
 		"cni":                 under("    network:", "        cni: {name: none}"),
 		"unknown cni":         under("    network:", "        cni: {name: cilium}"),

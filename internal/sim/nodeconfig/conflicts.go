@@ -69,13 +69,13 @@ var refusedBesideValue = map[string]string{
 // validateConflicts refuses documents that say again what the main one says, or do not suit the role.
 func (c *Config) validateConflicts(p *problems) {
 	for _, kind := range controlPlaneKinds {
-		p.when(c.kinds[kind] && !c.ControlPlane(), "the following document kinds are only allowed on control plane machines: [%s]", kind)
+		p.when(c.kinds[kind] && !c.ControlPlane(), "only a control plane may have documents of these kinds: [%s]", kind)
 	}
 	// Few configs have such a kind, so the text is read again only for those.
 	refuse := func(kindsByPath map[string]string, counts func(*yaml.Node) bool) {
 		for _, path := range slices.Sorted(maps.Keys(kindsByPath)) {
 			for kind := range strings.FieldsSeq(kindsByPath[path]) {
-				p.when(c.kinds[kind] && counts(c.nodeAt("", path)), "%s: %s is already set in v1alpha1 config", kind, path)
+				p.when(c.kinds[kind] && counts(c.nodeAt("", path)), "%s: the v1alpha1 document has %s too", kind, path)
 			}
 		}
 	}

@@ -64,7 +64,7 @@ func (e Etcd) CheckFlags(talos Version) error {
 	extra := slices.Sorted(maps.Keys(e.ExtraArgs))
 	for _, flag := range extra {
 		if slices.Contains(reservedEtcdFlags, flag) || slices.Contains(own, flag) {
-			return fmt.Errorf("extra arg %q is not allowed", flag)
+			return fmt.Errorf("the extra argument %q is Talos's own to set", flag)
 		}
 	}
 	for _, flag := range slices.Concat(own, extra) {

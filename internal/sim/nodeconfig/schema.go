@@ -110,7 +110,7 @@ func knowsKind(kind string, v Version) bool {
 
 func checkKeys(fields tree, path string, v Version) error {
 	if unknown := unknownKeys(fields, path, v.Minor()); len(unknown) > 0 {
-		return fmt.Errorf("unknown keys found during decoding: %s", strings.Join(unknown, ", "))
+		return fmt.Errorf("these keys are unknown: %s", strings.Join(unknown, ", "))
 	}
 	return nil
 }

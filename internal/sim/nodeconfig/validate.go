@@ -31,9 +31,9 @@ func (c *Config) Validate(requiresInstall bool) error {
 	if !c.v1alpha1 {
 		return errors.Join(p...)
 	}
-	p.when(c.Machine == nil, "machine instructions are required")
-	p.when(c.Cluster == nil, "cluster instructions are required")
-	p.when(c.persistOff, ".persist should be enabled")
+	p.when(c.Machine == nil, "the machine section is missing")
+	p.when(c.Cluster == nil, "the cluster section is missing")
+	p.when(c.persistOff, "persist cannot be turned off")
 	if c.Machine != nil && c.Cluster != nil {
 		c.validateRole(&p)
 		c.validateCluster(&p)
@@ -53,12 +53,12 @@ func (c *Config) ValidateOnNode(requiresInstall bool, disks []Disk) error {
 	}
 	var p problems
 	if install := c.Machine.Install; requiresInstall && install != nil && install.DiskSelector != nil {
-		p.when(!slices.ContainsFunc(disks, install.DiskSelector.Matches), "no disks matched the expression of the install disk selector")
+		p.when(!slices.ContainsFunc(disks, install.DiskSelector.Matches), "the install disk selector fits no disk")
 	}
 	if c.version.Minor() >= 11 {
 		check := func(name string, component Component) {
 			err := c.version.checkKubernetesImage(component.Image)
-			p.when(err != nil, "%s image is not valid: %w", name, err)
+			p.when(err != nil, "the image of %s will not do: %w", name, err)
 		}
 		check("kubelet", c.Machine.Kubelet)
 		if c.ControlPlane() {
@@ -73,8 +73,8 @@ func (c *Config) ValidateOnNode(requiresInstall bool, disks []Disk) error {
 func (c *Config) validateLinkDocuments(p *problems) {
 	if c.kinds["SideroLinkConfig"] {
 		u, err := url.Parse(c.SideroLinkURL)
-		p.when(err != nil || u.Scheme != "https" && u.Scheme != "grpc", "SideroLinkConfig: apiUrl scheme must be https:// or grpc://")
-		p.when(err == nil && u.Path != "" && u.Path != "/", "SideroLinkConfig: apiUrl path must be empty")
+		p.when(err != nil || u.Scheme != "https" && u.Scheme != "grpc", "SideroLinkConfig: apiUrl starts with neither https:// nor grpc://")
+		p.when(err == nil && u.Path != "" && u.Path != "/", "SideroLinkConfig: apiUrl cannot have a path")
 	}
 	if c.kinds["EventSinkConfig"] {
 		_, _, err := net.SplitHostPort(c.EventSink)
@@ -82,8 +82,8 @@ func (c *Config) validateLinkDocuments(p *problems) {
 	}
 	for _, text := range c.KernelLogURLs {
 		u, err := url.Parse(text)
-		p.when(err != nil || u.Scheme != "tcp" && u.Scheme != "udp", "KmsgLogConfig: url scheme must be tcp:// or udp://")
-		p.when(err == nil && u.Path != "" && u.Path != "/", "KmsgLogConfig: url path must be empty")
+		p.when(err != nil || u.Scheme != "tcp" && u.Scheme != "udp", "KmsgLogConfig: url starts with neither tcp:// nor udp://")
+		p.when(err == nil && u.Path != "" && u.Path != "/", "KmsgLogConfig: url cannot have a path")
 		p.when(err == nil && u.Port() == "", "KmsgLogConfig: url port is required")
 	}
 }
@@ -96,13 +96,13 @@ func (c *Config) validateHostname(p *problems) {
 	auto := doc.Auto != "" && doc.Auto != "off"
 	label, _, _ := strings.Cut(doc.Hostname, ".")
 	offAlone := doc.Auto == "off" && c.version.takesHostnameOff()
-	p.when(!auto && !offAlone && doc.Hostname == "", "HostnameConfig: either 'auto' or 'hostname' must be set")
-	p.when(auto && doc.Hostname != "", "HostnameConfig: 'auto' and 'hostname' cannot be set at the same time")
+	p.when(!auto && !offAlone && doc.Hostname == "", "HostnameConfig: it has neither auto nor hostname")
+	p.when(auto && doc.Hostname != "", "HostnameConfig: it has both auto and hostname")
 	p.when(auto && doc.Auto != "stable", "HostnameConfig: invalid value for 'auto': %s", doc.Auto)
 	p.when(len(label) > 63, "HostnameConfig: invalid hostname %q", label)
 	if c.Machine != nil {
-		p.when(c.Machine.Network.Hostname != "", "static hostname is already set in v1alpha1 config")
-		p.when(c.Machine.Features.StableHostname, "stable hostname is already set in v1alpha1 config")
+		p.when(c.Machine.Network.Hostname != "", "the v1alpha1 document has a hostname too")
+		p.when(c.Machine.Features.StableHostname, "the v1alpha1 document has stableHostname too")
 	}
 }
 
@@ -115,36 +115,36 @@ func (v Version) takesHostnameOff() bool {
 
 func (c *Config) validateRole(p *problems) {
 	m := c.Machine
-	p.when(len(m.CA.Cert) == 0 && len(m.AcceptedCAs) == 0, "issuing CA or some accepted CAs are required (.machine.ca, machine.acceptedCAs)")
+	p.when(len(m.CA.Cert) == 0 && len(m.AcceptedCAs) == 0, "it has neither machine.ca nor machine.acceptedCAs")
 	if c.ControlPlane() {
-		p.when(len(m.CA.Key) == 0, "issuing CA key is required for controlplane nodes (.machine.ca.key)")
+		p.when(len(m.CA.Key) == 0, "a control plane needs machine.ca.key")
 		return
 	}
-	p.when(!slices.Contains([]string{"worker", "join", ""}, m.Type), "unknown machine type %q", m.Type)
-	p.when(len(m.CA.Key) > 0, "issuing Talos API CA key is not allowed on non-controlplane nodes (.machine.ca)")
-	p.when(len(c.Cluster.CA.Key) > 0, "issuing Kubernetes API CA key is not allowed on non-controlplane nodes (.cluster.ca)")
-	p.when(c.Cluster.Etcd != nil, "etcd config is only allowed on control plane machines")
-	p.when(m.Features.TalosAPIAccess.Enabled, "feature Kubernetes Talos API Access can only be enabled on control plane machines")
+	p.when(!slices.Contains([]string{"worker", "join", ""}, m.Type), "%q is no type of machine", m.Type)
+	p.when(len(m.CA.Key) > 0, "a worker may not have machine.ca.key")
+	p.when(len(c.Cluster.CA.Key) > 0, "a worker may not have cluster.ca.key")
+	p.when(c.Cluster.Etcd != nil, "a worker may not have cluster.etcd")
+	p.when(m.Features.TalosAPIAccess.Enabled, "a worker may not open the Talos API to pods")
 	p.when(slices.ContainsFunc(m.Network.Interfaces, func(d device) bool { return d.VIP != nil }),
-		"virtual (shared) IP is not allowed on non-controlplane nodes")
+		"a worker may not have a virtual IP")
 }
 
 func (c *Config) validateCluster(p *problems) {
 	cluster := c.Cluster
 	if !c.kinds["KubeClusterConfig"] {
 		u, err := url.Parse(cluster.ControlPlane.Endpoint)
-		p.when(err != nil || u.Host == "", "cluster controlplane endpoint is required, as a URL")
+		p.when(err != nil || u.Host == "", "the cluster's endpoint is missing, or is no URL")
 	}
 	p.when(c.Machine.Network.KubeSpan.Enabled && !cluster.Discovery.Enabled && !c.kinds["DiscoveryServiceConfig"],
-		".cluster.discovery should be enabled when .machine.network.kubespan is enabled")
+		"KubeSpan needs cluster.discovery")
 	if cni := cluster.Network.CNI; cni != nil && c.ControlPlane() {
-		p.when(!slices.Contains([]string{"flannel", "custom", "none"}, cni.Name), `cni name should be one of ["flannel", "custom", "none"]`)
-		p.when(cni.Name != "custom" && len(cni.URLs) > 0, `"urls" field should be empty for %q CNI`, cni.Name)
+		p.when(!slices.Contains([]string{"flannel", "custom", "none"}, cni.Name), `the CNI is none of flannel, custom and none`)
+		p.when(cni.Name != "custom" && len(cni.URLs) > 0, `the CNI %q takes no urls`, cni.Name)
 	}
 	names := map[string]bool{}
 	for _, manifest := range cluster.InlineManifests {
-		p.when(strings.TrimSpace(manifest.Name) == "", "inline manifest name can't be empty")
-		p.when(names[manifest.Name], "inline manifest name %q is duplicate", manifest.Name)
+		p.when(strings.TrimSpace(manifest.Name) == "", "an inline manifest has no name")
+		p.when(names[manifest.Name], "two inline manifests are named %q", manifest.Name)
 		names[manifest.Name] = true
 	}
 }
@@ -152,14 +152,14 @@ func (c *Config) validateCluster(p *problems) {
 func (c *Config) validateInstall(p *problems) {
 	install := c.Machine.Install
 	if install == nil {
-		p.when(c.version.Minor() < 14, `install instructions are required in "metal" mode`)
+		p.when(c.version.Minor() < 14, `on metal it needs machine.install`)
 		return
 	}
-	p.when(install.Disk == "" && install.DiskSelector == nil, "either install disk or diskSelector should be defined")
+	p.when(install.Disk == "" && install.DiskSelector == nil, "machine.install has neither disk nor diskSelector")
 	p.when(install.GrubUseUKICmdline && len(install.ExtraKernelArgs) > 0,
-		"install.extraKernelArgs and install.grubUseUKICmdline can't be used together")
+		"grubUseUKICmdline rules out extraKernelArgs")
 	if s := install.DiskSelector; s != nil {
-		p.when(s.Name != "", "install disk selector is invalid: selector on name is not supported")
-		p.when(!slices.Contains([]string{"", "ssd", "hdd", "nvme", "sd"}, s.Type), "install disk selector is invalid: unsupported disk type %q", s.Type)
+		p.when(s.Name != "", "the install disk cannot be selected by name")
+		p.when(!slices.Contains([]string{"", "ssd", "hdd", "nvme", "sd"}, s.Type), "the install disk selector has the unknown type %q", s.Type)
 	}
 }

@@ -42,9 +42,9 @@ func (v Version) Minor() int {
 func (v Version) CheckUpgradeFrom(running Version) error {
 	switch {
 	case running.Minor() < v.Minor()-2:
-		return fmt.Errorf("host version %s is too old to upgrade to Talos %s", running, v)
+		return fmt.Errorf("from %s there is no upgrade as far as Talos %s", running, v)
 	case running.Minor() > v.Minor()+1:
-		return fmt.Errorf("host version %s is too new to downgrade to Talos %s", running, v)
+		return fmt.Errorf("from %s there is no downgrade as far as Talos %s", running, v)
 	}
 	return nil
 }
@@ -58,13 +58,13 @@ func (v Version) checkKubernetesImage(image string) error {
 	tag := ImageTag(image)
 	match := kubernetesTagPattern.FindStringSubmatch(tag)
 	if match == nil {
-		return fmt.Errorf("failed to parse Kubernetes version from image reference %q", image)
+		return fmt.Errorf("the image %q has no Kubernetes version as its tag", image)
 	}
 	switch minor, _ := strconv.Atoi(match[1]); {
 	case minor < v.newestKubernetes()-5:
-		return fmt.Errorf("version of Kubernetes %s is too old to be used with Talos %s", tag, v)
+		return fmt.Errorf("Kubernetes %s is too old for Talos %s", tag, v)
 	case minor > v.newestKubernetes():
-		return fmt.Errorf("version of Kubernetes %s is too new to be used with Talos %s", tag, v)
+		return fmt.Errorf("Kubernetes %s is too new for Talos %s", tag, v)
 	}
 	return nil
 }

@@ -98,7 +98,7 @@ func ParseKey(keyPEM []byte) (crypto.Signer, error) {
 		}
 		return signer, nil
 	}
-	return nil, fmt.Errorf("unsupported key type %q", block.Type)
+	return nil, fmt.Errorf("a key cannot be of the type %q", block.Type)
 }
 
 // NewKey makes a P-256 key.

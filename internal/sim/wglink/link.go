@@ -232,7 +232,7 @@ func (l *Link) reconnect(process, boot context.Context, held *lease) (err error)
 			err = current.bind.useUDP(boot, located)
 		}
 		if err != nil {
-			return fmt.Errorf("error resolving endpoint %q: %w", endpoint, err)
+			return fmt.Errorf("the endpoint %q cannot be resolved: %w", endpoint, err)
 		}
 		current.endpoint = endpoint
 	}

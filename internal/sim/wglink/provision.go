@@ -70,10 +70,10 @@ func (l *Link) provision(ctx context.Context, s Settings) (lease, error) {
 
 func parseLease(response *siderolink.ProvisionResponse) (l lease, err error) {
 	if l.server, err = netip.ParseAddr(response.GetServerAddress()); err != nil {
-		return lease{}, fmt.Errorf("error parsing server address: %w", err)
+		return lease{}, fmt.Errorf("the server's address cannot be read: %w", err)
 	}
 	if l.address, err = netip.ParsePrefix(response.GetNodeAddressPrefix()); err != nil {
-		return lease{}, fmt.Errorf("error parsing node address: %w", err)
+		return lease{}, fmt.Errorf("the machine's address cannot be read: %w", err)
 	}
 	key, err := base64.StdEncoding.DecodeString(response.GetServerPublicKey())
 	if err != nil || len(key) != len(l.serverKey) {
@@ -89,7 +89,7 @@ func parseLease(response *siderolink.ProvisionResponse) (l lease, err error) {
 	l.endpoints = slices.Clone(response.GetServerEndpoint())
 	last := len(l.endpoints) - 1
 	if last < 0 {
-		return lease{}, errors.New("host returned no endpoints")
+		return lease{}, errors.New("the server named no endpoint")
 	}
 	l.endpoints[0], l.endpoints[last] = l.endpoints[last], l.endpoints[0]
 	return l, nil

@@ -130,7 +130,7 @@ func (t Target) dial(ctx context.Context, host string) (net.Conn, error) {
 	dialer, err := proxy.FromURL(via, proxy.Direct)
 	socks, ok := dialer.(proxy.ContextDialer)
 	if err != nil || !ok {
-		return nil, fmt.Errorf("unsupported proxy scheme %q", via.Scheme)
+		return nil, fmt.Errorf("a proxy cannot have the scheme %q", via.Scheme)
 	}
 	return socks.DialContext(ctx, "tcp", host)
 }
