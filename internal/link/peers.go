@@ -118,7 +118,8 @@ func (h *Hub) route(p *peer, want Peer) {
 	if want.Virtual.IsValid() {
 		target = want.Virtual
 	}
-	if !target.IsValid() || target == currentEndpoint(p.wg) || p.hasSession() && !moved {
+	inUse := p.hasSession() && !moved
+	if !target.IsValid() || target == currentEndpoint(p.wg) || inUse {
 		return
 	}
 	p.wg.SetEndpointFromPacket(endpoint{target})

@@ -124,13 +124,14 @@ func (a *agent) step(b *boot) (again time.Duration) {
 			err = errors.Join(err, failed)
 		}
 	}
+	heartbeatIsSooner := again == 0 || again > f.heartbeat
 	switch {
 	case err != nil:
 		b.fleet.options.Logger.Debug("kubelet", "machine", f.uuid, "error", err)
 		return min(b.fleet.timer(retryInterval), pollInterval)
 	case f.real.Address != "":
 		return pollInterval
-	case a.kubelet.displaced && (again == 0 || again > f.heartbeat):
+	case a.kubelet.displaced && heartbeatIsSooner:
 		return f.heartbeat
 	}
 	return again

@@ -170,7 +170,8 @@ func (b *boot) losesReplyTo(method string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	wanted := b.faults.loseReplyTo
-	if wanted != method && (wanted != AnyChange || slices.Contains(readerMethods, method)) {
+	coveredByAny := wanted == AnyChange && !slices.Contains(readerMethods, method)
+	if wanted != method && !coveredByAny {
 		return false
 	}
 	b.faults.loseReplyTo = ""

@@ -36,7 +36,8 @@ var modeDetails = map[pb.ApplyConfigurationRequest_Mode]string{
 func (s machineService) ApplyConfiguration(_ context.Context, request *pb.ApplyConfigurationRequest) (*pb.ApplyConfigurationResponse, error) {
 	var reply *pb.ApplyConfiguration
 	err := s.update(func() (err error) {
-		if s.api == nil || s.api.maintenance && s.active.Complete() {
+		tookConfig := s.api != nil && s.api.maintenance && s.active.Complete()
+		if s.api == nil || tookConfig {
 			return status.Error(codes.Unavailable, "the machine is leaving maintenance mode")
 		}
 		if s.api.limited() {
@@ -140,7 +141,7 @@ func (b *boot) chooseMode(asked pb.ApplyConfigurationRequest_Mode, config *nodec
 		return modeNoReboot, nil
 	case asked == modeReboot && b.minor() >= 14:
 		return 0, status.Error(codes.Unimplemented, "apply configuration with a reboot is no longer supported")
-	case (asked == modeNoReboot || asked == modeTry) && len(reasons) > 0:
+	case asked == modeNoReboot && len(reasons) > 0, asked == modeTry && len(reasons) > 0:
 		return 0, status.Errorf(codes.InvalidArgument, "a reboot is needed, so immediate mode will not do\ndiff: %s", strings.Join(reasons, ", "))
 	case modeDetails[asked] == "":
 		return 0, fmt.Errorf("there is no mode '%s' for a config", asked)
@@ -172,7 +173,8 @@ func (b *boot) activate(config *nodeconfig.Config) {
 // persist sets the config for the next boot. Without a system disk there is nowhere to keep it. Locked.
 func (b *boot) persist(config *nodeconfig.Config) {
 	b.persisted = config
-	if sys := b.record.System; sys != nil && config != nil && (config.Complete() || b.minor() >= 10) {
+	saved := config.Complete() || b.minor() >= 10
+	if sys := b.record.System; sys != nil && config != nil && saved {
 		sys.Config = config.Raw
 		b.save()
 	}

@@ -114,7 +114,8 @@ func (s machineService) Logs(request *pb.LogsRequest, stream dataStream) error {
 	lines, position := s.history(request.GetId())
 	known := slices.ContainsFunc(s.reported.services, func(r serviceReport) bool { return r.id == request.GetId() })
 	s.mu.Unlock()
-	if !known || request.GetNamespace() != "system" && request.GetId() != "kubelet" {
+	wrongNamespace := request.GetNamespace() != "system" && request.GetId() != "kubelet"
+	if !known || wrongNamespace {
 		return fmt.Errorf("there is no log named %q", request.GetId())
 	}
 	if tail := int(request.GetTailLines()); tail >= 0 {
@@ -189,7 +190,9 @@ func (b *boot) firstEvent(request *pb.EventsRequest) int {
 	}
 	since := time.Now().Add(-time.Duration(request.GetTailSeconds()) * time.Second)
 	if i := slices.IndexFunc(b.events.items, func(e event) bool {
-		return request.GetTailId() != "" && e.id.String() > request.GetTailId() || request.GetTailSeconds() > 0 && e.id.Time().After(since)
+		afterID := request.GetTailId() != "" && e.id.String() > request.GetTailId()
+		recent := request.GetTailSeconds() > 0 && e.id.Time().After(since)
+		return afterID || recent
 	}); i >= 0 {
 		return b.events.dropped + i
 	}

@@ -52,17 +52,19 @@ func (s machineService) Upgrade(ctx context.Context, request *pb.UpgradeRequest)
 	s.locked(func() {
 		installed, limited, controlPlane = s.record.System != nil, s.minor() < 13 && !s.active.Complete(), s.services.controlPlane
 	})
+	hasOptions := request.GetPreserve() || request.GetStage() || request.GetForce()
 	switch {
 	case !installed:
 		return nil, errNotInstalled
-	case limited && (request.GetPreserve() || request.GetStage() || request.GetForce()):
+	case limited && hasOptions:
 		return nil, status.Error(codes.Unimplemented, "in maintenance an upgrade takes none of preserve, stage and force")
 	case !limited: // the maintenance server finds out about a bad image only after its reply
 		if _, err := s.keepPulling(ctx, request.GetImage(), retriesOfValidation); err != nil {
 			return nil, fmt.Errorf("the installer %q is no good: %w", request.GetImage(), err)
 		}
 	}
-	if skipped := request.GetForce() || request.GetPreserve() && s.minor() == 13; controlPlane && !skipped {
+	preserveSkips := request.GetPreserve() && s.minor() == 13
+	if skipped := request.GetForce() || preserveSkips; controlPlane && !skipped {
 		if err := s.withEtcd(checkEtcdForUpgrade); err != nil {
 			return nil, fmt.Errorf("etcd would not bear an upgrade: %w", err)
 		}

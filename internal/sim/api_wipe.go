@@ -72,7 +72,9 @@ func (b *boot) planReset(request *pb.ResetRequest) (resetPlan, error) {
 	systemDisk, installed := b.record.systemDisk()
 	limited := b.minor() < 13 && !b.active.Complete()
 	plan := resetPlan{graceful: request.GetGraceful(), reboot: request.GetReboot()}
-	plan.wholeDisk = limited || len(partitions) == 0 && mode != pb.ResetRequest_USER_DISKS
+	namesNoPart := len(partitions) == 0 && mode != pb.ResetRequest_USER_DISKS
+	plan.wholeDisk = limited || namesNoPart
+	needsInstall := limited || len(partitions) > 0
 	switch {
 	case len(request.GetUserDisksToWipe()) > 0 && mode == pb.ResetRequest_SYSTEM_DISK:
 		return plan, errors.New("a reset of the system disk alone cannot name user disks")
@@ -80,12 +82,13 @@ func (b *boot) planReset(request *pb.ResetRequest) (resetPlan, error) {
 		return plan, errors.New("a reset in maintenance cannot name partitions")
 	case len(partitions) > 0 && mode == pb.ResetRequest_USER_DISKS:
 		return plan, errors.New("a reset of user disks alone cannot name system partitions")
-	case !installed && (limited || len(partitions) > 0):
+	case !installed && needsInstall:
 		return plan, errors.New("there is no installation to reset")
 	}
 	for _, partition := range partitions {
 		label := partition.GetLabel()
-		if known := slices.Contains(systemVolumes, label) || b.minor() >= 14 && slices.Contains(newerVolumes, label); !known {
+		newer := b.minor() >= 14 && slices.Contains(newerVolumes, label)
+		if known := slices.Contains(systemVolumes, label) || newer; !known {
 			return plan, fmt.Errorf("no volume has the label %q", label)
 		}
 		if partition.GetWipe() {

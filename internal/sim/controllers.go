@@ -97,7 +97,8 @@ func detectCNI(ctx context.Context, client *kubeapi.Client, f facts) error {
 			}
 		}
 	}
-	installed := slices.ContainsFunc(clues, knownCNI.MatchString) || cluster.Network.CNI != nil && len(cluster.Network.CNI.URLs) > 0
+	fetched := cluster.Network.CNI != nil && len(cluster.Network.CNI.URLs) > 0
+	installed := slices.ContainsFunc(clues, knownCNI.MatchString) || fetched
 	if installed == f.cni {
 		return nil
 	}

@@ -74,7 +74,8 @@ func (b *boot) stepControlPlane(tx *lan.Tx) {
 	s := &b.services
 	for i, kind := range staticPodKinds {
 		var pod staticPod
-		if b.etcdHealthy() || s.etcd.running.value != 0 && s.pods[i].value != pod {
+		keepsRunning := s.etcd.running.value != 0 && s.pods[i].value != pod
+		if b.etcdHealthy() || keepsRunning {
 			pod = staticPod{kind.component(b.active.Cluster).Image, b.settingsVersion(kind.configType, kind.name), secretsVersion(b.active.Cluster)}
 		}
 		if pod != (staticPod{}) && !s.kubelet.working() {
@@ -88,7 +89,8 @@ func (b *boot) stepControlPlane(tx *lan.Tx) {
 		running = b.ensureRealAPIServer(tx, cluster.ID).Address != "" && running && b.etcdHealthy()
 	}
 	names := b.apiServerNames()
-	if kube.server != nil && (!running || kube.server.pod != pod || !slices.Equal(kube.server.names, names)) {
+	current := kube.server != nil && running && kube.server.pod == pod && slices.Equal(kube.server.names, names)
+	if kube.server != nil && !current {
 		kube.server.stop()
 		kube.server = nil
 	}

@@ -60,7 +60,9 @@ func (m *Machine) serverForHost(port uint16) func(net.Conn) {
 		return nil
 	case port == kubernetesPort:
 		return b.kubernetesServer()
-	case b.api == nil || b.api.maintenance && b.home().Host != "": // with a SideroLink, maintenance mode listens only there
+	case b.api == nil:
+		return nil
+	case b.api.maintenance && b.home().Host != "": // with a SideroLink, maintenance mode listens only there
 		return nil
 	}
 	return b.api.listener.deliver

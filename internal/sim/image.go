@@ -55,7 +55,10 @@ func bootMedium(ctx context.Context, o Options) (image, error) {
 	return medium, err
 }
 
-func (h Hardware) bootsUKI(i image) bool { return i.Signed || !h.BIOS && i.Version.Minor() >= 10 }
+func (h Hardware) bootsUKI(i image) bool {
+	systemdBoot := !h.BIOS && i.Version.Minor() >= 10
+	return i.Signed || systemdBoot
+}
 
 var installerPattern = regexp.MustCompile(`^([\w.:\[\]-]+)/(?:[\w-]+-)?installer(-secureboot)?/([0-9a-f]{64}):(v[^@]+)(?:@sha256:[0-9a-f]{64})?$`)
 

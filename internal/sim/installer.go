@@ -166,7 +166,7 @@ func (m *Machine) chooseImage() (image, bool) {
 		return m.fleet.medium, true
 	}
 	bootable := func() bool { return sys.Image.Signed || !m.record.Hardware.SecureBoot }
-	if sys.Untried && (m.faults.revertUpgrade || !bootable()) {
+	if failsToBoot := m.faults.revertUpgrade || !bootable(); sys.Untried && failsToBoot {
 		m.logger().Warn("the upgraded Talos failed to boot, so the previous one is back")
 		sys.Image, sys.Previous, m.faults.revertUpgrade = *sys.Previous, nil, false
 	}

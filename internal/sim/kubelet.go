@@ -236,7 +236,8 @@ func (b *boot) drain(ctx context.Context) {
 	pods, _ := podsOn(ctx, kube.client, name)
 	for _, pod := range pods {
 		_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-		if owner := metav1.GetControllerOf(&pod); static || owner != nil && owner.Kind == "DaemonSet" {
+		owner := metav1.GetControllerOf(&pod)
+		if daemon := owner != nil && owner.Kind == "DaemonSet"; static || daemon {
 			continue
 		}
 		_ = kubeapi.Create(ctx, kube.client, podPath(&pod)+"/eviction", policyv1.Eviction{

@@ -39,7 +39,8 @@ func (b *boot) admitKubelet(servers []lan.Host) uint64 {
 	own, issuer := b.host(), b.kubeletIssuer()
 	at := slices.IndexFunc(servers, func(server lan.Host) bool {
 		trustsServer := accepts(own, server.Trust)
-		return trustsServer && (issuer == "" || accepts(server, issuer))
+		trustedByServer := issuer == "" || accepts(server, issuer)
+		return trustsServer && trustedByServer
 	})
 	b.services.kube.lockedOut = len(servers) > 0 && at < 0
 	if at < 0 {

@@ -84,10 +84,11 @@ func (b *boot) acceptOnLink(from netip.Addr, port uint16) wglink.Verdict {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	link := b.link.Status()
+	deafInMaintenance := b.api != nil && b.api.maintenance && !wglink.IsLinkAddress(link.Address.Addr())
 	switch {
 	case link.Tunnel && !b.config().Admits(from, port): // only the UDP link is exempt from the firewall
 		return wglink.Verdict{Drop: true}
-	case port == apiPort && b.api != nil && (!b.api.maintenance || wglink.IsLinkAddress(link.Address.Addr())):
+	case port == apiPort && b.api != nil && !deafInMaintenance:
 		return wglink.Verdict{Serve: b.api.listener.deliver}
 	case port == kubernetesPort:
 		return wglink.Verdict{Serve: b.kubernetesServer()}

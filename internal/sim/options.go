@@ -94,7 +94,8 @@ func (o Options) withDefaults() (Options, error) {
 	problems = append(problems, err)
 	check(o.Schematic == "" || schematicPattern.MatchString(o.Schematic), "a schematic's ID is 64 hex digits")
 	check(o.Schematic == "" || o.Factory != "", "a schematic needs the URL of the image factory that has it")
-	check(o.Schematic == "" || o.KernelArgs == "" && !o.Hardware.NoSchematic, "a schematic brings its own kernel arguments; give one or the other")
+	leftToSchematic := o.KernelArgs == "" && !o.Hardware.NoSchematic
+	check(o.Schematic == "" || leftToSchematic, "a schematic brings its own kernel arguments; give one or the other")
 	check(o.Count > 0 && o.Count <= maxCount, "the count must be between 1 and %d, not %d", maxCount, o.Count)
 	check(o.Memory >= minMemory && o.Memory <= maxMemory, "the memory must be between 1MiB and 1PiB, not %d bytes; give a unit, as in 64GiB", o.Memory)
 	for _, speed := range []float64{o.Speed, o.TimerSpeed} {
@@ -109,7 +110,7 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	if o.Factory != "" {
 		u, err := url.Parse(o.Factory)
-		check(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "the factory %q is not an http:// or https:// URL", o.Factory)
+		check(err == nil && u.Host != "" && slices.Contains([]string{"http", "https"}, u.Scheme), "the factory %q is not an http:// or https:// URL", o.Factory)
 	}
 	if o.KubeAPIServer != "" {
 		path, err := exec.LookPath(o.KubeAPIServer)

@@ -107,7 +107,9 @@ func (m *Machine) load(fresh func() record) error {
 	if err == nil {
 		err = json.Unmarshal(data, &m.record)
 	}
-	if r := &m.record; err == nil && (r.Serial == "" || !r.Hardware.Subnet.Addr().Is4() || r.System != nil && r.System.Meta == nil) {
+	r := &m.record
+	lacksMeta := r.System != nil && r.System.Meta == nil
+	if incomplete := r.Serial == "" || !r.Hardware.Subnet.Addr().Is4() || lacksMeta; err == nil && incomplete {
 		err = errors.New("it describes no machine")
 	}
 	if err != nil {

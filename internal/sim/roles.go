@@ -75,14 +75,16 @@ func (a *api) rolesOf(ctx context.Context) []string {
 
 // rbac is locked.
 func (b *boot) rbac() bool {
-	return b.minor() >= 12 || b.active.Complete() && b.active.Machine.Features.RBAC
+	enabled := b.active.Complete() && b.active.Machine.Features.RBAC
+	return b.minor() >= 12 || enabled
 }
 
 func (a *api) authorize(c *call) error {
 	method, admin := path.Base(c.method), isAdmin(c.ctx)
 	switch {
 	case a.limited():
-		if slices.Contains(maintenanceMethods, method) || admin && slices.Contains(maintenanceAdminMethods, method) {
+		allowedAsAdmin := admin && slices.Contains(maintenanceAdminMethods, method)
+		if slices.Contains(maintenanceMethods, method) || allowedAsAdmin {
 			return nil
 		}
 		return status.Error(codes.Unimplemented, "a machine in maintenance does not offer this call")

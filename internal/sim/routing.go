@@ -51,10 +51,11 @@ func (a *api) newCall(ctx context.Context, method string) (*call, error) {
 	}
 	var forwards bool
 	a.boot.locked(func() { forwards, c.ownNames = a.boot.services.controlPlane, a.boot.ownNames() })
+	answersDirectly := !forwards || !c.fanOut
 	switch onlySelf := len(c.targets) == 1 && c.isSelf(c.targets[0]); {
 	case len(node) > 1:
 		return nil, status.Error(codes.InvalidArgument, "the node header can name only one machine")
-	case onlySelf && (!forwards || !c.fanOut):
+	case onlySelf && answersDirectly:
 		c.targets, c.fanOut = nil, false
 	case c.fanOut && !strings.HasPrefix(method, "/machine.MachineService/") && !strings.HasPrefix(method, "/storage."):
 		return nil, status.Error(codes.InvalidArgument, "only one machine at a time can be asked for "+method)
@@ -147,7 +148,8 @@ func label(message protoreflect.Message, target string, failure error) {
 }
 
 func (c *call) stream(stream grpc.ServerStream, clientStreams bool, local func(grpc.ServerStream) error) error {
-	if len(c.targets) == 0 || clientStreams && len(c.targets) == 1 && c.isSelf(c.targets[0]) {
+	streamsToSelf := clientStreams && len(c.targets) == 1 && c.isSelf(c.targets[0])
+	if len(c.targets) == 0 || streamsToSelf {
 		return local(routedStream{stream, c.ctx, stream.RecvMsg, stream.SendMsg})
 	}
 	if clientStreams {

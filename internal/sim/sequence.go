@@ -19,7 +19,11 @@ type sequence struct {
 }
 
 func (s *sequence) yieldsTo(name string) bool {
-	return s == nil || s.name == "boot" || name == "shutdown" || name == "reboot" && (s.name == "reset" || s.name == "reboot")
+	if s == nil || s.name == "boot" || name == "shutdown" {
+		return true
+	}
+	endsInReboot := s.name == "reset" || s.name == "reboot"
+	return name == "reboot" && endsInReboot
 }
 
 // request starts a sequence shortly after the caller has replied. If another one is in the way,

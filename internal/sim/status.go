@@ -103,7 +103,8 @@ func (b *boot) serviceProblems() (problems []string) {
 func (b *boot) machineStatus() *pb.MachineStatusEvent_MachineStatus {
 	status := &pb.MachineStatusEvent_MachineStatus{}
 	unmet := func(when bool, name, reason string) {
-		if when && (b.stage == StageBooting || b.stage == StageRunning) {
+		hasConditions := b.stage == StageBooting || b.stage == StageRunning
+		if when && hasConditions {
 			status.UnmetConditions = append(status.UnmetConditions, &pb.MachineStatusEvent_MachineStatus_UnmetCondition{Name: name, Reason: reason})
 		}
 	}

@@ -94,7 +94,8 @@ func (b *boot) sendEvents() {
 				if address, lose = b.eventSink(), b.faults.loseEvents; b.minor() >= 10 {
 					env = b.environment()
 				}
-				return lose || address != "" && b.link.Status().Address.IsValid()
+				canSend := address != "" && b.link.Status().Address.IsValid()
+				return lose || canSend
 			})
 			if err == nil && !lose {
 				err = sink.send(b.ctx, address, env, e)

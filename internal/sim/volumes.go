@@ -210,7 +210,9 @@ func volumeSpecs(b *boot) specs {
 	for device, label := range b.partitions() {
 		v := b.record.System.Volumes[label]
 		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: "/dev/" + device, ParentLocation: disk.Path(), Size: volumeSize(disk, label)}
-		configured := b.active.Complete() && (spec.Size > 0 || label == etcdVolume || slices.Contains(b.active.UserVolumes(), label))
+		declared := b.active.Complete() && slices.Contains(b.active.UserVolumes(), label)
+		wanted := spec.Size > 0 || label == etcdVolume || declared
+		configured := b.active.Complete() && wanted
 		switch open := v.openOn == b.id; {
 		case label == res.IDVolumeMeta:
 		case !configured:

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -90,7 +91,7 @@ func New(rawURL string, options ...Option) (*Factory, error) {
 // parseHTTP returns nil for anything but an http or https URL.
 func parseHTTP(text string) *url.URL {
 	u, err := url.Parse(strings.TrimRight(text, "/"))
-	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" {
+	if err != nil || !slices.Contains([]string{"http", "https"}, u.Scheme) || u.Host == "" {
 		return nil
 	}
 	return u

@@ -144,7 +144,8 @@ func (c *client) movablePods(ctx context.Context, node string) ([]pod, error) {
 func staysPut(p pod) bool {
 	_, static := p.Metadata.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(&p.Metadata)
-	return static || p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" || owner != nil && owner.Kind == "DaemonSet"
+	daemon := owner != nil && owner.Kind == "DaemonSet"
+	return static || p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" || daemon
 }
 
 // evictAll tries every pod that is not leaving yet, and returns the first refusal.
@@ -184,7 +185,8 @@ func (c *client) evict(ctx context.Context, p pod) error {
 	// Kubernetes answers 500 for a pod that two budgets select, and for a webhook that is down.
 	// A webhook puts an eviction off with 429. So does an API that is overloaded, but it says for how long.
 	_, overloaded := apierrors.SuggestsClientDelay(err)
-	if code := statusCode(err); !overloaded && (code == http.StatusInternalServerError || code == http.StatusTooManyRequests) {
+	code := statusCode(err)
+	if putOff := code == http.StatusInternalServerError || code == http.StatusTooManyRequests; putOff && !overloaded {
 		return &fleet.DrainError{Blocker: fleet.BlockerRefusal, Err: err}
 	}
 	return failedRequest(err)

@@ -158,7 +158,8 @@ func (c *client) Delete(ctx context.Context, objects []fleet.ObjectRef, kept fle
 	kinds, failed := c.catalogue(), fleet.ObjectSet{}
 	for _, object := range objects {
 		target, err := kinds.findAnyVersion(ctx, object)
-		if spared := kept[object] || !target.namespaced && keptAnywhere[anywhere(object)]; err == nil && !spared {
+		keptClusterWide := !target.namespaced && keptAnywhere[anywhere(object)]
+		if spared := kept[object] || keptClusterWide; err == nil && !spared {
 			err = ignoreMissing(target.Delete(ctx, object.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
 		}
 		if err != nil && !errors.Is(err, errNoSuchKind) {

@@ -73,7 +73,7 @@ func (n *node) Apply(ctx context.Context, data []byte, mode Mode, timeout time.D
 	switch code := status.Code(err); {
 	case code == codes.InvalidArgument && strings.Contains(err.Error(), "immediate mode"):
 		return ErrNeedsReboot
-	case code == codes.InvalidArgument || code == codes.Unknown && n.maintenance:
+	case code == codes.InvalidArgument, code == codes.Unknown && n.maintenance:
 		return answer{ErrRefused, safeMessage(err)}
 	default:
 		return outcome(err)

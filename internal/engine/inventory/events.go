@@ -33,7 +33,7 @@ func (inv *Inventory) Event(id string, event proto.Message) {
 		if m.visit != nil {
 			ask = m.visit.ask
 		}
-		if !m.heardEvents && (seen.Hardware == nil || !seen.Hardware.ReportsEvents) {
+		if !m.heardEvents && !reportsEvents(seen.Hardware) {
 			ask(0)
 		}
 		m.heardEvents = true
@@ -73,6 +73,8 @@ func (inv *Inventory) Event(id string, event proto.Message) {
 		return failure != ""
 	})
 }
+
+func reportsEvents(hardware *fleet.Hardware) bool { return hardware != nil && hardware.ReportsEvents }
 
 // confirms reports whether an event has the name and addresses that are known already. Every boot
 // and every new provisioning sends one, and reading the hardware is the costly part of a join.

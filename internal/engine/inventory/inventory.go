@@ -186,7 +186,9 @@ func (inv *Inventory) follow(m *machine) {
 			peer = identity.Peer
 		}
 		connected := peer.Boot != "" && inv.Connected(peer)
-		if v := m.visit; v != nil && connected && v.peer.Boot == peer.Boot && v.peer.Address == peer.Address || v == nil && !connected {
+		stillOffline := m.visit == nil && !connected
+		sameBoot := m.visit != nil && connected && m.visit.peer.Boot == peer.Boot && m.visit.peer.Address == peer.Address
+		if stillOffline || sameBoot {
 			return false
 		}
 		if m.visit != nil {

@@ -55,7 +55,7 @@ func Labels(r store.Reader, identity *fleet.Machine, seen *fleet.Observation) re
 		{resource.LabelApproved, identity.Approved},
 		{resource.LabelAwaitingApproval, identity.AwaitingApproval},
 		{resource.LabelExposedToken, intent.Unvouched(r, identity)},
-		{resource.LabelReportingEvents, seen.Hardware != nil && seen.Hardware.ReportsEvents},
+		{resource.LabelReportingEvents, reportsEvents(seen.Hardware)},
 		{resource.LabelInstalled, seen.Hardware.Installed()},
 		{resource.LabelInvalidState, seen.Foreign},
 		{resource.LabelQuarantined, quarantined},

@@ -267,7 +267,7 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 		hardware.RememberDisks(last.Hardware)
 		hardware.MarkOwnDisks(last.Hardware, intent.CustodyOf(v.inv.Store.Snapshot(), v.machine.id, !node.Maintenance()))
 	}
-	if !hardware.ReportsEvents && (heardEvents || last.Hardware != nil && last.Hardware.ReportsEvents) {
+	if reports := heardEvents || reportsEvents(last.Hardware); reports && !hardware.ReportsEvents {
 		hardware = new(*hardware)
 		hardware.ReportsEvents = true
 	}
@@ -311,7 +311,8 @@ func (v *visit) read(ctx context.Context, node talos.Node, parts stale) (control
 func (v *visit) giveIdentity(ctx context.Context, node talos.Node, hardware *fleet.Hardware) error {
 	r := v.inv.Store.Snapshot()
 	identity := store.Machines.Get(r, v.machine.id)
-	if identity == nil || identity.Proven || v.tokenGiven == identity.UniqueToken && time.Since(v.tokenGivenAt) < lastRetry {
+	justGiven := identity != nil && v.tokenGiven == identity.UniqueToken && time.Since(v.tokenGivenAt) < lastRetry
+	if identity == nil || identity.Proven || justGiven {
 		return nil
 	}
 	// META is on the system disk, where another owner keeps a token of their own under the same key.

@@ -32,7 +32,8 @@ type endpoint struct {
 func (a *affiliate) merge(added endpoint) bool {
 	if i := slices.IndexFunc(a.endpoints, func(e endpoint) bool { return bytes.Equal(e.value, added.value) }); i >= 0 {
 		known := &a.endpoints[i]
-		if added.writer == a.owner || known.writer != a.owner && added.expires.After(known.expires) {
+		outlastsHearsay := known.writer != a.owner && added.expires.After(known.expires)
+		if added.writer == a.owner || outlastsHearsay {
 			*known = added
 		}
 		return false

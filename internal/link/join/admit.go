@@ -80,7 +80,8 @@ func (c caller) admit(tx *store.Tx, arrivals int) (fleet.Peer, error) {
 		return fleet.Peer{}, err
 	}
 	// Callers with no more than the home token leave room for those with a join token.
-	if arrivals >= maxArrivals || arrivals >= maxArrivals/2 && isHomeToken(tx, shown.token) {
+	homeShareUsed := arrivals >= maxArrivals/2 && isHomeToken(tx, shown.token)
+	if arrivals >= maxArrivals || homeShareUsed {
 		return fleet.Peer{}, errCrowded
 	}
 	arrived = &fleet.Arrival{

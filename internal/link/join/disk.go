@@ -14,7 +14,7 @@ func (s *Service) ShowedDisk(ctx context.Context, source netip.Addr, machine str
 	r := s.Store.Snapshot()
 	a, former := store.Arrivals.Get(r, source.String()), store.Machines.Get(r, machine)
 	switch {
-	case a == nil || former == nil || !slices.Contains(namesakes(r, a), former) || !consent && former.AwaitsReadmission:
+	case a == nil || former == nil || !slices.Contains(namesakes(r, a), former), !consent && former.AwaitsReadmission:
 		return nil
 	case s.answers(ctx, former):
 		return errStillOnline(former.ID)

@@ -127,7 +127,8 @@ func (s *Service) report(a *fleet.Arrival, work *arrival, err error) {
 	if !known {
 		why = failure{"unreadable", "its link is up, but it cannot be identified: " + redact.String(redact.Credentials, talos.Text(err.Error()))}
 	}
-	if (!known || why == errNoLink) && time.Since(a.Since) < cmp.Or(s.SilentAfter, time.Minute) {
+	mayYetAnswer := !known || why == errNoLink
+	if mayYetAnswer && time.Since(a.Since) < cmp.Or(s.SilentAfter, time.Minute) {
 		return
 	}
 	if why.reason != work.reported {
@@ -170,7 +171,8 @@ func (s *Service) place(ctx context.Context, a *fleet.Arrival) error {
 	var hold error
 	err = s.Store.Update(ctx, func(tx *store.Tx) error {
 		current, now := store.Arrivals.Get(tx, a.Peer.Address.String()), formerSelf(tx, a, hardware)
-		if current == nil || (now == nil) != (former == nil) || now != nil && now.Peer.Boot != former.Peer.Boot {
+		formerRebooted := now != nil && former != nil && now.Peer.Boot != former.Peer.Boot
+		if current == nil || (now == nil) != (former == nil) || formerRebooted {
 			return errChanged
 		}
 		if err := checkArrival(tx, current); err != nil {
@@ -264,7 +266,9 @@ func formerSelf(r store.Reader, a *fleet.Arrival, hardware *fleet.Hardware) *fle
 	}
 	for _, m := range candidates {
 		known := store.Hardware.Get(r, m.ID)
-		if known != nil && hardware != nil && sameHardware(known, hardware) || known == nil && (hardware == nil || m.ID == a.UUID) {
+		recognised := known != nil && hardware != nil && sameHardware(known, hardware)
+		nothingAgainst := hardware == nil || m.ID == a.UUID
+		if presumed := known == nil && nothingAgainst; recognised || presumed {
 			return m
 		}
 	}
@@ -285,5 +289,6 @@ func sameHardware(a, b *fleet.Hardware) bool {
 		return link.MAC != "" && slices.ContainsFunc(b.Links, func(other fleet.NetworkLink) bool { return other.MAC == link.MAC })
 	})
 	ours, theirs := serials(a), serials(b)
-	return sharesCard && (len(ours) == 0 || len(theirs) == 0 || slices.ContainsFunc(ours, func(serial string) bool { return slices.Contains(theirs, serial) }))
+	disksAgree := len(ours) == 0 || len(theirs) == 0 || slices.ContainsFunc(ours, func(serial string) bool { return slices.Contains(theirs, serial) })
+	return sharesCard && disksAgree
 }

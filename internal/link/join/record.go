@@ -62,7 +62,8 @@ func (s *Service) record(tx *store.Tx, a *fleet.Arrival, former *fleet.Machine, 
 		store.Hardware.Put(tx, m.ID, hardware)
 	}
 	// What Roost installed was made from the former origin, and another would change its config.
-	if bootedInstalled := byHomeToken || configured && hardware != nil; bootedInstalled && former != nil {
+	seenConfigured := configured && hardware != nil
+	if bootedInstalled := byHomeToken || seenConfigured; bootedInstalled && former != nil {
 		m.Origin = former.Origin
 	} else {
 		m.Origin = OriginFor(tx, s.Home, hardware, m)

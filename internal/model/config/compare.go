@@ -88,7 +88,8 @@ var identityKeys = []string{"apiVersion", "kind", "name"}
 
 // document judges one document, which either side may lack.
 func (c *comparison) document(id documentID, before, after *value) {
-	whole := id.kind != "" && (before == nil || after == nil)
+	onOneSide := before == nil || after == nil
+	whole := id.kind != "" && onOneSide
 	if whole {
 		c.Paths = append(c.Paths, id.String())
 		ofKind := c.effects.at(id, nil).where(func(row *effectRow) bool { return len(row.steps) <= 1 })
@@ -119,7 +120,9 @@ func (c *comparison) key(id documentID, path []string, before, after *value) {
 		// An empty section in place of none is not worth a reboot. It can still be a choice,
 		// such as to have no search domains, but not where it is the whole of machine.network.
 		wholeNetwork := id.kind == "" && slices.Equal(path, []string{"machine", "network"})
-		c.RisksLink = c.RisksLink || !wholeNetwork && rows.anyOnWayHome()
+		if !wholeNetwork && rows.anyOnWayHome() {
+			c.RisksLink = true
+		}
 	case judgedByItem && len(before.elements())+len(after.elements()) > 0:
 		// An item that changes counts as removed and added again.
 		old, current := itemsByName(before, rows[0].itemKey), itemsByName(after, rows[0].itemKey)
@@ -137,7 +140,8 @@ func (c *comparison) add(rows effectRows, name string, removed bool) {
 		if row.controlPlaneOnly && c.worker {
 			continue
 		}
-		feltAtBoot := row.when == atBoot || row.removedAtBoot && removed
+		goneAtBoot := row.removedAtBoot && removed
+		feltAtBoot := row.when == atBoot || goneAtBoot
 		c.NeedsReboot = c.NeedsReboot || feltAtBoot
 		c.RisksLink = c.RisksLink || row.wayHome
 		if feltAtBoot && row.wayHome && !row.linkSeesAtOnce {
@@ -161,7 +165,8 @@ func isHollow(v *value) bool {
 	if v == nil || v.form == formNull {
 		return true
 	}
-	return (v.form == formList || v.form == formMapping) && v.blank()
+	collection := v.form == formList || v.form == formMapping
+	return collection && v.blank()
 }
 
 // itemsByName maps each name in a list to the items that have it. With no key, an item is its own name.
@@ -182,7 +187,8 @@ func differences(a, b *value, path []string, found func([]string)) {
 	if a.equal(b) {
 		return
 	}
-	if len(a.pairs())+len(b.pairs()) == 0 || a != nil && b != nil && a.form != b.form {
+	formsDiffer := a != nil && b != nil && a.form != b.form
+	if len(a.pairs())+len(b.pairs()) == 0 || formsDiffer {
 		found(path)
 		return
 	}

@@ -106,6 +106,7 @@ func (e *Existing) settled(base *value) (*value, error) {
 }
 
 func editsAt(path []string, s *shape, base, own *value) (edits []Edit) {
+	baseTakesKeys := base == nil || base.form == formMapping
 	switch {
 	case base.equal(own):
 		return nil
@@ -113,7 +114,7 @@ func editsAt(path []string, s *shape, base, own *value) (edits []Edit) {
 		return nil
 	case own == nil:
 		return []Edit{{path: path, remove: true}}
-	case len(own.entries) > 0 && !s.replace && (base == nil || base.form == formMapping):
+	case len(own.entries) > 0 && !s.replace && baseTakesKeys:
 		for _, pair := range base.pairs() {
 			if own.at(pair.key) == nil {
 				edits = append(edits, editsAt(append(slices.Clip(path), pair.key), s.child(pair.key), pair.value, nil)...)
@@ -124,13 +125,20 @@ func editsAt(path []string, s *shape, base, own *value) (edits []Edit) {
 		}
 		return edits
 	}
-	merges := base == nil || base.form == own.form && (s.replace || base.blank() || own.form < formNull && !isUnset(own, s))
+	setsScalar := own.form < formNull && !isUnset(own, s)
+	overwrites := s.replace || base.blank() || setsScalar
+	sameForm := base != nil && base.form == own.form
+	replacesBase := sameForm && overwrites
+	merges := base == nil || replacesBase
 	return []Edit{{path: path, remove: !merges, value: own}}
 }
 
 // saysNothing is true of an empty list or section. Deeper down, an empty mapping can be a choice.
 func saysNothing(v *value, path []string) bool {
-	empty := v.blank() && (v.form == formList || v.form == formMapping && len(path) == 2)
+	section := v != nil && v.form == formMapping && len(path) == 2
+	list := v != nil && v.form == formList
+	listOrSection := list || section
+	empty := v.blank() && listOrSection
 	// Talos would ask for a reboot even to drop an empty value of a key that it refuses live.
 	return empty && !allEffects().at(documentID{}, path).anyRefused()
 }

@@ -76,7 +76,8 @@ var allEffects = sync.OnceValue(func() (rows effectRows) {
 // effectsOn returns the rows that hold for a Talos version.
 func effectsOn(talos version.Version) effectRows {
 	return allEffects().where(func(row *effectRow) bool {
-		return talos.Minor >= row.since && (row.until == 0 || talos.Minor <= row.until)
+		stillHolds := row.until == 0 || talos.Minor <= row.until
+		return talos.Minor >= row.since && stillHolds
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -117,7 +118,7 @@ func fitsBlock(s string) bool {
 }
 
 func needsEscape(r rune) bool {
-	return r < ' ' || r >= 0x7f && r < 0xa0 || r == 0x2028 || r == 0x2029 || r == 0xfeff || r == 0xfffe || r == 0xffff
+	return unicode.IsControl(r) || r == 0x2028 || r == 0x2029 || r == 0xfeff || r == 0xfffe || r == 0xffff
 }
 
 // inline writes text on one line, bare only where every YAML version reads it as a string.
@@ -150,7 +151,7 @@ func inline(s string) string {
 var keywords = []string{"true", "false", "null", "yes", "no", "on", "off", "y", "n"}
 
 func fitsBare(s string) bool {
-	isLetter := func(r rune) bool { return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' }
+	isLetter := func(r rune) bool { return r <= unicode.MaxASCII && unicode.IsLetter(r) }
 	isDigit := func(r rune) bool { return r >= '0' && r <= '9' }
 	if s == "" || strings.HasSuffix(s, ":") ||
 		strings.ContainsFunc(s, func(r rune) bool { return !isLetter(r) && !isDigit(r) && !strings.ContainsRune("_./=+:@-[]?&%", r) }) {
@@ -159,5 +160,6 @@ func fitsBare(s string) bool {
 	if isDigit(rune(s[0])) {
 		return strings.Contains(s, "/") || strings.Count(s, ".") > 1 // an address, not a number or a date
 	}
-	return (isLetter(rune(s[0])) || s[0] == '/') && !slices.Contains(keywords, strings.ToLower(s))
+	startsAsText := isLetter(rune(s[0])) || s[0] == '/'
+	return startsAsText && !slices.Contains(keywords, strings.ToLower(s))
 }

@@ -38,7 +38,8 @@ func (ds documents) addressing(main *value) addressing {
 		}
 		hasPorts := !device.at("bridge", "interfaces").blank() ||
 			slices.ContainsFunc(devices, func(other *value) bool { return other.at("bridgePort", "master").plain() == name })
-		local := name == "lo" || device.at("dummy").isTrue() || device.at("bridge").present() && !hasPorts
+		emptyBridge := device.at("bridge").present() && !hasPorts
+		local := name == "lo" || device.at("dummy").isTrue() || emptyBridge
 		a.addDevice(name, device, local)
 		for _, vlan := range device.at("vlans").elements() {
 			a.addDevice(name+"."+vlan.at("vlanId").str(), vlan, local)
@@ -225,7 +226,8 @@ func (f *Facts) subnetFaults(m Machine) (faults []Fault) {
 				"list a subnet before those with !, such as 0.0.0.0/0; those of pods and services never count"))
 			continue
 		}
-		if len(m.Addresses) == 0 || m.MayGainAddresses || filter.public && m.InCloud {
+		mayHavePublic := filter.public && m.InCloud
+		if len(m.Addresses) == 0 || m.MayGainAddresses || mayHavePublic {
 			continue
 		}
 		var before addressing

@@ -94,7 +94,8 @@ func (f *Facts) Lockouts(onDisk []Volume, lost func(Key) bool) (lockouts []Locko
 		}
 		// A config may have dropped a KMS that the volume is still open with.
 		openWithKMS := at >= 0 && slices.Contains(onDisk[at].Kinds, KeyKMS) && declared.encrypted
-		if !opens && (len(lockout.Lost) > 0 || openWithKMS) {
+		losesKey := len(lockout.Lost) > 0 || openWithKMS
+		if !opens && losesKey {
 			lockouts = append(lockouts, lockout)
 		}
 	}
@@ -138,7 +139,9 @@ type StateKeys struct {
 func (p *Patch) StateKeys() (found StateKeys) {
 	for _, document := range p.documents {
 		for _, d := range document.deletions {
-			found.Deletes = found.Deletes || slices.Contains(d.path, "systemDiskEncryption") && !slices.Contains(d.path, "ephemeral")
+			if slices.Contains(d.path, "systemDiskEncryption") && !slices.Contains(d.path, "ephemeral") {
+				found.Deletes = true
+			}
 		}
 		keys := document.body.at("machine", "systemDiskEncryption", "state", "keys").elements()
 		ownDocument := document.id.kind == "VolumeConfig" && document.id.name == volumeState

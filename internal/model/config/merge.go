@@ -66,7 +66,7 @@ func (d *draft) merge(left, right *value, s *shape, id documentID, path []string
 		return right
 	case right.form == formNull, s.class == classFree && right.form == formMapping && left.form == formMapping && right.blank():
 		return left
-	case s.replace, s.scalar == argType && (d.in.Contract >= 13 || right.form == formList):
+	case s.replace, s.scalar == argType && d.in.Contract >= 13, s.scalar == argType && right.form == formList:
 		return right
 	case s == anything && left.form != right.form:
 		d.refuse(right.origin, describe(id, path)+" is already set to a value of another type",
@@ -96,7 +96,8 @@ func isUnset(v *value, s *shape) bool {
 		n, err := strconv.ParseFloat(v.text, 64)
 		return err == nil && n == 0
 	case formText:
-		return v.text == "" || v.text == s.zero || v.text == zeroDuration && s.scalar == scalarTypes["duration"]
+		zeroTime := v.text == zeroDuration && s.scalar == scalarTypes["duration"]
+		return v.text == "" || v.text == s.zero || zeroTime
 	}
 	return false
 }

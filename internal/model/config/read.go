@@ -87,12 +87,12 @@ func (r *patchReader) read(node *yaml.Node, s *shape, at place) *value {
 		r.directive(node, directive, s, at)
 	case strings.Contains(node.Value, withheld):
 		r.refuse(at.line, describe(r.id, at.path)+" holds a masked secret, as shown to those who may only read it", "write the real value in its place, or read it again as an Operator")
-	case mentionsSecret(node) && (s == anything || s.class == classScalar):
+	case mentionsSecret(node) && s.takes(classScalar):
 		v = r.withSecrets(node, s, at)
 	case s == anything && node.Kind == yaml.ScalarNode:
 		v = untypedScalar(node)
 	case yamlfile.IsNull(node):
-	case node.Kind == yaml.SequenceNode && (s.class == classList || s == anything):
+	case node.Kind == yaml.SequenceNode && s.takes(classList):
 		if s.by != nil && len(node.Content) > mostSearched {
 			r.refuse(at.line, fmt.Sprintf("%s has more than the limit of %d items", describe(r.id, at.path), mostSearched), "list fewer")
 		}
@@ -168,7 +168,7 @@ func (r *patchReader) directive(node, directive *yaml.Node, s *shape, at place) 
 		r.refuse(directive.Line, "Talos knows $patch: delete and no other directive, so nothing can be replaced this way",
 			"delete the key in one patch and set it in the next")
 		return
-	case at.lists > 1 || at.lists == 1 && !at.item:
+	case at.lists > 1, at.lists == 1 && !at.item:
 		r.refuse(directive.Line, "$patch: delete cannot reach inside a list item", "delete the whole item and add it again")
 		return
 	case len(at.path) == 0 && r.id.kind == "":
@@ -243,7 +243,7 @@ func homesOf(key string, id documentID, from []string) []string {
 		}
 		if s.fields[key] != nil {
 			shared := 0
-			for shared < min(len(path), len(from)) && (path[shared] == from[shared] || path[shared] == "*") {
+			for shared < min(len(path), len(from)) && slices.Contains([]string{from[shared], "*"}, path[shared]) {
 				shared++
 			}
 			distance := len(path) + len(from) - 2*shared

@@ -153,11 +153,13 @@ func holdsSecret(parent *value, path []string, pair entry) bool {
 	case "extraManifestHeaders", "headers":
 		return true
 	case "data", "stringData":
-		return parent.at("kind").str() == "Secret" || parent.at("kind") == nil && slices.Equal(path, []string{"items"})
+		inTypedList := parent.at("kind") == nil && slices.Equal(path, []string{"items"})
+		return parent.at("kind").str() == "Secret" || inTypedList
 	case "annotations": // kubectl keeps a copy of the data there
 		return slices.Equal(path, []string{"metadata"}) && pair.value.at("kubectl.kubernetes.io/last-applied-configuration") != nil
 	case "value": // of an environment variable, or of a setting that could also be a reference
-		return isSecretName(parent.at("name").str()) || len(path) > 0 && isSecretName(path[len(path)-1])
+		underSecretKey := len(path) > 0 && isSecretName(path[len(path)-1])
+		return isSecretName(parent.at("name").str()) || underSecretKey
 	}
 	if strings.HasSuffix(strings.ToLower(pair.key), "_proxy") { // without a scheme, its password would not be found
 		return strings.Contains(pair.value.text, "@") && !strings.Contains(pair.value.text, "://")
@@ -241,17 +243,21 @@ func (r redactor) text(s string) string {
 		if content != "" && indent <= blockIndent {
 			blockIndent = -1
 		}
-		inKey = inKey || strings.Contains(content, "-----BEGIN") && strings.Contains(content, "PRIVATE KEY")
+		if strings.Contains(content, "-----BEGIN") && strings.Contains(content, "PRIVATE KEY") {
+			inKey = true
+		}
 		name, rest, _ := strings.Cut(strings.TrimPrefix(content, "- "), ": ")
 		name, rest = strings.Trim(name, `"'`), strings.TrimSpace(rest)
-		secret := rest != "" && rest != "true" && rest != "false" &&
-			(secretVariable && name == "value" || !strings.Contains(name, " ") && isSecretName(name))
+		ofSecretVariable := secretVariable && name == "value"
+		ofSecretKey := !strings.Contains(name, " ") && isSecretName(name)
+		namedSecret := ofSecretVariable || ofSecretKey
+		secret := namedSecret && rest != "" && rest != "true" && rest != "false"
 		switch {
 		case content == "":
 		case inKey || blockIndent >= 0:
 			line = strings.Replace(line, content, r.hide(content), 1)
 			inKey = inKey && !strings.Contains(content, "-----END")
-		case secret && (rest[0] == '|' || rest[0] == '>'):
+		case secret && strings.IndexAny(rest, "|>") == 0:
 			blockIndent = indent
 		case secret:
 			at := strings.LastIndex(line, rest)

@@ -104,10 +104,13 @@ func (r *patchReader) withSecrets(node *yaml.Node, s *shape, at place) *value {
 // isPublished reports whether a value ends up in statuses, on Nodes or on the kernel command line.
 func isPublished(id documentID, path []string) bool {
 	if id.kind != "" {
-		return id.kind == "HostnameConfig" || id.kind == "KubeNodeConfig" || len(path) == 1 && slices.Contains([]string{"apiVersion", "kind", "name"}, path[0])
+		namesDocument := len(path) == 1 && slices.Contains([]string{"apiVersion", "kind", "name"}, path[0])
+		return id.kind == "HostnameConfig" || id.kind == "KubeNodeConfig" || namesDocument
 	}
-	return hasPrefix(path, hostnamePath...) || len(path) == 3 && path[2] == "image" ||
-		len(path) > 1 && path[0] == "machine" && slices.Contains([]string{"install", "nodeLabels", "nodeAnnotations", "nodeTaints"}, path[1])
+	image := len(path) == 3 && path[2] == "image"
+	onNodeOrCommandLine := len(path) > 1 && path[0] == "machine" && slices.Contains([]string{"install", "nodeLabels", "nodeAnnotations", "nodeTaints"}, path[1])
+	return hasPrefix(path, hostnamePath...) || image ||
+		onNodeOrCommandLine
 }
 
 func (r *patchReader) checkKey(key *yaml.Node) {

@@ -223,3 +223,6 @@ func parseSince(release string) version.Version {
 	}
 	return version.MustParse("1." + release)
 }
+
+// takes reports whether a value of that class fits the shape.
+func (s *shape) takes(c class) bool { return s == anything || s.class == c }

@@ -86,7 +86,8 @@ func (s setting) present() bool { return s.value != nil }
 
 // set is false of "", 0, false, [] and {}.
 func (s setting) set() bool {
-	return !s.value.blank() && (s.value.form != formInt || s.value.text != "0")
+	zero := s.value != nil && s.value.form == formInt && s.value.text == "0"
+	return !s.value.blank() && !zero
 }
 
 func (s setting) isTrue() bool { return s.value.isTrue() }

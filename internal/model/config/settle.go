@@ -13,13 +13,14 @@ func (d *draft) settleDisk() {
 	disk, selector := d.main().at("machine", "install", "disk"), d.main().at("machine", "install", "diskSelector")
 	diskPatched := disk.patched() && !disk.blank()
 	own := d.in.Install
+	diskHasIdentity := own.DiskSerial != "" || own.DiskWWID != ""
 	switch {
 	case selector != nil && !diskPatched:
 		d.set(nil, "machine", "install", "disk")
 	case selector != nil:
 		d.warn(disk.origin, "machine.install.disk is ignored, because a patch also sets machine.install.diskSelector",
 			"keep one, or remove the selector here with $patch: delete")
-	case !diskPatched && (own.DiskSerial != "" || own.DiskWWID != ""):
+	case !diskPatched && diskHasIdentity:
 		d.set(mapping(fields{"serial": optionalText(own.DiskSerial), "wwid": optionalText(own.DiskWWID)}), "machine", "install", "diskSelector")
 	case disk.blank() && own.Disk != "":
 		d.set(text(own.Disk), "machine", "install", "disk") // a patch deleted it and named no other
@@ -64,7 +65,10 @@ func (d *draft) settleHostname() {
 	}
 	document, legacy := d.documents[i], d.main().at(hostnamePath...)
 	name, auto := document.at("hostname"), document.at("auto")
-	if !legacy.blank() && (name.blank() || d.legacyHostnameIsLater()) || !document.patched() && d.main().at(stableHostnamePath...).patched() {
+	legacyWins := name.blank() || d.legacyHostnameIsLater()
+	hasLegacyName := !legacy.blank() && legacyWins
+	hasLegacyStable := !document.patched() && d.main().at(stableHostnamePath...).patched()
+	if hasLegacyName || hasLegacyStable {
 		d.documents = slices.Delete(d.documents, i, i+1)
 		return
 	}

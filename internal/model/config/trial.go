@@ -104,9 +104,11 @@ func ReliesOnTimeServers(data []byte) (bool, error) {
 		return false, fmt.Errorf("reading the config: %w", err)
 	}
 	section, document := ds.machine().at("time"), ds.get("TimeSyncConfig", "")
-	disabled := section.at("disabled").isTrue() || document.at("enabled") != nil && !document.at("enabled").isTrue()
+	turnedOff := document.at("enabled") != nil && !document.at("enabled").isTrue()
+	disabled := section.at("disabled").isTrue() || turnedOff
 	bootTimeout, _ := time.ParseDuration(cmp.Or(document.at("bootTimeout"), section.at("bootTimeout")).str()) // none is zero
 	stopsWaiting := bootTimeout > 0
 	namesServers := !section.at("servers").blank() || !document.at("ntp").blank() || !document.at("ptp").blank()
-	return !disabled && (namesServers || !stopsWaiting), nil
+	matters := namesServers || !stopsWaiting
+	return !disabled && matters, nil
 }

@@ -87,7 +87,8 @@ var kindRules = map[string]func(setting){
 
 // holdTo judges what the patches wrote at and below a setting by what the schema says of it.
 func (s setting) holdTo(sh *shape) {
-	if sh.required && !s.require() || !s.value.patched() {
+	missing := sh.required && !s.require()
+	if missing || !s.value.patched() {
 		return
 	}
 	switch sh.class {

@@ -74,7 +74,8 @@ func (d *draft) refuseSuperseded(document setting) {
 	refuse := func(subject, path string) {
 		path, onlyIfSet := strings.CutSuffix(path, "?")
 		key := d.setting(path)
-		if !key.present() || onlyIfSet && (!key.set() || key.text() == zeroDuration) {
+		unset := !key.set() || key.text() == zeroDuration
+		if harmless := onlyIfSet && unset; !key.present() || harmless {
 			return
 		}
 		fix := "set it in " + path + " instead, which Roost generates"

@@ -60,10 +60,12 @@ func (d *draft) validateHostname() {
 		return
 	}
 	talos := d.in.Talos
-	takesOffAlone := reaches(talos, parseSince("13.3")) || talos.Minor == 12 && reaches(talos, parseSince("12.9"))
+	backported := talos.Minor == 12 && reaches(talos, parseSince("12.9"))
+	takesOffAlone := reaches(talos, parseSince("13.3")) || backported
 	for _, document := range d.documentsOf("HostnameConfig") {
 		auto := document.at("auto")
-		if complete := auto.is("stable") || auto.is("off") && takesOffAlone; !complete {
+		validlyOff := auto.is("off") && takesOffAlone
+		if complete := auto.is("stable") || validlyOff; !complete {
 			d.refuse(document.origin, "HostnameConfig has neither a hostname nor auto: stable",
 				"set one of them, or remove the document with $patch: delete")
 		}

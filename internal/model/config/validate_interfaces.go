@@ -99,7 +99,8 @@ func validateDeviceBond(bond setting) {
 	}
 	interval := bond.at("miimon").number()
 	for _, delay := range []setting{bond.at("updelay"), bond.at("downdelay")} {
-		delay.refuseIf(delay.set() && (interval == 0 || delay.number()%interval != 0), "must be a multiple of miimon", "set miimon, such as 100, and make it one")
+		multiple := interval != 0 && delay.number()%interval == 0
+		delay.refuseIf(delay.set() && !multiple, "must be a multiple of miimon", "set miimon, such as 100, and make it one")
 	}
 	mode := bond.at("mode").text()
 	if mode == "" {
@@ -107,7 +108,8 @@ func validateDeviceBond(bond setting) {
 	}
 	for _, rule := range bondOptionModes {
 		option, modes := bond.at(rule.option), strings.Fields(rule.modes)
-		used := option.set() && (rule.free == 0 || option.number() > rule.free)
+		aboveFree := rule.free == 0 || option.number() > rule.free
+		used := option.set() && aboveFree
 		option.refuseIf(used && !slices.Contains(modes, mode), "does not go with the bond's mode", "remove it, or set mode to "+strings.Join(modes, " or "))
 	}
 }

@@ -86,12 +86,13 @@ func validateCNI(cni setting) {
 		return
 	}
 	name, urls, flannel := cni.at("name").text(), cni.at("urls"), cni.at("flannel")
+	tunesFlannel := flannel.at("extraArgs").set() || flannel.at("kubeNetworkPoliciesEnabled").isTrue()
 	switch {
 	case name == "":
 		cni.refuse("has no name", "add name: flannel, custom or none")
 	case name != CNICustom && urls.set():
 		urls.refuse("needs name: custom", "set that name, or remove the URLs")
-	case name != CNIFlannel && (flannel.at("extraArgs").set() || flannel.at("kubeNetworkPoliciesEnabled").isTrue()):
+	case name != CNIFlannel && tunesFlannel:
 		flannel.refuse("needs name: flannel", "set that name, or remove it")
 	case name == CNICustom && !urls.set():
 		cni.draft.warn(cni.origin, "the custom CNI has no urls, so Talos installs none", "add urls, or use name: none")
@@ -104,7 +105,11 @@ func validateDownloads(urls setting) {
 		item.require()
 		item.mustBe("a URL with a host, and with no port outside 1 to 65535", "write it as https://example.com/manifest.yaml", func(text string) bool {
 			u, err := url.ParseRequestURI(text)
-			return err == nil && u.Hostname() != "" && (u.Port() == "" || magnitude(u.Port()) >= 1 && magnitude(u.Port()) <= 65535)
+			if err != nil || u.Hostname() == "" {
+				return false
+			}
+			portInRange := magnitude(u.Port()) >= 1 && magnitude(u.Port()) <= 65535
+			return u.Port() == "" || portInRange
 		})
 	}
 }
@@ -124,7 +129,8 @@ func validateInlineManifests(manifests []setting) {
 func refuseArguments(args setting, fault, fix string, names ...string) {
 	for _, key := range args.keys() {
 		denied := slices.ContainsFunc(names, func(name string) bool {
-			return key == name || strings.HasSuffix(name, "-") && strings.HasPrefix(key, name)
+			ofFamily := strings.HasSuffix(name, "-") && strings.HasPrefix(key, name)
+			return key == name || ofFamily
 		})
 		args.key(key).refuseIf(denied, fault, fix)
 	}
@@ -163,7 +169,8 @@ func (d *draft) validateImages() {
 		}
 		reference, _, _ := strings.Cut(image.value.text, "@")
 		tag, err := version.Parse(reference[strings.LastIndex(reference, ":")+1:])
-		if err == nil && known && (tag.Minor < oldest || tag.Minor > newest) {
+		outOfRange := tag.Minor < oldest || tag.Minor > newest
+		if err == nil && known && outOfRange {
 			image.refuse(fmt.Sprintf("is Kubernetes %s, and Talos 1.%d runs 1.%d to 1.%d", tag, d.in.Talos.Minor, oldest, newest),
 				"choose a tag in that range, or remove the image")
 			continue

@@ -32,7 +32,8 @@ func validateVeth(pair setting) {
 
 func validateLinkAlias(alias setting) {
 	prefix, verb, numbered := strings.Cut(alias.id.name, "%")
-	alias.at("name").refuseIf(alias.draft.atLeast(13) && numbered && (prefix == "" || verb != "d"), "has a % that is not a final %d", "write it as net%d")
+	misplaced := prefix == "" || verb != "d"
+	alias.at("name").refuseIf(alias.draft.atLeast(13) && numbered && misplaced, "has a % that is not a final %d", "write it as net%d")
 }
 
 func validateDHCP(dhcp setting) {
@@ -94,7 +95,8 @@ func (d *draft) validateKubeSpan() {
 		return // Talos does not look further
 	}
 	mtu := kubeSpan.at("mtu")
-	given := mtu.set() || mtu.present() && kubeSpan.id.kind != "" // the main document takes 0 for the default
+	zeroInDocument := mtu.present() && kubeSpan.id.kind != ""
+	given := mtu.set() || zeroInDocument // the main document takes 0 for the default
 	mtu.refuseIf(given && mtu.number() < leastMTU, "is too small", "use 1280 or more")
 	for _, subnet := range kubeSpan.at("filters.endpoints").items() {
 		subnet.require()
@@ -106,7 +108,8 @@ func (d *draft) validateKubeSpan() {
 	discovery := d.setting("cluster.discovery")
 	// From Talos 1.14 the Kubernetes registry alone does not count.
 	serviceOff := d.atLeast(14) && discovery.at("registries.service.disabled").isTrue()
-	discovers := discovery.at("enabled").isTrue() && !serviceOff || d.documentsOf("DiscoveryServiceConfig") != nil
+	byMainDocument := discovery.at("enabled").isTrue() && !serviceOff
+	discovers := byMainDocument || d.documentsOf("DiscoveryServiceConfig") != nil
 	if kubeSpan.at("enabled").isTrue() && !discovers {
 		d.refuse(kubeSpan.origin, "KubeSpan needs cluster discovery", "leave cluster.discovery and its service registry on")
 	}

@@ -165,7 +165,12 @@ func (v *value) patched() bool { return v != nil && v.origin != origin{} }
 
 // blank reports whether the value is absent or holds nothing.
 func (v *value) blank() bool {
-	return v == nil || v.form == formBool && !v.isTrue() || v.text == "" && len(v.items) == 0 && len(v.entries) == 0
+	if v == nil {
+		return true
+	}
+	isFalse := v.form == formBool && !v.isTrue()
+	isEmpty := v.text == "" && len(v.items) == 0 && len(v.entries) == 0
+	return isFalse || isEmpty
 }
 
 func (v *value) equal(other *value) bool {

@@ -84,14 +84,16 @@ func refuse(args []string) error {
 func bypasses(entries []string, want netip.Prefix) bool {
 	return slices.ContainsFunc(entries, func(entry string) bool {
 		prefix, ok := prefixOf(entry)
-		return entry == "*" || ok && prefix.Bits() <= want.Bits() && prefix.Contains(want.Addr())
+		covers := ok && prefix.Bits() <= want.Bits() && prefix.Contains(want.Addr())
+		return entry == "*" || covers
 	})
 }
 
 // mayBeMachines reports whether an entry of no_proxy could hold a machine's address.
 func mayBeMachines(entry string) bool {
 	prefix, ok := prefixOf(entry)
-	return entry == "*" || ok && !prefix.Addr().IsLoopback() && !slices.Contains(bypassMachine, entry) && !slices.Contains(bypassCluster, entry)
+	unknownNetwork := ok && !prefix.Addr().IsLoopback() && !slices.Contains(bypassMachine, entry) && !slices.Contains(bypassCluster, entry)
+	return entry == "*" || unknownNetwork
 }
 
 func prefixOf(entry string) (netip.Prefix, bool) {

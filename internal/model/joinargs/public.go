@@ -86,7 +86,8 @@ func SpareSecrets(origin fleet.Origin) (spare []string) {
 		}
 		// Talos fetches talos.config before it has a config, and through these proxies.
 		fetchesConfig := strings.Contains(origin.Schematic.YAML, "talos.config=")
-		if !fetchesConfig && (name != "https_proxy" || bypassesProxy(origin.KernelArgs)) {
+		offTheWayHome := name != "https_proxy" || bypassesProxy(origin.KernelArgs)
+		if !fetchesConfig && offTheWayHome {
 			spare = append(spare, arg)
 		}
 	}

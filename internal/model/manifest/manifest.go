@@ -84,7 +84,8 @@ var clusterWide = strings.Fields(`Namespace Node PersistentVolume CustomResource
 // Plain drops a namespace that says nothing, so that writing it out changes no name.
 func Plain(ref fleet.ObjectRef) fleet.ObjectRef {
 	builtIn := ref.Group == "" || strings.HasSuffix(ref.Group, ".k8s.io")
-	if ref.Namespace == "default" || builtIn && slices.Contains(clusterWide, ref.Kind) {
+	hasNoNamespace := builtIn && slices.Contains(clusterWide, ref.Kind)
+	if ref.Namespace == "default" || hasNoNamespace {
 		ref.Namespace = ""
 	}
 	return ref

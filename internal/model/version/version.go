@@ -63,7 +63,7 @@ func (v Version) IsZero() bool { return v == Version{} }
 
 // AtLeast reports whether v is of that minor or a later one. Its pre-releases count.
 func (v Version) AtLeast(major, minor int) bool {
-	return v.Major > major || v.Major == major && v.Minor >= minor
+	return cmp.Or(cmp.Compare(v.Major, major), cmp.Compare(v.Minor, minor)) >= 0
 }
 
 // Compare returns -1, 0 or 1 as v is older than, equal to or newer than other.

@@ -109,7 +109,8 @@ func resolve(kinds []kind, path string) (target, bool) {
 		}
 		parts = append(parts, "", "")
 		t.name, t.subresource = parts[1], parts[2]
-		if t.subresource == "" || t.subresource == "status" || t.subresource == "eviction" && k.Kind == "Pod" {
+		evictsPod := t.subresource == "eviction" && k.Kind == "Pod"
+		if t.subresource == "" || t.subresource == "status" || evictsPod {
 			return t, true
 		}
 	}

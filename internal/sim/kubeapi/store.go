@@ -80,7 +80,8 @@ func (s Store) get(tx *lan.Tx, t target) (*Object, error) {
 func (s Store) save(tx *lan.Tx, t target, old, next *Object) error {
 	next.SetGroupVersionKind(t.GroupVersionKind)
 	next.SetNamespace(t.namespace)
-	if next.GetName() == "" || t.name != "" && t.name != next.GetName() {
+	renamed := t.name != "" && t.name != next.GetName()
+	if next.GetName() == "" || renamed {
 		return apierrors.NewBadRequest("the name of the object is missing or does not match the name on the URL")
 	}
 	if old == nil {

@@ -190,10 +190,11 @@ func (e *Etcd) QuorumRestsOn(id uint64) bool {
 // AddLearner adds a member that does not vote yet. Before 3.7, etcd wants every voter to be up.
 func (e *Etcd) AddLearner(m Member, needsAllVoters bool) error {
 	up, total := e.voters()
+	cannotSpareOne := needsAllVoters || up <= (total+1)/2
 	switch {
 	case !e.HasQuorum():
 		return ErrNoLeader
-	case up < total && (needsAllVoters || up <= (total+1)/2):
+	case up < total && cannotSpareOne:
 		return ErrUnhealthy
 	case total < len(e.Members):
 		return ErrTooManyLearner

@@ -88,7 +88,8 @@ func (c Cmdline) Config(v Version) (*Config, error) {
 	var found *Config
 	for _, key := range []string{ArgConfigEarly, ArgConfigInline} {
 		pieces := c.All(key)
-		if len(pieces) == 0 || key == ArgConfigEarly && v.Minor() < 11 || found.Complete() {
+		notYetRead := key == ArgConfigEarly && v.Minor() < 11
+		if len(pieces) == 0 || notYetRead || found.Complete() {
 			continue
 		}
 		data, err := unpack(strings.Join(pieces, ""))

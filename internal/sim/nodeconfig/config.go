@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -223,7 +224,7 @@ func (c *Config) Complete() bool { return c != nil && c.v1alpha1 }
 
 // ControlPlane reports whether the config makes the machine a control plane.
 func (c *Config) ControlPlane() bool {
-	return c.Complete() && c.Machine != nil && (c.Machine.Type == "controlplane" || c.Machine.Type == "init")
+	return c.Complete() && c.Machine != nil && slices.Contains([]string{"controlplane", "init"}, c.Machine.Type)
 }
 
 // Hostname returns the static host name, if any, and whether a stable one is to be generated.

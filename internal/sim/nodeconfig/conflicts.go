@@ -89,7 +89,10 @@ func (c *Config) validateConflicts(p *problems) {
 func isGiven(node *yaml.Node) bool { return node != nil && node.ShortTag() != "!!null" }
 
 func hasValue(node *yaml.Node) bool {
-	return isGiven(node) && (len(node.Content) > 0 || !slices.Contains([]string{"", "0", "0s", "false"}, node.Value))
+	if !isGiven(node) {
+		return false
+	}
+	return len(node.Content) > 0 || !slices.Contains([]string{"", "0", "0s", "false"}, node.Value)
 }
 
 // nodeAt returns what is at a path in the first document of a kind, or nil. The main document has no kind.

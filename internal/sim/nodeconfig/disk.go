@@ -59,8 +59,9 @@ type DiskSelector struct {
 // Matches reports whether Talos would install to d. Like Talos, it does not spare USB disks.
 func (s *DiskSelector) Matches(d Disk) bool {
 	isType := map[string]bool{"": true, "nvme": d.Transport == "nvme", "sd": d.Transport == "mmc", "hdd": d.Rotational, "ssd": !d.Rotational}
+	sizeFits := s.Size == nil || s.Size.matches(d.Size)
 	return d.Transport != "" && !d.ReadOnly && !d.CDROM && isType[s.Type] &&
-		(s.Size == nil || s.Size.matches(d.Size)) &&
+		sizeFits &&
 		glob(s.Model, d.Model) && glob(s.Serial, d.Serial) && glob(s.Modalias, "") &&
 		glob(s.UUID, d.UUID) && glob(s.WWID, d.WWID) && glob(s.BusPath, d.BusPath)
 }

@@ -45,8 +45,9 @@ var (
 )
 
 func etcdHasFlag(minor int, flag string) bool {
-	if name, experimental := strings.CutPrefix(flag, "experimental-"); experimental && minor <= 6 &&
-		(slices.Contains(graduatedEtcdFlags, name) || slices.Contains(gatedEtcdFlags, name)) {
+	name, experimental := strings.CutPrefix(flag, "experimental-")
+	wasExperimental := slices.Contains(graduatedEtcdFlags, name) || slices.Contains(gatedEtcdFlags, name)
+	if experimental && minor <= 6 && wasExperimental {
 		return true
 	}
 	if minor <= 5 {

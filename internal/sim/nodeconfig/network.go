@@ -95,7 +95,9 @@ func (n *Network) addDevice(d device) {
 		return
 	}
 	isUplink := d.Interface == uplink || d.Selector.Physical
-	n.UplinkDHCP = n.UplinkDHCP || isUplink && d.DHCP
+	if isUplink && d.DHCP {
+		n.UplinkDHCP = true
+	}
 	for _, text := range append(slices.Clip(d.Addresses), d.CIDR) {
 		address, ok := parseAddress(text)
 		if !ok {

@@ -73,7 +73,7 @@ func (c *Config) ValidateOnNode(requiresInstall bool, disks []Disk) error {
 func (c *Config) validateLinkDocuments(p *problems) {
 	if c.kinds["SideroLinkConfig"] {
 		u, err := url.Parse(c.SideroLinkURL)
-		p.when(err != nil || u.Scheme != "https" && u.Scheme != "grpc", "SideroLinkConfig: apiUrl starts with neither https:// nor grpc://")
+		p.when(err != nil || !slices.Contains([]string{"https", "grpc"}, u.Scheme), "SideroLinkConfig: apiUrl starts with neither https:// nor grpc://")
 		p.when(err == nil && u.Path != "" && u.Path != "/", "SideroLinkConfig: apiUrl cannot have a path")
 	}
 	if c.kinds["EventSinkConfig"] {
@@ -82,7 +82,7 @@ func (c *Config) validateLinkDocuments(p *problems) {
 	}
 	for _, text := range c.KernelLogURLs {
 		u, err := url.Parse(text)
-		p.when(err != nil || u.Scheme != "tcp" && u.Scheme != "udp", "KmsgLogConfig: url starts with neither tcp:// nor udp://")
+		p.when(err != nil || !slices.Contains([]string{"tcp", "udp"}, u.Scheme), "KmsgLogConfig: url starts with neither tcp:// nor udp://")
 		p.when(err == nil && u.Path != "" && u.Path != "/", "KmsgLogConfig: url cannot have a path")
 		p.when(err == nil && u.Port() == "", "KmsgLogConfig: url port is required")
 	}
@@ -110,7 +110,8 @@ func (c *Config) validateHostname(p *problems) {
 func (v Version) takesHostnameOff() bool {
 	var minor, patch int
 	_, _ = fmt.Sscanf(string(v), "v1.%d.%d", &minor, &patch) // ParseVersion has checked the form
-	return minor == 12 && patch >= 9 || minor == 13 && patch >= 3 || minor >= 14
+	in12, in13 := minor == 12 && patch >= 9, minor == 13 && patch >= 3
+	return in12 || in13 || minor >= 14
 }
 
 func (c *Config) validateRole(p *problems) {

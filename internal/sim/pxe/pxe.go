@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -36,7 +37,7 @@ func Boot(ctx context.Context, base, mac, arch, uuid string) (cmdline string, ke
 		if len(words) > 0 && words[0] == "chain" && err != nil {
 			return "", nil, errors.New("the boot server asks the host to try again")
 		}
-		if len(words) < 2 || words[0] != "kernel" && words[0] != "initrd" {
+		if len(words) < 2 || !slices.Contains([]string{"kernel", "initrd"}, words[0]) {
 			continue
 		}
 		var start head

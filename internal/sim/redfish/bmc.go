@@ -168,6 +168,7 @@ func (b *BMC) answer(header http.Header, r *http.Request) (object, *problem) {
 	content, _ := json.Marshal(target.body) // only plain values
 	etag := fmt.Sprintf(`"%.8x"`, sha256.Sum256(content))
 	write := target.patch
+	needsETag := b.has(RequireETag) || b.has(WeakETag)
 	switch {
 	case r.Method == http.MethodGet && target.body != nil:
 		if b.has(WeakETag) {
@@ -185,7 +186,7 @@ func (b *BMC) answer(header http.Header, r *http.Request) (object, *problem) {
 		write = target.post
 	case r.Method != http.MethodPatch || target.patch == nil:
 		return nil, &problem{http.StatusMethodNotAllowed, "OperationNotAllowed", "The resource does not allow this method."}
-	case r.Header.Get("If-Match") == "" && (b.has(RequireETag) || b.has(WeakETag)):
+	case r.Header.Get("If-Match") == "" && needsETag:
 		return nil, &problem{http.StatusPreconditionRequired, "PreconditionRequired", "If-Match is required."}
 	case !slices.Contains([]string{"", etag}, r.Header.Get("If-Match")):
 		return nil, &problem{http.StatusPreconditionFailed, "PreconditionFailed", "The ETag does not match."}
@@ -201,7 +202,8 @@ func (b *BMC) answer(header http.Header, r *http.Request) (object, *problem) {
 
 func (b *BMC) admit(r *http.Request) bool {
 	user, password, given := r.BasicAuth()
-	if right := user == b.options.Username && password == b.options.Password; right && (!b.has(Lockout) || b.streak < 3) {
+	lockedOut := b.has(Lockout) && b.streak >= 3
+	if right := user == b.options.Username && password == b.options.Password; right && !lockedOut {
 		b.streak = 0
 		return true
 	}

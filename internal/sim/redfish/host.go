@@ -61,7 +61,7 @@ func (h *host) setBoot(payload []byte) *problem {
 	}
 	boot := request.Boot
 	if !slices.Contains(bootTargets, boot.Target) || !slices.Contains([]string{"Disabled", "Once", "Continuous"}, boot.Enabled) ||
-		boot.Mode != "UEFI" && boot.Mode != "Legacy" {
+		!slices.Contains([]string{"UEFI", "Legacy"}, boot.Mode) {
 		return invalid("PropertyValueNotInList", "The boot override is not among the allowable values.")
 	}
 	h.override = boot
@@ -129,7 +129,7 @@ func (b *BMC) reset(h *host, payload []byte) *problem {
 		return nil
 	case h.change != nil:
 		return conflict("The power is changing.")
-	case !on && (kind == "On" || kind == "PushPowerButton"):
+	case !on && kind == "On", !on && kind == "PushPowerButton":
 		change = h.start
 	case !on || kind == "On":
 		return conflict("The system is already " + h.powerState() + ".")
