@@ -13,13 +13,13 @@ func TestDocumentsBesideTheMainOne(t *testing.T) {
 		machine, document, want string
 	}{
 		{"v1.14.0", "features: {hostDNS: {enabled: true}}", "ResolverConfig\nnameservers: [{address: 10.0.0.1}]", ""},
-		{"v1.14.0", "features: {hostDNS: {enabled: true}}", "ResolverConfig\nhostDNS: {enabled: false}", ".machine.features.hostDNS is already set"},
+		{"v1.14.0", "features: {hostDNS: {enabled: true}}", "ResolverConfig\nhostDNS: {enabled: false}", "has .machine.features.hostDNS too"},
 		{"v1.14.0", "features: {}", "ResolverConfig\nhostDNS: {enabled: true}", ""},
 		{"v1.14.0", "features: {}", "KubeCoreDNSConfig\nenabled: false", "only a control plane may have"},
 		{"v1.14.0", "features: {}", "KubeAuthenticationConfig", "only a control plane may have"},
-		{"v1.14.0", "kubelet: {}", "KubeletConfig\nimage: a:v1.35.0", ".machine.kubelet is already set"},
+		{"v1.14.0", "kubelet: {}", "KubeletConfig\nimage: a:v1.35.0", "has .machine.kubelet too"},
 		{"v1.14.0", "features: {}", "KubeletConfig\nimage: a:v1.35.0", ""},
-		{"v1.12.6", "time: {servers: [a]}", "TimeSyncConfig", ".machine.time.servers is already set"},
+		{"v1.12.6", "time: {servers: [a]}", "TimeSyncConfig", "has .machine.time.servers too"},
 		{"v1.12.6", "time: {disabled: false, servers: []}", "TimeSyncConfig", ""},
 		{"v1.12.8", "features: {}", "HostnameConfig\nauto: 'off'", "it has neither auto nor hostname"},
 		{"v1.12.9", "features: {}", "HostnameConfig\nauto: 'off'", ""},
@@ -39,5 +39,5 @@ func TestAControlPlaneTakesAuthenticationBesideTheOlderAPIServer(t *testing.T) {
 	config := strings.NewReplacer("worker", "controlplane", "crt: YQ==", "crt: YQ==, key: YQ==", "cluster: {", "cluster: {apiServer: {}, ").
 		Replace(string(workerWith("features: {}"))) + "---\napiVersion: v1alpha1\nkind: "
 	require.NoError(t, check([]byte(config+"KubeAuthenticationConfig"), "v1.14.0"))
-	require.ErrorContains(t, check([]byte(config+"KubeAPIServerConfig"), "v1.14.0"), ".cluster.apiServer is already set")
+	require.ErrorContains(t, check([]byte(config+"KubeAPIServerConfig"), "v1.14.0"), "has .cluster.apiServer too")
 }
