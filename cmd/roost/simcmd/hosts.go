@@ -29,8 +29,10 @@ func hostsCommand() *cobra.Command {
 		Example: "  roost sim hosts --count 10 --output hosts.yaml &\n  roost metal import -f hosts.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switch server, err := url.Parse(options.BootServer); {
-			case options.BootServer != "" && (err != nil || server.Scheme != "http" || server.Host == ""):
+			server, err := url.Parse(options.BootServer)
+			isHTTP := err == nil && server.Scheme == "http" && server.Host != ""
+			switch {
+			case options.BootServer != "" && !isHTTP:
 				return fmt.Errorf("--boot-server must be http:// and the address of --netboot-listen, not %q", options.BootServer)
 			case options.Count < 1 || options.Speed <= 0:
 				return errors.New("--count and --speed must be above 0")

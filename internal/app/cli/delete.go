@@ -23,7 +23,8 @@ func (a *app) deleteCommand() *cobra.Command {
 		Args: arguments(1, math.MaxInt),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			ids, bySelector := args[1:], strings.TrimSpace(picked.query.Selector) != ""
-			if byID := len(ids) > 0; byID == (all || bySelector) || all && bySelector {
+			byID, byBoth := len(ids) > 0, all && bySelector
+			if byID == (all || bySelector) || byBoth {
 				return errors.New("say what to delete with exactly one of IDs, --all and --selector")
 			}
 			if err := picked.resolve(ctx, c, args[:1]); err != nil {

@@ -79,7 +79,8 @@ func (a *app) edit(ctx context.Context, c *client.Client, stored []*resource.Res
 func changedSince(ctx context.Context, c *client.Client, read []*resource.Resource) *resource.Resource {
 	for _, old := range read {
 		now, err := c.Resources().Get(ctx, old.Ref())
-		if client.IsNotFound(err) || err == nil && now.Version != old.Version {
+		rewritten := err == nil && now.Version != old.Version
+		if client.IsNotFound(err) || rewritten {
 			return old
 		}
 	}

@@ -92,7 +92,8 @@ func (a *app) describeNodes(request *roost.ImportClusterRequest, nodes directNod
 		if cmp.Or(n.SavedHash, n.ConfigHash) != n.ConfigHash {
 			problems = append(problems, fmt.Errorf("node %s has a config staged or on trial; reboot it, or wait for the trial to end", n.address))
 		}
-		if !skipHealth && (n.Status.Stage != fleet.StageRunning || !n.Status.Ready || n.Etcd != nil && !n.Etcd.Healthy) {
+		etcdHealthy := n.Etcd == nil || n.Etcd.Healthy
+		if healthy := n.Status.Stage == fleet.StageRunning && n.Status.Ready && etcdHealthy; !healthy && !skipHealth {
 			problems = append(problems, fmt.Errorf("node %s is not ready; see `talosctl get machinestatus -o yaml`, or pass --skip-health-check", n.address))
 		}
 		if n.Hardware.Schematic.ID == "" {
@@ -255,7 +256,8 @@ func (a *app) straysOf(ctx context.Context, c *client.Client, name string, f tal
 	}
 	return nodes, nodes.each(ctx, "take the link from", func(ctx context.Context, _ int, n *directNode) error {
 		node, err := c.Resources().Get(ctx, resource.MachineSetNodes.Ref(n.UUID))
-		if client.IsNotFound(err) || err == nil && node.Labels[resource.LabelCluster] != name {
+		elsewhere := err == nil && node.Labels[resource.LabelCluster] != name
+		if client.IsNotFound(err) || elsewhere {
 			return fmt.Errorf("it is not in cluster %q", name)
 		}
 		return err

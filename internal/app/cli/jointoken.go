@@ -54,7 +54,9 @@ func (f tokenFlags) resolve(ctx context.Context, c *client.Client) (string, erro
 	var matches []*resource.Resource
 	for _, token := range tokens {
 		status := resource.JoinTokenStatuses.Spec(token)
-		if token.ID == f.id || f.name != "" && status.Name == f.name || f == (tokenFlags{}) && status.IsDefault {
+		byName := f.name != "" && status.Name == f.name
+		byDefault := f == (tokenFlags{}) && status.IsDefault
+		if token.ID == f.id || byName || byDefault {
 			matches = append(matches, token)
 		}
 	}

@@ -65,6 +65,7 @@ a token instead, which needs no roost.`,
 
 func (f *kubeconfigFlags) check(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
+	namesIdentity := given("user") || given("groups")
 	switch {
 	case f.cluster == "":
 		return errors.New("no cluster is named; give --cluster, with one of `roost get clusters`")
@@ -72,7 +73,7 @@ func (f *kubeconfigFlags) check(cmd *cobra.Command) error {
 		return errors.New("--break-glass and --service-account exclude each other; give one")
 	case f.serviceAccount && f.token.User == "":
 		return errors.New("--service-account needs --user, the name that the cluster is to see")
-	case !f.serviceAccount && (given("user") || given("groups")):
+	case !f.serviceAccount && namesIdentity:
 		return errors.New("--user and --groups need --service-account; without it, kubectl acts as you")
 	case !f.serviceAccount && !f.breakGlass && given("ttl"):
 		return errors.New("--ttl needs --service-account or --break-glass; without them, the file holds nothing that expires")
@@ -182,7 +183,8 @@ func (a *app) kubeconfigPath(args []string, merge bool) (string, error) {
 
 // fileIn returns path, or the file of that name in it if it means a directory.
 func fileIn(path, name string) string {
-	if info, err := os.Stat(path); err == nil && info.IsDir() || os.IsPathSeparator(path[len(path)-1]) {
+	info, err := os.Stat(path)
+	if isDir := err == nil && info.IsDir(); isDir || os.IsPathSeparator(path[len(path)-1]) {
 		return filepath.Join(path, name)
 	}
 	return path

@@ -35,7 +35,7 @@ func (a *app) person() (*person, error) {
 	switch none := errors.Is(err, client.ErrNoEndpoint); {
 	case none && endpoint == "":
 		return nil, orSignIn(err)
-	case none || err == nil && context.Auth.SideroV1.Identity == "":
+	case none, err == nil && context.Auth.SideroV1.Identity == "":
 		return nil, orSignIn(client.ErrNoCredentials)
 	case err != nil:
 		return nil, err

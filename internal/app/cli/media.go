@@ -75,7 +75,8 @@ func (a *app) checkPreset(ctx context.Context, c *client.Client, preset *client.
 		return media.Order{}, err
 	}
 	params := resource.ConnectionParams.Spec(stored)
-	tunnel := preset.GrpcTunnel == omni.GrpcTunnelMode_ENABLED || preset.GrpcTunnel == omni.GrpcTunnelMode_UNSET && params.UseGrpcTunnel
+	tunnelByDefault := preset.GrpcTunnel == omni.GrpcTunnelMode_UNSET && params.UseGrpcTunnel
+	tunnel := preset.GrpcTunnel == omni.GrpcTunnelMode_ENABLED || tunnelByDefault
 	order, err := media.OrderOf(preset, joinargs.WithTunnel(strings.Fields(params.Args), tunnel))
 	if err != nil {
 		return media.Order{}, err

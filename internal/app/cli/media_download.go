@@ -179,8 +179,6 @@ func outputPath(output, name string) (string, error) {
 	if output == "" || output == "-" {
 		return "", errors.New("--output must name a file or a directory")
 	}
-	if info, err := os.Stat(output); err == nil && info.IsDir() || os.IsPathSeparator(output[len(output)-1]) {
-		output = filepath.Join(output, name)
-	}
+	output = fileIn(output, name)
 	return output, os.MkdirAll(filepath.Dir(output), 0o755)
 }

@@ -34,10 +34,11 @@ func (m *meter) Progress(done, total int64) {
 	}
 	moved := step != m.step
 	m.step = step
+	due := moved || time.Since(m.drawn) >= meterRedraw
 	switch {
 	case m.out.Size == nil && moved && step > 0:
 		fmt.Fprintln(m.out, text)
-	case m.out.Size != nil && (moved || time.Since(m.drawn) >= meterRedraw):
+	case m.out.Size != nil && due:
 		m.draw(text, done, total)
 	}
 }

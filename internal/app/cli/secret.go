@@ -48,7 +48,8 @@ func (a *app) secretSetCommand() *cobra.Command {
 			"The value comes from standard input, a file or a variable. One line loses its line end; several are kept as they are.",
 		Example: "  roost secret set registry-password --cluster berlin,paris --from-env REGISTRY_PASSWORD",
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 1 || len(args) == 1 && strings.Contains(args[0], "=") {
+			nameHasValue := len(args) == 1 && strings.Contains(args[0], "=")
+			if len(args) > 1 || nameHasValue {
 				return errors.New("a value on the command line would show in the shell's history and the process list; pipe it in, or use --from-file or --from-env")
 			}
 			return arguments(1, 1)(cmd, args)

@@ -24,7 +24,9 @@ func (a *app) talosconfigCommand() *cobra.Command {
 The context is merged into PATH, $TALOSCONFIG or ~/.talos/config. With --merge=false it is
 written to PATH or ./talosconfig. A PATH of - prints it.`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("ttl") && (options.Lifetime <= 0 || !options.BreakGlass && !options.Raw) {
+			throughRoost := !options.BreakGlass && !options.Raw
+			unusable := options.Lifetime <= 0 || throughRoost
+			if cmd.Flags().Changed("ttl") && unusable {
 				return errors.New("--ttl must be above zero, and needs --break-glass or --raw")
 			}
 			return nil

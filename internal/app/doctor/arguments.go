@@ -145,7 +145,8 @@ func (m *machine) readDocuments(documents map[string][]document) {
 		if len(doc.NTP.Servers) > 0 {
 			m.ntpServers = doc.NTP.Servers
 		}
-		m.withoutNTP = doc.Enabled != nil && !*doc.Enabled || len(doc.PTP.Devices) > 0
+		turnedOff := doc.Enabled != nil && !*doc.Enabled
+		m.withoutNTP = turnedOff || len(doc.PTP.Devices) > 0
 	}
 }
 

@@ -105,7 +105,8 @@ func isKubeconfig(root *yaml.Node) bool {
 			recognised = true
 		}
 	}
-	return recognised && (kind == nil || kind.Value == "Config")
+	rightKind := kind == nil || kind.Value == "Config"
+	return recognised && rightKind
 }
 
 func toBlockStyle(node *yaml.Node) {

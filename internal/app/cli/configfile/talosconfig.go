@@ -68,7 +68,10 @@ func currentContext(talosconfig []byte) (name string, context *yaml.Node, err er
 
 // holdsContexts tells a talosconfig from a kubeconfig, whose contexts are a list.
 func holdsContexts(node *yaml.Node) bool {
-	return node != nil && (node.Kind == yaml.MappingNode || yamlfile.IsNull(node))
+	if node == nil {
+		return false
+	}
+	return node.Kind == yaml.MappingNode || yamlfile.IsNull(node)
 }
 
 // editable returns the file with its comments. With anchors, an edit in one place could change

@@ -73,7 +73,7 @@ func gatherArguments(cmd *cobra.Command, flag, file string, words []string) (str
 	var text []byte
 	var err error
 	switch stdin := cmd.InOrStdin(); {
-	case file == "-" || file == "" && !cmd.Flags().Changed("kernel-args") && len(words) == 0 && !isTerminal(stdin):
+	case file == "-", file == "" && !cmd.Flags().Changed("kernel-args") && len(words) == 0 && !isTerminal(stdin):
 		text, err = readBounded(stdin)
 	case file != "":
 		text, err = readFile(file)
