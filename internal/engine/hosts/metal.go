@@ -18,8 +18,8 @@ import (
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/driver/site"
+	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/engine/execute"
-	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/intent"
@@ -27,10 +27,16 @@ import (
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
+// Inventory observes the machines, and holds a connection to each that is online.
+type Inventory interface {
+	execute.Observer
+	Node(id string) talos.Node
+}
+
 // Config is what a Controller needs.
 type Config struct {
 	Store     *store.Store
-	Inventory *inventory.Inventory
+	Inventory Inventory
 	Engine    *execute.Engine
 	Factory   *factory.Factory
 	Home      joinargs.Home
