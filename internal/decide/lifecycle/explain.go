@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -20,27 +19,27 @@ func (d *decision) explain() {
 	}
 	switch h, m := d.next, d.Machine; {
 	case h.Parked != "":
-		d.wait(fleet.WaitHostParked, "it is parked: "+h.Parked,
-			fmt.Sprintf("mend it; then ask for the wipe again, or run `roost metal resume %s` to use it as it is", h.Name))
+		d.wait(fleet.WaitHostParked, "it is parked: "+h.Parked, "").
+			Advise("mend it; then ask for the wipe again, or run %s to use it as it is", fleet.RemedyResumeHost.On(h.Name))
 	case d.Power.Error != "":
 		d.wait(fleet.WaitBMC, d.Power.Error, "")
 	case h.Retired || d.Spec.Paused || h.Wipe != nil || h.Start != nil || !h.Stopping.IsZero() || !d.Power.Known():
 	case inUse != nil:
-		d.wait(inUse.Code, inUse.Message, inUse.Remedy)
+		d.wait(inUse.Code, inUse.Message, inUse.Remedy).Action = inUse.Action
 	case m.Member != nil && !d.Power.On:
-		d.wait(fleet.WaitOffline, "its machine is a member of cluster "+m.Member.Cluster+", and it is off", "roost machine power-on "+m.ID)
+		d.wait(fleet.WaitOffline, "its machine is a member of cluster "+m.Member.Cluster+", and it is off", "").Offer(fleet.RemedyPowerOn.On(m.ID))
 	case m.Identity == nil && !d.Power.On && !d.CanBoot():
 		d.wait(fleet.WaitBMC, "Roost has no way to boot it into Talos, so no cluster can have it", BootRemedy)
 	case m.Identity != nil && !h.Verified && h.Inventory != nil:
 		d.waitForIdentity()
 	case d.runsWithoutDisk() && m.Member == nil:
-		d.wait(fleet.WaitHostHeld, "Talos has been running since a wipe of its system disk began, and cannot be installed until it boots again",
-			fmt.Sprintf("run `roost metal power off %s`", h.Name))
+		d.wait(fleet.WaitHostHeld, "Talos has been running since a wipe of its system disk began, and cannot be installed until it boots again", "").
+			Advise("run %s", fleet.RemedyPowerOff.On(h.Name))
 	case d.Up() && m.Member == nil && plan.Unclaimed(m).Code != fleet.WaitWorking:
 		d.out.Wait = cmp.Or(d.out.Wait, plan.Unclaimed(m))
 	case d.Phase() == "occupied":
-		d.wait(fleet.WaitUnavailable, "it is on, and runs something that Roost does not know",
-			fmt.Sprintf("to let clusters have it, run `roost metal power off %s`", h.Name))
+		d.wait(fleet.WaitUnavailable, "it is on, and runs something that Roost does not know", "").
+			Advise("to let clusters have it, run %s", fleet.RemedyPowerOff.On(h.Name))
 	}
 }
 

@@ -184,10 +184,12 @@ func (d *decision) read() {
 func (d *decision) note(format string, args ...any) { d.next.Note(d.Now, fmt.Sprintf(format, args...)) }
 
 // wait keeps the first reason that is given.
-func (d *decision) wait(code fleet.WaitCode, message, remedy string) {
-	if d.out.Wait.Code == "" {
-		d.out.Wait = fleet.Wait{Code: code, Machine: d.next.Machine, Message: message, Remedy: remedy}
+func (d *decision) wait(code fleet.WaitCode, message, remedy string) *fleet.Wait {
+	if d.out.Wait.Code != "" {
+		return new(fleet.Wait) // the first reason stands
 	}
+	d.out.Wait = fleet.Wait{Code: code, Machine: d.next.Machine, Message: message, Remedy: remedy}
+	return &d.out.Wait
 }
 
 // reached reports whether a time has come, and otherwise asks for a decision when it does.

@@ -24,11 +24,11 @@ func (d *decision) continueWipe() {
 	case !Leaving(m.Member) && d.reached(w.Expires):
 		d.expireWipe()
 	case w.Stalled:
-		d.wait(fleet.WaitBMC, fmt.Sprintf("its machine stays in cluster %s for now: %s", m.Member.Cluster, d.cannotComeBack()),
-			fmt.Sprintf("correct that, or run `roost metal resume %s` to call the reimage off", h.Name))
+		d.wait(fleet.WaitBMC, fmt.Sprintf("its machine stays in cluster %s for now: %s", m.Member.Cluster, d.cannotComeBack()), "").
+			Advise("correct that, or run %s to call the reimage off", fleet.RemedyResumeHost.On(h.Name))
 	case m.Member != nil && d.Power.Off():
-		d.wait(fleet.WaitOffline, fmt.Sprintf("its machine must leave cluster %s first, and it is off", m.Member.Cluster),
-			fmt.Sprintf("run `roost machine power-on %s`; if it cannot start, run `roost cluster machine delete %[1]s --force`", m.ID))
+		d.wait(fleet.WaitOffline, fmt.Sprintf("its machine must leave cluster %s first, and it is off", m.Member.Cluster), "run "+fleet.RemedyPowerOn.On(m.ID).Quoted()).
+			Advise("if it cannot start, run %s", fleet.RemedyForceRemove.On(m.ID))
 	case m.Member != nil:
 		d.wait(fleet.WaitWorking, fmt.Sprintf("its machine leaves cluster %s first", m.Member.Cluster), fmt.Sprintf("`roost explain machine %s` shows how that goes", m.ID))
 	case w.Machine != "" && w.Machine != h.Machine:
@@ -39,8 +39,8 @@ func (d *decision) continueWipe() {
 		h.Wipe = nil
 		d.note("reset, and not wiped: no BMC is known to be its machine's")
 	case w.Purpose == fleet.WipeRelease && d.Spec.Paused:
-		d.wait(fleet.WaitHostHeld, "it was paused after its release, so it is not wiped",
-			fmt.Sprintf("unpause it to go on, or run `roost metal resume %s` to call the wipe off", h.Name))
+		d.wait(fleet.WaitHostHeld, "it was paused after its release, so it is not wiped", "").
+			Advise("unpause it to go on, or run %s to call the wipe off", fleet.RemedyResumeHost.On(h.Name))
 	case d.doubt != "":
 		d.waitForIdentity()
 	case !d.Power.Known() || h.Inventory == nil:
@@ -58,8 +58,8 @@ func (d *decision) continueWipe() {
 		w.Machine = h.Machine
 		d.wipeDisks()
 	default:
-		d.wait(fleet.WaitOffline, "it is on, and no machine in maintenance mode answers; Roost does not cut the power of what it cannot see",
-			fmt.Sprintf("if nothing that matters runs on it, run `roost metal power off %s`, and the wipe goes on", h.Name))
+		d.wait(fleet.WaitOffline, "it is on, and no machine in maintenance mode answers; Roost does not cut the power of what it cannot see", "").
+			Advise("if nothing that matters runs on it, run %s, and the wipe goes on", fleet.RemedyPowerOff.On(h.Name))
 	}
 }
 

@@ -94,7 +94,7 @@ func (c *Client) visit(ctx context.Context, do func(session) error) error {
 func (c *Client) await(ctx context.Context, complaint string, done func(session) (bool, error)) error {
 	limit := cmp.Or(c.pool.patience, changeTime)
 	deadline := time.Now().Add(limit)
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 3*time.Second) {
+	for poll := tasks.NewBackoff(50*time.Millisecond, 3*time.Second); ; {
 		var reached bool
 		err := c.visit(ctx, func(s session) (err error) {
 			reached, err = done(s)
@@ -108,7 +108,7 @@ func (c *Client) await(ctx context.Context, complaint string, done func(session)
 			return nil
 		case late:
 			return fmt.Errorf("BMC %s: after %v, %s", c.target.At.Host, limit, complaint)
-		case !tasks.Sleep(ctx, pause):
+		case !poll.Sleep(ctx):
 			return fmt.Errorf("BMC %s: %s: %w", c.target.At.Host, complaint, ctx.Err())
 		}
 	}

@@ -156,6 +156,7 @@ const maxNamed = 10
 
 // waitsFor returns the waits for some hosts. Their set, and maybe their machine, are those of subject.
 func waitsFor(hosts []ComingHost, subject fleet.Wait) (waits []fleet.Wait) {
+	subject.Remedy, subject.Action = "", fleet.RemedyAction{}
 	var names, unapproved []string
 	for _, host := range hosts {
 		switch {
@@ -175,7 +176,7 @@ func waitsFor(hosts []ComingHost, subject fleet.Wait) (waits []fleet.Wait) {
 	switch {
 	case len(unapproved) > 0:
 		subject.Code, subject.Message = fleet.WaitApproval, "hosts are on for it, and their machines have not been approved"
-		subject.Remedy = fmt.Sprintf("if they are yours, run `roost machine approve %s`", strings.Join(unapproved[:min(len(unapproved), maxNamed)], " "))
+		subject.Advise("if they are yours, run %s", fleet.RemedyApprove.On(unapproved[0], unapproved[1:min(len(unapproved), maxNamed)]...))
 	case len(names) > 0:
 		list := strings.Join(names[:min(len(names), maxNamed)], ", ")
 		if len(names) > maxNamed {

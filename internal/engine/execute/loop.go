@@ -88,7 +88,11 @@ func (l *loop) report() *Report {
 	if report == nil {
 		return nil
 	}
-	dateWaits(report, l.last)
+	var previous plan.Plan
+	if l.last != nil {
+		previous = l.last.Plan
+	}
+	report.Plan.JudgeWaits(report.Input, previous)
 	l.last, l.lastAfter = report, changes
 	return report
 }
@@ -160,27 +164,4 @@ func (e *Engine) machine(r store.Reader, id string) plan.Machine {
 	}
 	m.Host = intent.Terms(r, m.Identity, m.Seen.Hardware)
 	return m
-}
-
-// dateWaits gives each wait that has no start of its own the time when it first appeared.
-func dateWaits(report, previous *Report) {
-	type subject struct {
-		code         fleet.WaitCode
-		machine, set string
-	}
-	since := map[subject]time.Time{}
-	if previous != nil {
-		for _, wait := range previous.Plan.Waits {
-			since[subject{wait.Code, wait.Machine, wait.Set}] = wait.Since
-		}
-	}
-	for i := range report.Plan.Waits {
-		wait := &report.Plan.Waits[i]
-		if wait.Since.IsZero() {
-			wait.Since = since[subject{wait.Code, wait.Machine, wait.Set}]
-		}
-		if wait.Since.IsZero() {
-			wait.Since = report.Input.Now
-		}
-	}
 }
