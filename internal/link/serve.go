@@ -4,7 +4,13 @@ import (
 	"context"
 	"net"
 
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // ServeGRPC runs a server for machines until ctx ends, which is not an error, or the
@@ -44,4 +50,31 @@ type closingConn struct {
 func (c *closingConn) Close() error {
 	c.forget()
 	return c.Conn.Close()
+}
+
+// ContainPanics fails the one call that meets a bug. Otherwise a caller that repeats it, as Talos
+// does, would keep the server down, and every machine's link with it.
+func ContainPanics() []grpc.ServerOption {
+	report := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
+		method, _ := grpc.Method(ctx)
+		failure := status.New(codes.Internal, tasks.Recovered(method, cause).Error())
+		if unsure, err := failure.WithDetails(&roost.OutcomeUnknown{}); err == nil { // the call may have stored something first
+			failure = unsure
+		}
+		return failure.Err()
+	})
+	return []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(report)), grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(report)),
+	}
+}
+
+// NewGRPCServer returns a server for machines, in which a panic costs only its call.
+func NewGRPCServer(options ...grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append(ContainPanics(), options...)...)
+}
+
+// Beside runs part of a stream's work on a goroutine of its own, and ends the stream when that
+// returns or panics. Only leaving the handler interrupts a blocked Send or Recv, so those run here.
+func Beside(subject string, end context.CancelCauseFunc, work func() error) {
+	go func() { end(tasks.Contain(subject, func() { end(work()) })) }()
 }

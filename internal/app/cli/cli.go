@@ -41,6 +41,7 @@ type app struct {
 	context       string
 	keysDir       string
 	skipTLSVerify bool
+	sure          bool
 
 	warned yamlfile.Problems
 }
@@ -113,12 +114,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root := group(name, "Manage Talos Linux machines and clusters",
 		a.getCommand(), a.applyCommand(), a.deleteCommand(), a.editCommand(),
 		a.backupCommand(), a.configCommand(), a.clusterCommand(), a.machineCommand(), a.machineLogsCommand(), a.explainCommand(), a.configureCommand(),
-		a.talosconfigCommand(), a.kubeconfigCommand(), a.serviceAccountCommand(), a.joinTokenCommand(), a.mediaCommand(), a.downloadCommand(), a.supportCommand(), a.versionCommand())
-	root.AddCommand(a.selftestCommand())
-	root.AddCommand(a.infraProviderCommand(), a.secretCommand())
-	root.AddCommand(a.auditLogCommand())
-	root.AddCommand(a.metalCommand())
-	root.AddCommand(a.userCommand(), a.grantsCommand(), a.loginCommand(), a.logoutCommand())
+		a.talosconfigCommand(), a.kubeconfigCommand(), a.joinTokenCommand(), a.mediaCommand(), a.downloadCommand(),
+		a.metalCommand(), a.infraProviderCommand(), a.secretCommand(), a.selftestCommand(), a.supportCommand(), a.versionCommand(),
+		a.serviceAccountCommand(), a.userCommand(), a.grantsCommand(), a.loginCommand(), a.logoutCommand(), a.auditLogCommand())
 	root.Version = buildinfo.Version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

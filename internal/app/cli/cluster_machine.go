@@ -46,7 +46,7 @@ func (a *app) machineLockCommand(name, short string, locked bool) *cobra.Command
 }
 
 func (a *app) machineDeleteCommand() *cobra.Command {
-	var force, forceEtcdLeave, sure bool
+	var force, forceEtcdLeave bool
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use: "delete ID", Aliases: []string{"rm", "destroy"}, Short: "Remove a machine from its cluster and wipe it", Args: arguments(1, 1),
@@ -61,7 +61,7 @@ func (a *app) machineDeleteCommand() *cobra.Command {
 			// One transaction, so that a refused removal leaves no request to force a later one.
 			request := client.ApplyRequest{Remove: []resource.Ref{node.Ref()}}
 			if force || forceEtcdLeave {
-				if !sure {
+				if !a.sure {
 					a.warnf("a forced removal does not wait for machine %s: it may keep its data and the cluster's secrets, "+
 						"and etcd may lose its quorum. Force only a machine that is down for good.", node.ID)
 					if err := a.confirm(ctx); err != nil {
@@ -86,7 +86,7 @@ func (a *app) machineDeleteCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVarP(&force, "force", "f", false, "do not wait to wipe a machine that is down, and remove it whoever manages it")
 	flags.BoolVar(&forceEtcdLeave, "force-etcd-leave", false, "do not wait for the machine to leave etcd by itself; implies --force")
-	flags.BoolVarP(&sure, "yes-i-am-really-sure", "y", false, "force without asking")
+	a.sureFlag(cmd, "force without asking")
 	flags.DurationVarP(&timeout, "timeout", "t", 5*time.Minute, "how long to wait for the machine to be released")
 	return cmd
 }

@@ -90,10 +90,10 @@ func (a *app) saveExport(dir string, export *client.Export) error {
 }
 
 type ejectFlags struct {
-	dir, endpoint, discovery                          string
-	keepIssuer, dryRun, sure, abort, force, unchecked bool
-	timeout                                           time.Duration
-	survivingKMS                                      []string
+	dir, endpoint, discovery                    string
+	keepIssuer, dryRun, abort, force, unchecked bool
+	timeout                                     time.Duration
+	survivingKMS                                []string
 }
 
 func (a *app) ejectCommand() *cobra.Command {
@@ -132,7 +132,7 @@ go. No machine is rebooted or reset. If it is interrupted, run it again.`,
 	flags.BoolVar(&f.unchecked, "skip-endpoint-check", false, "go on though this computer cannot reach the endpoint")
 	survivingKMSFlag(cmd, &f.survivingKMS)
 	flags.BoolVarP(&f.dryRun, "dry-run", "d", false, "only say what would change")
-	flags.BoolVarP(&f.sure, "yes-i-am-really-sure", "y", false, "do not ask")
+	a.sureFlag(cmd, "do not ask")
 	flags.BoolVar(&f.force, "force", false, "after the move, give up on machines that have gone offline")
 	flags.BoolVar(&f.abort, "abort", false, "move back to Roost's endpoint, unless the cluster has been exported and released")
 	flags.DurationVar(&f.timeout, "wait-timeout", 30*time.Minute, "how long to wait for each stage")
@@ -167,10 +167,8 @@ func (a *app) startEject(ctx context.Context, c *client.Client, name string, f e
 	if _, err := exportFor(ctx, c, name, f.dir); err != nil {
 		return err
 	}
-	if !f.sure {
-		if err := a.confirm(ctx); err != nil {
-			return err
-		}
+	if err := a.confirm(ctx); err != nil {
+		return err
 	}
 	request.DryRun = false
 	_, err = c.Handovers().Eject(ctx, request)

@@ -38,7 +38,6 @@ func (a *app) listLapsedGrants(ctx context.Context, c *client.Client, _ []string
 }
 
 func (a *app) renewGrantsCommand() *cobra.Command {
-	var sure bool
 	cmd := &cobra.Command{
 		Use: "renew NAME", Short: "Give a name's lapsed grants to its present holder, or else to the next", Args: arguments(1, 1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
@@ -57,10 +56,8 @@ func (a *app) renewGrantsCommand() *cobra.Command {
 			for _, rule := range lapsed.Rules {
 				a.notef("  %s", describe.OneLine(rule))
 			}
-			if !sure {
-				if err := a.confirm(ctx); err != nil {
-					return err
-				}
+			if err := a.confirm(ctx); err != nil {
+				return err
 			}
 			if err := c.RenewGrants(ctx, lapsed); err != nil {
 				return err
@@ -68,7 +65,7 @@ func (a *app) renewGrantsCommand() *cobra.Command {
 			return a.printf("renewed the grants of %s\n", lapsed.Name)
 		}),
 	}
-	cmd.Flags().BoolVarP(&sure, "yes-i-am-really-sure", "y", false, "do not ask")
+	a.sureFlag(cmd, "do not ask")
 	return cmd
 }
 

@@ -42,7 +42,7 @@ func printDisks(to io.Writer, disks []*client.Disk) error {
 
 func (a *app) overwriteCommand() *cobra.Command {
 	var fingerprints []string
-	var sure, withdraw bool
+	var withdraw bool
 	cmd := &cobra.Command{
 		Use: "overwrite NAME|MACHINE", Short: "Consent to Roost overwriting disks that hold something it did not put there", Args: arguments(1, 1),
 		Long: "Consent to Roost overwriting disks that hold something it did not put there.\n\n" +
@@ -53,7 +53,7 @@ func (a *app) overwriteCommand() *cobra.Command {
 				return a.printOutcome(c.Metal().WithdrawOverwrite(ctx, args[0]))
 			}
 			if len(fingerprints) == 0 {
-				if fingerprints, err = a.askAboutDisks(ctx, c, args[0], sure); err != nil {
+				if fingerprints, err = a.askAboutDisks(ctx, c, args[0]); err != nil {
 					return err
 				}
 			}
@@ -62,14 +62,14 @@ func (a *app) overwriteCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVar(&fingerprints, "disk", nil, "`FINGERPRINT` of a disk, from its wait or from 'roost metal disks'; may be repeated")
-	flags.BoolVarP(&sure, "yes-i-am-really-sure", "y", false, "do not ask")
+	a.sureFlag(cmd, "do not ask")
 	flags.BoolVar(&withdraw, "withdraw", false, "take back the consent that has not been used yet")
 	cmd.MarkFlagsMutuallyExclusive("disk", "withdraw")
 	return cmd
 }
 
 // askAboutDisks shows the disks that need consent, and returns their fingerprints if it is given.
-func (a *app) askAboutDisks(ctx context.Context, c *client.Client, name string, sure bool) (fingerprints []string, err error) {
+func (a *app) askAboutDisks(ctx context.Context, c *client.Client, name string) (fingerprints []string, err error) {
 	disks, err := c.Metal().Disks(ctx, name)
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (a *app) askAboutDisks(ctx context.Context, c *client.Client, name string, 
 		fingerprints = append(fingerprints, disk.Fingerprint)
 	}
 	a.notef("Everything on these disks may be lost:")
-	if err := printDisks(a.stderr, disks); err != nil || sure {
+	if err := printDisks(a.stderr, disks); err != nil {
 		return fingerprints, err
 	}
 	return fingerprints, a.confirm(ctx)

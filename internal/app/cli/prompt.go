@@ -7,11 +7,20 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
 
-// confirm fails unless the person answers yes.
+// sureFlag gives a command the flag that answers confirm's question beforehand.
+func (a *app) sureFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().BoolVarP(&a.sure, "yes-i-am-really-sure", "y", false, usage)
+}
+
+// confirm fails unless the person answers yes, or has said so with sureFlag.
 func (a *app) confirm(ctx context.Context) error {
+	if a.sure {
+		return nil
+	}
 	fmt.Fprint(a.stderr, "Continue? [y/N] ")
 	answer, _ := unlessInterrupted(ctx, func() ([]byte, error) { return bufio.NewReader(a.stdin).ReadBytes('\n') })
 	if !strings.HasSuffix(string(answer), "\n") {

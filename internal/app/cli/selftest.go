@@ -23,8 +23,8 @@ const bundleTimeout = 5 * time.Minute
 
 type selftestFlags struct {
 	selftest.Options
-	bundle             string
-	keep, dryRun, sure bool
+	bundle       string
+	keep, dryRun bool
 }
 
 func (a *app) selftestCommand() *cobra.Command {
@@ -51,7 +51,7 @@ it writes a redacted bundle and deletes the cluster.`,
 	flags.StringVar(&f.bundle, "bundle", "", "`FILE` to write if a stage fails (default: the cluster's name, with .zip)")
 	flags.BoolVar(&f.keep, "keep", false, "leave the cluster as it is if a stage fails")
 	flags.BoolVarP(&f.dryRun, "dry-run", "d", false, "list the machines and disks, and stop")
-	flags.BoolVarP(&f.sure, "yes-i-am-really-sure", "y", false, "do not ask")
+	a.sureFlag(cmd, "do not ask")
 	return cmd
 }
 
@@ -95,10 +95,8 @@ func (a *app) selftest(ctx context.Context, c *client.Client, f selftestFlags) e
 	if err := checkWritable(f.bundle); err != nil {
 		return err
 	}
-	if !f.sure {
-		if err := a.confirm(ctx); err != nil {
-			return err
-		}
+	if err := a.confirm(ctx); err != nil {
+		return err
 	}
 	if err := test.Start(ctx); err != nil {
 		return err

@@ -50,14 +50,14 @@ func (a *app) listSnapshots(ctx context.Context, c *client.Client, args []string
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var abort, sure bool
+	var abort bool
 	request := new(client.RecoveryRequest)
 	cmd := &cobra.Command{
 		Use: "recover NAME", Short: "Rebuild an etcd that has lost its quorum, from a surviving member or a snapshot", Args: arguments(1, 1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
 			request.Cluster, request.FromMachine = args[0], machineID(request.FromMachine)
 			if !abort {
-				return a.recoverCluster(ctx, c, request, sure)
+				return a.recoverCluster(ctx, c, request)
 			}
 			if err := c.AbortRecovery(ctx, request.Cluster); err != nil {
 				return err
@@ -72,13 +72,13 @@ func (a *app) recoverCommand() *cobra.Command {
 	flags.BoolVar(&request.DeclareDead, "declare-dead", false, "no member of etcd answers, and you know that this is no lost uplink")
 	flags.BoolVar(&abort, "abort", false, "call off a recovery that has yet to change a machine")
 	flags.BoolVarP(&request.DryRun, "dry-run", "d", false, "only say what would be done")
-	flags.BoolVarP(&sure, "yes-i-am-really-sure", "y", false, "do not ask")
+	a.sureFlag(cmd, "do not ask")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "from", "abort")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "abort")
 	return cmd
 }
 
-func (a *app) recoverCluster(ctx context.Context, c *client.Client, request *client.RecoveryRequest, sure bool) error {
+func (a *app) recoverCluster(ctx context.Context, c *client.Client, request *client.RecoveryRequest) error {
 	onlyShow := request.DryRun
 	request.DryRun = true
 	shown, err := c.RecoverCluster(ctx, request)
@@ -88,10 +88,8 @@ func (a *app) recoverCluster(ctx context.Context, c *client.Client, request *cli
 	if err != nil || onlyShow {
 		return err
 	}
-	if !sure {
-		if err := a.confirm(ctx); err != nil {
-			return err
-		}
+	if err := a.confirm(ctx); err != nil {
+		return err
 	}
 	request.DryRun, request.Shown = false, shown.Digest
 	request.Lost, request.FromMachine, request.Snapshot = shown.Lost, shown.FromMachine, shown.Snapshot.GetName()
@@ -125,5 +123,27 @@ func (a *app) releaseDiskKeyCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().DurationVar(&validFor, "for", time.Hour, "how long the release lasts; 0 withdraws it")
+	return cmd
+}
+
+func (a *app) snapshotSkipCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "skip NAME", Short: "Let the upgrade that waits for a snapshot of etcd begin without one", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			held, err := c.HeldUpgrade(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			a.notef("%s\nWithout that snapshot, etcd cannot be taken back to how it was before %s.", held.Reason, held.Upgrade)
+			if err := a.confirm(ctx); err != nil {
+				return err
+			}
+			if err := c.SkipUpgradeSnapshot(ctx, args[0], held.Upgrade); err != nil {
+				return err
+			}
+			return a.printf("the upgrade to %s begins without a snapshot; `roost cluster status %s` follows it\n", held.Upgrade, args[0])
+		}),
+	}
+	a.sureFlag(cmd, "do not ask")
 	return cmd
 }

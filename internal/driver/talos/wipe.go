@@ -4,6 +4,8 @@ import (
 	"context"
 	"path"
 
+	"google.golang.org/grpc"
+
 	"github.com/roostmetal/roost/proto/talos/machine"
 	"github.com/roostmetal/roost/proto/talos/storage"
 )
@@ -36,5 +38,15 @@ func wipe(ctx context.Context, n Node, disk *storage.BlockDeviceWipeDescriptor) 
 // Shutdown has a configured machine drain its Node and power off. It returns before the work starts.
 func Shutdown(ctx context.Context, n Node) error {
 	_, err := machine.NewMachineServiceClient(n.Conn()).Shutdown(ctx, &machine.ShutdownRequest{})
+	return outcome(err)
+}
+
+// ResetPartitions wipes the system volumes with these labels and reboots. It neither drains nor leaves etcd.
+func ResetPartitions(ctx context.Context, conn grpc.ClientConnInterface, labels []string) error {
+	request := &machine.ResetRequest{Reboot: true, Mode: machine.ResetRequest_SYSTEM_DISK}
+	for _, label := range labels {
+		request.SystemPartitionsToWipe = append(request.SystemPartitionsToWipe, &machine.ResetPartitionSpec{Label: label, Wipe: true})
+	}
+	_, err := machine.NewMachineServiceClient(conn).Reset(ctx, request)
 	return outcome(err)
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
@@ -125,3 +126,25 @@ func (v *value) plain() string {
 
 // present reports whether a key is set to anything but null. An empty mapping counts.
 func (v *value) present() bool { return v != nil && v.form != formNull }
+
+// NewEtcdFlag makes etcd drop its other members, each time that it starts.
+const NewEtcdFlag = "force-new-cluster"
+
+// newEtcdFlag returns where a control plane's config switches that flag on, or nil.
+func newEtcdFlag(main *value) *origin {
+	flag := main.at("cluster", "etcd", "extraArgs", NewEtcdFlag)
+	on, err := strconv.ParseBool(flag.plain())
+	if off := err == nil && !on; off || !flag.present() || !isControlPlane(main) {
+		return nil
+	}
+	return &flag.origin
+}
+
+func (f *Facts) etcdFaults(m Machine) []Fault {
+	if f.newEtcd == nil || m.StartsNewEtcd {
+		return nil
+	}
+	return []Fault{f.newEtcd.fault(Cause{Rule: RuleNewEtcd},
+		NewEtcdFlag+" makes etcd drop its other members each time that it starts, which splits the cluster",
+		"remove it; `roost cluster recover` rebuilds an etcd that has lost its quorum")}
+}

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"golang.org/x/mod/semver"
 )
 
 // Version is a semantic version without build metadata. The zero value means unknown.
@@ -68,32 +70,11 @@ func (v Version) AtLeast(major, minor int) bool {
 
 // Compare returns -1, 0 or 1 as v is older than, equal to or newer than other.
 func (v Version) Compare(other Version) int {
-	return cmp.Or(cmp.Compare(v.Major, other.Major), cmp.Compare(v.Minor, other.Minor),
-		cmp.Compare(v.Patch, other.Patch), comparePre(v.Pre, other.Pre))
-}
-
-func comparePre(a, b string) int {
-	if a == "" || b == "" {
-		return cmp.Compare(len(b), len(a)) // a release follows its pre-releases
+	order := cmp.Or(cmp.Compare(v.Major, other.Major), cmp.Compare(v.Minor, other.Minor), cmp.Compare(v.Patch, other.Patch))
+	if order != 0 || v.Pre == other.Pre { // the usual case, with no text to parse
+		return order
 	}
-	as, bs := strings.Split(a, "."), strings.Split(b, ".")
-	for i := range min(len(as), len(bs)) {
-		x, errX := strconv.ParseUint(as[i], 10, 64)
-		y, errY := strconv.ParseUint(bs[i], 10, 64)
-		order := cmp.Compare(as[i], bs[i])
-		switch {
-		case errX == nil && errY == nil:
-			order = cmp.Compare(x, y)
-		case errX == nil:
-			order = -1
-		case errY == nil:
-			order = 1
-		}
-		if order != 0 {
-			return order
-		}
-	}
-	return cmp.Compare(len(as), len(bs))
+	return semver.Compare(v.Tag(), other.Tag())
 }
 
 // MarshalText writes the version without a v, and the zero value as nothing.
@@ -112,4 +93,16 @@ func (v *Version) UnmarshalText(text []byte) (err error) {
 	}
 	*v, err = Parse(string(text))
 	return err
+}
+
+// OfImage returns the release that an image's tag names, without a variant such as -slim. It is
+// zero if the tag is not a version.
+func OfImage(image string) Version {
+	name, _, _ := strings.Cut(image, "@")
+	v, err := Parse(name[strings.LastIndexByte(name, ':')+1:])
+	if err != nil {
+		return Version{}
+	}
+	v.Pre = ""
+	return v
 }
