@@ -6,7 +6,7 @@ TOOLS := talosctl=1.12.6 kubernetes-server=1.34 kubernetes-client=1.34 kubernete
 FUZZTIME ?= 10s
 SCHEDULES ?= 10000
 
-.PHONY: build screenshot dist test lint generate check-generated chaos chaos-mutant fuzz tools ci
+.PHONY: build screenshot dist test race lint generate check-generated chaos chaos-mutant fuzz tools ci
 
 build: ## Build bin/roost
 	go build -trimpath -o bin/roost ./cmd/roost
@@ -19,6 +19,9 @@ screenshot: build ## Make the README's picture from `roost demo`, with Chromium
 
 test: ## Run every test; those that need a missing program skip
 	go test ./...
+
+race: ## Run the tests of every package that has a lock under the race detector; needs a C compiler
+	CGO_ENABLED=1 go test -race $$(grep -rlE 'sync\.(RW)?Mutex' --include '*.go' --exclude '*_test.go' ./client ./cmd ./internal | xargs dirname | sort -u)
 
 lint: ## Lint and type-check all code, tests too
 	go build ./...
