@@ -85,15 +85,15 @@ func Require(ctx context.Context, role Role, what string) error {
 
 // RequireOn refuses a caller without a role on a cluster. "" stands for the whole fleet.
 func RequireOn(ctx context.Context, role Role, cluster, what string) error {
-	return require(ctx, role, place{cluster: cluster}, what)
+	return requireAt(ctx, role, place{cluster: cluster}, what)
 }
 
 // RequireOnMachine is RequireOn for the cluster that a machine is in, now and while the call lasts.
 func RequireOnMachine(ctx context.Context, role Role, id, what string) error {
-	return require(ctx, role, place{machine: id}, what)
+	return requireAt(ctx, role, place{machine: id}, what)
 }
 
-func require(ctx context.Context, role Role, at place, what string) error {
+func requireAt(ctx context.Context, role Role, at place, what string) error {
 	caller, has := callOf(ctx).rely(at)
 	switch {
 	case has >= role:
