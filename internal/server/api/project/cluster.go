@@ -3,8 +3,6 @@ package project
 import (
 	"slices"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/engine/execute"
@@ -71,19 +69,6 @@ func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStat
 	}), nil)
 	add(resource.ClusterStatuses.New(name, cluster), nil)
 	return all
-}
-
-// Waits converts waits to their wire form.
-func Waits(waits []fleet.Wait) []*roost.Wait {
-	var wire []*roost.Wait
-	for _, w := range waits {
-		wait := &roost.Wait{Code: string(w.Code), Machine: w.Machine, MachineSet: w.Set, Message: w.Message, Remedy: w.Remedy}
-		if !w.Since.IsZero() {
-			wait.Since = timestamppb.New(w.Since)
-		}
-		wire = append(wire, wait)
-	}
-	return wire
 }
 
 var memberStages = map[fleet.Stage]omni.ClusterMachineStatusSpec_Stage{
