@@ -6,6 +6,7 @@
 package api
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"time"
@@ -74,7 +75,7 @@ func NewServer(backend Backend) *grpc.Server {
 	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
 		link.ContainPanics(), b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), link.ContainPanics()),
 		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),
-		grpc.ChainUnaryInterceptor(maskText), grpc.UnknownServiceHandler(talos.Handler()),
+		grpc.ChainUnaryInterceptor(maskText, b.showWrites), grpc.UnknownServiceHandler(talos.Handler()),
 		grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(1024), grpc.WaitForHandlers(true),
 		grpc.ReadBufferSize(0), // TLS buffers already, and each tunnel holds a connection
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
@@ -98,4 +99,15 @@ func NewServer(backend Backend) *grpc.Server {
 	roost.RegisterHandoverServiceServer(server, handoverService{Backend: b})
 	roost.RegisterRotationServiceServer(server, rotationService{Backend: b})
 	return server
+}
+
+// showWrites holds a reply back until the statuses reflect what the call has written. Machines and
+// others who do not sign their calls read no statuses, and a rush of joins must not wait for them.
+func (b *Backend) showWrites(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	if Rules[info.FullMethod].Unsigned {
+		return next(ctx, request)
+	}
+	ctx, flush := b.Projector.Track(ctx)
+	defer flush()
+	return next(ctx, request)
 }

@@ -32,7 +32,6 @@ func (s roostService) DecideDeletions(ctx context.Context, request *roost.Decide
 	for _, object := range request.Keep {
 		access.Describe(ctx, access.Target{Cluster: request.Cluster, ID: object, Detail: "deletion called off"})
 	}
-	s.Projector.Flush()
 	return &roost.DecideDeletionsResponse{}, nil
 }
 

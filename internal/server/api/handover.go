@@ -65,7 +65,6 @@ func (s handoverService) EjectCluster(ctx context.Context, request *roost.EjectC
 	}
 	ejection, err := s.Engine.Eject(ctx, cluster.Name,
 		fleet.Exit{Endpoint: request.Endpoint, Discovery: request.DiscoveryEndpoint, KeepIssuer: request.KeepIssuer}, request.SurvivingKms, request.DryRun)
-	s.Projector.Flush()
 	return &roost.EjectClusterResponse{
 		Changes: ejection.Changes, Endpoint: ejection.Endpoint, Resumed: ejection.Resumed, KubernetesCa: cluster.Secrets.Certs.Kubernetes.Certificate,
 	}, statusOf(err)
@@ -101,7 +100,7 @@ func (s handoverService) after(name string, err error) (*roost.Handover, error) 
 		return nil, statusOf(err)
 	}
 	report := s.Engine.Report(name)
-	s.Projector.Flush()
+	s.Projector.Flush(name) // the statuses must be no older than the phase
 	switch {
 	case report == nil:
 		return &roost.Handover{Phase: roost.Handover_GONE}, nil

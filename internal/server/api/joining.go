@@ -24,7 +24,6 @@ func (s managementService) CreateJoinToken(ctx context.Context, request *managem
 	}); err != nil {
 		return nil, statusOf(err)
 	}
-	s.Projector.Flush()
 	return &management.CreateJoinTokenResponse{Id: id}, nil
 }
 
@@ -71,6 +70,5 @@ func (s roostService) ApproveMachines(ctx context.Context, request *roost.Approv
 	for _, id := range request.MachineIds {
 		s.Logger.Info("machine approved", "machine", id, "by", access.CallerOf(ctx).Name)
 	}
-	s.Projector.Flush()
 	return &roost.ApproveMachinesResponse{}, nil
 }

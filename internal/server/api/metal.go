@@ -61,7 +61,6 @@ func (s metalService) MachinePower(ctx context.Context, request *roost.MachinePo
 }
 
 func (s metalService) outcome(text string, err error) (*roost.HostOutcome, error) {
-	s.Projector.Flush()
 	return &roost.HostOutcome{Outcome: text}, statusOf(err)
 }
 

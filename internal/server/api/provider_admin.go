@@ -83,7 +83,6 @@ func (s *providerService) forgetting(ctx context.Context, drop func(*store.Tx) (
 	if err := s.Store.Update(ctx, func(tx *store.Tx) error { dropped, err = drop(tx); return err }); err != nil {
 		return nil, statusOf(err)
 	}
-	s.Projector.Flush()
 	for _, gone := range dropped {
 		if gone.Machine == "" || gone.InUse {
 			continue

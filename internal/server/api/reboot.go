@@ -54,7 +54,6 @@ func (s rebootService) change(id string, write func() error) (*roost.RebootStatu
 	if err := write(); err != nil {
 		return nil, statusOf(err)
 	}
-	s.Projector.Flush()
 	if report := s.Engine.Report(intent.ClusterNaming(s.Store.Snapshot(), id)); report != nil {
 		if spec := project.RebootStatus(report, id); spec != nil {
 			return spec, nil

@@ -31,7 +31,6 @@ func (s rotationService) RotateCA(ctx context.Context, request *roost.RotateCARe
 	if err := s.Engine.Rotate(ctx, request.Cluster, config.CA(request.Ca)); err != nil {
 		return nil, statusOf(err)
 	}
-	s.Projector.Flush()
 	return s.GetRotation(ctx, &roost.GetRotationRequest{Cluster: request.Cluster})
 }
 

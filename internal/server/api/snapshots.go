@@ -100,7 +100,6 @@ func (s snapshotService) RecoverCluster(ctx context.Context, request *roost.Reco
 	if err != nil {
 		return nil, unmet(err)
 	}
-	s.Projector.Flush()
 	reply := &roost.RecoverClusterResponse{
 		Snapshot: s.wire(recovery.Snapshot), FromMachine: recovery.From, Survivors: recovery.Survivors, Lost: recovery.Lost,
 		Consequences: recovery.Consequences, Digest: recovery.Digest,
@@ -123,7 +122,6 @@ func (s snapshotService) AbortRecovery(ctx context.Context, request *roost.Abort
 	if err := s.Engine.AbortRecovery(ctx, request.Cluster, access.CallerOf(ctx).Name); err != nil {
 		return nil, unmet(err)
 	}
-	s.Projector.Flush()
 	return &roost.AbortRecoveryResponse{}, nil
 }
 

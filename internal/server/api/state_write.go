@@ -16,14 +16,13 @@ import (
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
-// commit stores an edit, and brings the status resources up to date with it.
+// commit stores an edit that the caller may make.
 func (b *Backend) commit(ctx context.Context, run func(*intent.Edit) error) (intent.Result, error) {
 	result, err := b.Editor.Commit(ctx, mayRestore(ctx, access.Write, authorized(ctx, access.Write, asManager(ctx, run))))
 	if err != nil {
 		return result, statusOf(err)
 	}
 	describeChanges(ctx, result.Changes)
-	b.Projector.Flush()
 	return result, nil
 }
 
@@ -102,7 +101,7 @@ func (s stateService) TeardownAndDestroy(ctx context.Context, request *cosi.Tear
 		edit.Piecemeal()
 		return edit.Remove(ref, request.GetOptions().GetOwner())
 	}, s.forget)
-	if err == nil {
+	if err == nil && request.Type != resource.Links.Type { // a machine is forgotten at once
 		err = s.awaitGone(ctx, resource.Ref{Type: request.Type, ID: request.Id})
 	}
 	return &cosi.TeardownAndDestroyResponse{}, statusOf(err)
@@ -115,7 +114,6 @@ func (b *Backend) awaitGone(ctx context.Context, ref resource.Ref) error {
 		current, cursor := b.View.Table(ref.Type).Follow(ref.ID)
 		switch {
 		case current == nil || first == nil || !current.Created.Equal(first.Created):
-			b.Projector.Flush()
 			return nil
 		case current.Phase != resource.TearingDown:
 			return status.Errorf(codes.Aborted, "the removal of %s was called off", ref)
@@ -160,6 +158,5 @@ func (b *Backend) forget(ctx context.Context, id string) error {
 	if err := b.Store.Update(ctx, func(tx *store.Tx) error { return intent.Forget(tx, id) }); err != nil {
 		return err
 	}
-	b.Projector.Flush()
 	return b.Logs.Remove(id)
 }

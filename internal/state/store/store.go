@@ -128,10 +128,15 @@ func (s *Store) Update(ctx context.Context, run func(*Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	r := request{run: run, done: make(chan error, 1)}
+	var staged *Tx
+	r := request{run: func(tx *Tx) error { staged = tx; return run(tx) }, done: make(chan error, 1)}
 	select {
 	case s.requests <- r:
-		return <-r.done
+		err := <-r.done
+		if own, tracked := ctx.Value(trackerKey{}).(*tracker); tracked && err == nil {
+			own.add(staged.changes)
+		}
+		return err
 	case <-s.closing:
 		return ErrClosed
 	case <-ctx.Done():

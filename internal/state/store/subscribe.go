@@ -1,6 +1,11 @@
 package store
 
-import "github.com/roostmetal/roost/internal/util/tasks"
+import (
+	"context"
+	"sync"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
+)
 
 // Subscribe calls notify at once with every row as if it had just been created, and then after
 // each commit. Writes wait for notify, so it must be quick and must not call Update. After a panic
@@ -29,4 +34,28 @@ func deliver(notify func(Commit), commit Commit) {
 	first.changes, second.changes = commit.changes[:middle], commit.changes[middle:]
 	deliver(notify, first)
 	deliver(notify, second)
+}
+
+// Track lets a caller learn its own writes, which a subscriber hears mixed with everyone else's.
+// written returns what the transactions that ran under the returned context have committed so far.
+func (s *Store) Track(ctx context.Context) (_ context.Context, written func() Commit) {
+	own := &tracker{}
+	return context.WithValue(ctx, trackerKey{}, own), func() Commit {
+		own.mu.Lock()
+		defer own.mu.Unlock()
+		return Commit{Snapshot: s.Snapshot(), changes: own.changes}
+	}
+}
+
+type trackerKey struct{}
+
+type tracker struct {
+	mu      sync.Mutex
+	changes []change
+}
+
+func (t *tracker) add(changes []change) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.changes = append(t.changes, changes...)
 }

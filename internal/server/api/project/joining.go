@@ -2,6 +2,7 @@ package project
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -17,13 +18,16 @@ import (
 // maxTokenWarnings bounds a token's status, which is sent whole whenever a machine joins.
 const maxTokenWarnings = 100
 
-func (p *Projector) tokenResources(r store.Reader, now time.Time) []*resource.Resource {
+const never time.Duration = math.MaxInt64
+
+func (p *Projector) publishTokens() {
+	r, now := p.Store.Snapshot(), time.Now()
 	standard := intent.DefaultToken(r)
 	all := []*resource.Resource{resource.ConnectionParams.New(resource.SiderolinkConfigID, &omni.ConnectionParamsSpec{
 		Args: strings.Join(p.Home.KernelArgs(standard, p.Home.Tunnel), " "), ApiEndpoint: p.Home.URL, WireguardEndpoint: p.WireGuardEndpoint,
 		JoinToken: standard, UseGrpcTunnel: p.Home.Tunnel, EventsPort: sink.EventsPort, LogsPort: sink.LogsPort,
 	})}
-	p.tokenExpiry = time.Time{}
+	untilExpiry := never
 	for _, token := range store.Resources(resource.JoinTokens.Type).All(r) {
 		spec, machines := resource.JoinTokens.Spec(token), store.Machines.By(r, store.JoinToken(token.ID))
 		status := resource.JoinTokenStatuses.New(token.ID, &omni.JoinTokenStatusSpec{
@@ -34,11 +38,12 @@ func (p *Projector) tokenResources(r store.Reader, now time.Time) []*resource.Re
 			status.Labels = resource.Labels{resource.LabelExposedToken: ""}
 		}
 		all = append(all, status)
-		if expiry := spec.ExpirationTime.AsTime(); expiry.After(now) && (p.tokenExpiry.IsZero() || expiry.Before(p.tokenExpiry)) {
-			p.tokenExpiry = expiry
+		if left := spec.ExpirationTime.AsTime().Sub(now); left >= 0 {
+			untilExpiry = min(untilExpiry, left)
 		}
 	}
-	return all
+	p.tokenExpiry.Reset(untilExpiry)
+	p.replace("", all)
 }
 
 func tokenWarnings(dependants []intent.Dependant) (warnings []*omni.JoinTokenStatusSpec_Warning) {

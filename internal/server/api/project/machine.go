@@ -14,7 +14,8 @@ import (
 	"github.com/roostmetal/roost/proto/omni"
 )
 
-func (p *Projector) publishMachine(r store.Reader, id string) {
+func (p *Projector) publishMachine(id string) {
+	r := p.Store.Snapshot()
 	identity := store.Machines.Get(r, id)
 	if identity == nil {
 		for _, fullType := range []string{resource.MachineStatuses.Type, resource.Machines.Type, resource.Links.Type} {

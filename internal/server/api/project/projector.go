@@ -2,11 +2,15 @@
 // keeps them in the view beside the stored resources.
 //
 // Projections are never stored, and nothing inside Roost reads them. They follow a change within
-// moments, and after Flush they reflect every write that has returned.
+// moments. Whoever must see them sooner waits only for those that its own write touched, so a
+// cluster that is slow to plan holds up no write to another.
 package project
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +19,7 @@ import (
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/link/join"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/server/api/view"
 	"github.com/roostmetal/roost/internal/state/intent"
@@ -22,12 +27,19 @@ import (
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
+// Reporter is the engine.
+type Reporter interface {
+	// Report takes every finished write into account, and may have to wait for the cluster's loop.
+	Report(cluster string) *execute.Report
+	OnChange(func(cluster string))
+}
+
 // Config is what a Projector needs.
 type Config struct {
 	Store     *store.Store
 	View      *view.View
 	Inventory *inventory.Inventory
-	Engine    *execute.Engine
+	Engine    Reporter
 	Factory   *factory.Factory
 	Failures  *join.Failures
 	Home      joinargs.Home
@@ -35,170 +47,285 @@ type Config struct {
 	WireGuardEndpoint string
 }
 
-// Projector keeps a view current.
+// subject is something whose statuses are computed together.
+type subject struct {
+	kind subjectKind
+	id   string
+}
+
+// subjectKind is also the order in which statuses are computed: the parts come before the whole.
+type subjectKind int
+
+const (
+	aMachine subjectKind = iota
+	aJoinFailure
+	aCluster
+	allJoinTokens
+)
+
+var joinTokens = subject{kind: allJoinTokens}
+
+// Projector keeps a view current. Each change marks some subjects as stale. Run refreshes those one
+// after another, and a writer refreshes its own at once, whatever Run is busy with.
 type Projector struct {
 	Config
 	bell tasks.Bell
+	// tokenExpiry fires when the next join token expires.
+	tokenExpiry *time.Timer
+	catalogue   catalogue
 
+	// mu guards stale and refreshing. It is never held while a status is computed.
 	mu    sync.Mutex
-	dirty dirty
+	stale map[subject]bool
+	// refreshing has the subjects that are being computed, each by one goroutine, so that an older
+	// result cannot overwrite a newer one. refreshed is signalled when one of them is done.
+	refreshing map[subject]bool
+	refreshed  sync.Cond
 
-	// flushing guards the rest.
-	flushing sync.Mutex
-	// shown has what was last published for each cluster, and under "" for the join tokens.
-	shown map[string]map[resource.Ref]bool
-	// owners has the cluster that published each resource last: a machine may have moved on.
-	owners      map[resource.Ref]string
-	tokenExpiry time.Time
-	tokensStale bool
-	tokensRest  time.Time
-
-	catalogue catalogue
-}
-
-// dirty is what must be computed again.
-type dirty struct {
-	machines, clusters, failures map[string]bool
-	tokens                       bool
-}
-
-func newDirty() dirty {
-	return dirty{machines: map[string]bool{}, clusters: map[string]bool{}, failures: map[string]bool{}}
+	// replacing guards shown, which has what was last published for each cluster, and under "" for
+	// the join tokens.
+	replacing sync.Mutex
+	shown     map[string]map[resource.Ref]bool
 }
 
 // New fills the view. Run keeps it current.
 func New(config Config) *Projector {
 	p := &Projector{
-		Config: config, bell: tasks.NewBell(), dirty: newDirty(),
-		shown: map[string]map[resource.Ref]bool{}, owners: map[resource.Ref]string{},
+		Config: config, bell: tasks.NewBell(),
+		stale: map[subject]bool{}, refreshing: map[subject]bool{}, shown: map[string]map[resource.Ref]bool{},
 	}
+	p.refreshed.L = &p.mu
+	p.tokenExpiry = time.AfterFunc(never, func() { p.markStale(joinTokens) })
 	p.publishServer()
-	p.Inventory.OnChange(func(id string) { p.mark(func(d *dirty) { d.machines[id] = true }) })
-	p.Engine.OnChange(func(name string) { p.mark(func(d *dirty) { d.clusters[name] = true }) })
-	p.Failures.OnChange(func(id string) { p.mark(func(d *dirty) { d.failures[id] = true }) })
+	p.Inventory.OnChange(func(id string) { p.markStale(subject{aMachine, id}) })
+	p.Engine.OnChange(func(name string) { p.markStale(subject{aCluster, name}) })
+	p.Failures.OnChange(func(id string) { p.markStale(subject{aJoinFailure, id}) })
 	p.Store.Subscribe(p.stored)
-	p.Flush()
+	for _, s := range p.staleSubjects() {
+		p.refresh(s)
+	}
 	return p
 }
 
-// Run returns when ctx ends.
+// Run returns when ctx ends. The join tokens' statuses count every machine, so they get only a
+// twentieth of its time, or a rush of joins would take its square.
 func (p *Projector) Run(ctx context.Context) {
-	for next := p.flush(false); p.bell.Wait(ctx, next); {
-		next = p.flush(false)
+	defer p.tokenExpiry.Stop()
+	var again, tokensDue time.Time
+	for p.bell.Wait(ctx, again) {
+		again = time.Time{}
+		for _, s := range p.staleSubjects() {
+			switch began := time.Now(); {
+			case s != joinTokens:
+				p.refresh(s)
+			case began.Before(tokensDue):
+				again = tokensDue
+			default:
+				p.refresh(s)
+				tokensDue = began.Add(min(20*time.Since(began), time.Second))
+			}
+		}
 	}
 }
 
-// Flush brings the view up to date.
-func (p *Projector) Flush() {
-	p.flush(true)
-	p.bell.Ring() // a token's expiry may have moved
+// Track returns a context to write under. After flush, the view reflects all that was so written.
+func (p *Projector) Track(ctx context.Context) (_ context.Context, flush func()) {
+	ctx, written := p.Store.Track(ctx)
+	return ctx, func() {
+		for _, s := range inOrder(touchedBy(written())) {
+			p.refresh(s)
+		}
+	}
+}
+
+// Flush computes the statuses of clusters now.
+func (p *Projector) Flush(clusters ...string) {
+	for _, name := range clusters {
+		p.recompute(subject{aCluster, name})
+	}
 }
 
 // CountTokenUses computes the join tokens' statuses now. They lag in a rush of joins, and clients
 // decide from them whether a token may be revoked.
-func (p *Projector) CountTokenUses() {
-	p.mark(func(d *dirty) { d.tokens = true })
-	p.Flush()
+func (p *Projector) CountTokenUses() { p.recompute(joinTokens) }
+
+func (p *Projector) recompute(s subject) {
+	p.markStale(s)
+	p.refresh(s)
 }
 
-func (p *Projector) mark(change func(*dirty)) {
-	defer p.bell.Ring()
+func (p *Projector) markStale(s subject) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	change(&p.dirty)
+	p.stale[s] = true
+	p.bell.Ring()
 }
 
-func (p *Projector) stored(commit store.Commit) {
-	p.publishUsers(commit)
-	p.mark(func(d *dirty) {
-		for change := range store.ResourceChanges(commit) {
-			r := change.Latest()
-			if table := p.View.Table(r.Type); table != nil {
-				table.Mirror(r.ID, change.After)
-			}
-			switch r.Type {
-			case resource.MachineLabels.Type:
-				d.machines[r.ID] = true
-			case resource.JoinTokens.Type, resource.DefaultJoinTokens.Type:
-				d.tokens = true
-			}
-			if cluster := intent.ClusterAffectedBy(commit.Snapshot, r); cluster != "" {
-				d.clusters[cluster] = true
-			}
-		}
-		for change := range store.Machines.Changes(commit) {
-			d.machines[change.ID] = true
-			d.tokens = d.tokens || change.Before == nil || change.After == nil ||
-				change.Before.JoinToken != change.After.JoinToken || change.Before.Proven != change.After.Proven
-		}
-		for range store.ExposedTokens.Changes(commit) {
-			d.tokens = true
-		}
-		markHostMachines(commit, d.machines)
-		p.showRequests(commit, d)
-		for change := range store.Hardware.Changes(commit) {
-			d.tokens = d.tokens || change.Before.Installed() != change.After.Installed()
-		}
-		for change := range store.Members.Changes(commit) {
-			d.clusters[change.Latest().Cluster] = true
-			if change.Before == nil || change.After == nil {
-				d.machines[change.ID] = true
-			}
-		}
-	})
-}
-
-// flush returns when the join tokens are next due. Their statuses count every machine, so unless
-// all is asked for they get a twentieth of the time, or a rush of joins would take its square.
-func (p *Projector) flush(all bool) time.Time {
-	p.flushing.Lock()
-	defer p.flushing.Unlock()
+func (p *Projector) staleSubjects() []subject {
 	p.mu.Lock()
-	work := p.dirty
-	p.dirty = newDirty()
-	p.mu.Unlock()
+	defer p.mu.Unlock()
+	return inOrder(p.stale)
+}
 
-	r := p.Store.Snapshot()
-	for id := range work.machines {
-		_ = tasks.Contain("the status of machine "+id, func() { p.publishMachine(r, id) })
+func inOrder(subjects map[subject]bool) []subject {
+	return slices.SortedFunc(maps.Keys(subjects), func(a, b subject) int { return cmp.Compare(a.kind, b.kind) })
+}
+
+// stored shows a commit's rows and marks what is computed from them, in one step: whoever has seen
+// a row in the view also finds its subjects stale.
+func (p *Projector) stored(commit store.Commit) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer p.bell.Ring()
+	p.publishUsers(commit)
+	p.publishRequests(commit)
+	for change := range store.ResourceChanges(commit) {
+		if table := p.View.Table(change.Latest().Type); table != nil {
+			table.Mirror(change.ID, change.After)
+		}
 	}
-	for id := range work.failures {
-		_ = tasks.Contain("a failure to join", func() { p.publishFailure(id) })
+	maps.Copy(p.stale, touchedBy(commit))
+}
+
+// touchedBy returns the subjects whose statuses a commit may have changed.
+func touchedBy(commit store.Commit) map[subject]bool {
+	touched := map[subject]bool{}
+	for change := range store.ResourceChanges(commit) {
+		r := change.Latest()
+		switch r.Type {
+		case resource.MachineLabels.Type:
+			touched[subject{aMachine, r.ID}] = true
+		case resource.JoinTokens.Type, resource.DefaultJoinTokens.Type:
+			touched[joinTokens] = true
+		}
+		if cluster := intent.ClusterAffectedBy(commit.Snapshot, r); cluster != "" {
+			touched[subject{aCluster, cluster}] = true
+		}
 	}
-	for name := range work.clusters {
-		_ = tasks.Contain("the status of cluster "+name, func() { p.publishCluster(name) })
+	for change := range store.Clusters.Changes(commit) {
+		touched[subject{aCluster, change.ID}] = true
 	}
-	now := time.Now()
-	p.tokensStale = p.tokensStale || work.tokens || !p.tokenExpiry.IsZero() && now.After(p.tokenExpiry)
-	if p.tokensStale && !all && now.Before(p.tokensRest) {
-		return p.tokensRest
-	} else if p.tokensStale {
-		_ = tasks.Contain("the status of the join tokens", func() { p.replace("", p.tokenResources(r, now)) })
-		p.tokensStale, p.tokensRest = false, now.Add(min(20*time.Since(now), time.Second))
+	for change := range store.Members.Changes(commit) {
+		touched[subject{aCluster, change.Latest().Cluster}] = true
+		if change.Before == nil || change.After == nil {
+			touched[subject{aMachine, change.ID}] = true
+		}
 	}
-	return p.tokenExpiry
+	for change := range store.Machines.Changes(commit) {
+		touched[subject{aMachine, change.ID}] = true
+		if was, is := change.Before, change.After; was == nil || is == nil || was.JoinToken != is.JoinToken || was.Proven != is.Proven {
+			touched[joinTokens] = true
+		}
+	}
+	for change := range store.Hardware.Changes(commit) {
+		if change.Before.Installed() != change.After.Installed() {
+			touched[joinTokens] = true
+		}
+	}
+	for range store.ExposedTokens.Changes(commit) {
+		touched[joinTokens] = true
+	}
+	// A machine has labels from its host and from its request.
+	for change := range store.Hosts.Changes(commit) {
+		for _, host := range []*fleet.Host{change.Before, change.After} {
+			if host != nil && host.Machine != "" {
+				touched[subject{aMachine, host.Machine}] = true
+			}
+		}
+	}
+	for change := range store.MachineRequests.Changes(commit) {
+		for _, m := range store.Machines.By(commit.Snapshot, store.JoinToken(change.Latest().JoinToken)) {
+			touched[subject{aMachine, m.ID}] = true
+		}
+	}
+	return touched
+}
+
+// refresh returns once a subject's statuses are newer than its last mark. It computes them itself,
+// unless another goroutine has.
+func (p *Projector) refresh(s subject) {
+	if !p.take(s) {
+		return
+	}
+	defer p.release(s)
+	switch s.kind {
+	case aMachine:
+		_ = tasks.Contain("the status of machine "+s.id, func() { p.publishMachine(s.id) })
+	case aJoinFailure:
+		_ = tasks.Contain("a failure to join", func() { p.publishFailure(s.id) })
+	case aCluster:
+		_ = tasks.Contain("the status of cluster "+s.id, func() { p.publishCluster(s.id) })
+	case allJoinTokens:
+		_ = tasks.Contain("the status of the join tokens", p.publishTokens)
+	}
+}
+
+// take waits until nobody is computing a subject, and takes it over if it is still stale.
+func (p *Projector) take(s subject) (taken bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.refreshing[s] {
+		p.refreshed.Wait()
+	}
+	if !p.stale[s] {
+		return false
+	}
+	delete(p.stale, s)
+	p.refreshing[s] = true
+	return true
+}
+
+func (p *Projector) release(s subject) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.refreshing, s)
+	p.refreshed.Broadcast()
 }
 
 func (p *Projector) publishCluster(name string) {
 	upgrade := resource.TalosUpgradeStatuses.Spec(p.View.Table(resource.TalosUpgradeStatuses.Type).Get(name))
 	report := p.Engine.Report(name)
-	p.replace(name, append(clusterResources(report, upgrade), snapshotResources(report)...))
-}
-
-// replace publishes one owner's resources in the order given, and removes those it no longer has.
-func (p *Projector) replace(owner string, resources []*resource.Resource) {
-	now := make(map[resource.Ref]bool, len(resources))
-	for _, r := range resources {
-		now[r.Ref()], p.owners[r.Ref()] = true, owner
-		p.View.Table(r.Type).Publish(r)
-	}
-	for ref := range p.shown[owner] {
-		if !now[ref] && p.owners[ref] == owner {
-			delete(p.owners, ref)
-			p.View.Table(ref.Type).Mirror(ref.ID, nil)
+	for _, removed := range p.replace(name, append(clusterResources(report, upgrade), snapshotResources(report)...)) {
+		// Whoever has waited for a machine to leave its cluster must find it free.
+		if removed.Type == resource.ClusterMachineStatuses.Type {
+			p.recompute(subject{aMachine, removed.ID})
 		}
 	}
-	if p.shown[owner] = now; len(now) == 0 {
-		delete(p.shown, owner)
+}
+
+// replace publishes one cluster's resources in the order given, and removes those it no longer has.
+// A machine may have moved on since the cluster's report was made, and what its next cluster has
+// published about it stays.
+func (p *Projector) replace(cluster string, resources []*resource.Resource) (removed []resource.Ref) {
+	p.replacing.Lock()
+	defer p.replacing.Unlock()
+	shownBy := func(ref resource.Ref) string {
+		if current := p.View.Table(ref.Type).Get(ref.ID); current != nil {
+			return current.Labels[resource.LabelCluster]
+		}
+		return cluster
 	}
+	movedOn := func(ref resource.Ref) bool {
+		if shownBy(ref) == cluster {
+			return false
+		}
+		member := store.Members.Get(p.Store.Snapshot(), ref.ID)
+		return member != nil && member.Cluster != cluster
+	}
+	now := make(map[resource.Ref]bool, len(resources))
+	for _, r := range resources {
+		if now[r.Ref()] = true; !movedOn(r.Ref()) {
+			p.View.Table(r.Type).Publish(r)
+		}
+	}
+	for ref := range p.shown[cluster] {
+		if !now[ref] && shownBy(ref) == cluster {
+			p.View.Table(ref.Type).Mirror(ref.ID, nil)
+			removed = append(removed, ref)
+		}
+	}
+	if p.shown[cluster] = now; len(now) == 0 {
+		delete(p.shown, cluster)
+	}
+	return removed
 }

@@ -8,13 +8,10 @@ import (
 	"github.com/roostmetal/roost/proto/omni"
 )
 
-// showRequests publishes the machine requests that a commit changed.
-func (p *Projector) showRequests(commit store.Commit, d *dirty) {
+// publishRequests publishes the machine requests that a commit changed.
+func (p *Projector) publishRequests(commit store.Commit) {
 	for change := range store.MachineRequests.Changes(commit) {
 		request := change.Latest()
-		for _, m := range store.Machines.By(commit.Snapshot, store.JoinToken(request.JoinToken)) {
-			d.machines[m.ID] = true
-		}
 		for _, r := range []*resource.Resource{
 			resource.MachineRequests.New(request.ID, intent.RequestSpec(request)), resource.MachineRequestStatuses.New(request.ID, requestStatus(request)),
 		} {

@@ -12,10 +12,13 @@ import (
 
 // snapshotResources has nothing for a cluster of which no snapshot was ever tried.
 func snapshotResources(report *execute.Report) []*resource.Resource {
-	if report == nil || len(report.Snapshots.Stored) == 0 && report.Snapshots.Tried.IsZero() {
+	if report == nil {
 		return nil
 	}
 	name, state := report.Input.Intent.Name, report.Snapshots
+	if len(state.Stored) == 0 && state.Tried.IsZero() {
+		return nil
+	}
 	status := &omni.EtcdBackupStatusSpec{Status: omni.EtcdBackupStatusSpec_Ok, Error: state.Error}
 	if state.Running {
 		status.Status = omni.EtcdBackupStatusSpec_Running

@@ -13,7 +13,8 @@ func (p *Projector) publishUsers(commit store.Commit) {
 	users, identities := p.View.Table(resource.Users.Type), p.View.Table(resource.Identities.Type)
 	for change := range store.Users.Changes(commit) {
 		was, user := change.Before, change.After
-		if was != nil && (user == nil || user.ID != was.ID) {
+		stays := was != nil && user != nil && user.ID == was.ID
+		if was != nil && !stays {
 			identities.Mirror(was.Email, nil)
 			users.Mirror(was.ID, nil)
 		}
