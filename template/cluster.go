@@ -8,18 +8,15 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
 const shortestHealthInterval = 5 * time.Second
-
-// clusterTarget is how IDs name the cluster.
-func clusterTarget(cluster string) string { return "cluster-" + cluster }
 
 func (t *translator) translateCluster() patchLevel {
 	doc, node := t.cluster, t.cluster.node
@@ -35,9 +32,14 @@ func (t *translator) translateCluster() patchLevel {
 
 	talos, kubernetes := t.version("talos", doc.Talos.Version), t.version("kubernetes", doc.Kubernetes.Version)
 	t.checkVersions(talos, kubernetes)
-	spec := &omni.ClusterSpec{
-		TalosVersion:      talos.String(),
-		KubernetesVersion: kubernetes.String(),
+	interval := doc.Features.BackupConfiguration.Interval
+	if interval < 0 {
+		t.refuse(yamlfile.Line(node, "features", "backupConfiguration", "interval"), "the backup interval is negative", "write it as 1h, or 0s for no backups")
+	}
+	cluster := declare.Cluster(doc.Name, &omni.ClusterSpec{
+		BackupConfiguration: declare.Snapshots(interval),
+		TalosVersion:        talos.String(),
+		KubernetesVersion:   kubernetes.String(),
 		Features: &omni.ClusterSpec_Features{
 			DiskEncryption:                doc.Features.DiskEncryption,
 			EnableWorkloadProxy:           doc.Features.EnableWorkloadProxy,
@@ -45,16 +47,10 @@ func (t *translator) translateCluster() patchLevel {
 			DisablePublicDiscoveryService: doc.Features.DisablePublicDiscoveryService,
 			EnableNodeAuditSkip:           doc.Features.EnableNodeAuditSkip,
 		},
-	}
-	if interval := doc.Features.BackupConfiguration.Interval; interval > 0 {
-		spec.BackupConfiguration = &omni.EtcdBackupConf{Enabled: true, Interval: durationpb.New(interval)}
-	} else if interval < 0 {
-		t.refuse(yamlfile.Line(node, "features", "backupConfiguration", "interval"), "the backup interval is negative", "write it as 1h, or 0s for no backups")
-	}
-	cluster := resource.Clusters.New(doc.Name, spec)
+	})
 	cluster.Annotations[resource.AnnotationTemplate] = ""
 	t.describe(cluster, doc.descriptors, node)
-	t.add(cluster, source{line: node.Line}, nil)
+	t.add(cluster, source{line: node.Line})
 
 	for i := range doc.Kubernetes.Manifests {
 		t.translateManifest(&doc.Kubernetes.Manifests[i], i, item(node, i, "kubernetes", "manifests"))
@@ -62,9 +58,7 @@ func (t *translator) translateCluster() patchLevel {
 	for i := range doc.Kubernetes.HealthChecks {
 		t.translateHealthCheck(&doc.Kubernetes.HealthChecks[i], item(node, i, "kubernetes", "healthchecks"))
 	}
-	t.translateExtensions(doc.settings, node, doc.Name, t.scope("", ""))
-	t.checkKernelArgs(doc.settings, node)
-	return t.translatePatches(doc.settings, node, clusterWeight, clusterTarget(doc.Name), t.scope("", ""))
+	return t.translateSettings(doc.settings, node, declare.Target{Cluster: doc.Name}, nil)
 }
 
 // version reads the version of a section of the Cluster. It is zero after a problem.
@@ -107,7 +101,7 @@ func (t *translator) refuseWith(line int, err error) {
 }
 
 func (t *translator) translateManifest(entry *manifestEntry, index int, node *yaml.Node) {
-	mode, ok := manifestModes[entry.Mode]
+	mode, ok := declare.ManifestModes[entry.Mode]
 	if !ok {
 		t.refuse(yamlfile.Line(node, "mode"), "the manifest needs a mode", "write mode: full to keep it in sync, or mode: one-time to apply it once")
 	}
@@ -134,23 +128,16 @@ func (t *translator) translateManifest(entry *manifestEntry, index int, node *ya
 			t.problems = append(t.problems, Problem{File: c.file, Line: object.Line, Message: "the object has no name", Fix: "add metadata.name"})
 		}
 	}
-	id := cmp.Or(entry.IDOverride, weightedID(clusterWeight+index, clusterTarget(t.out.Cluster), name))
-	group := resource.KubernetesManifestGroups.New(id, &omni.KubernetesManifestGroupSpec{Data: c.data, Mode: mode})
-	setName(group, name)
-	t.describe(group, entry.descriptors, node)
-	t.add(group, source{node.Line, c}, t.scope("", ""))
+	group := declare.Manifests(t.out.Cluster, declare.ClusterWeight+index, name, c.data, entry.Mode)
+	t.attach(group, entry.attachment, node, c)
 }
 
 func (t *translator) translateHealthCheck(entry *healthCheckEntry, node *yaml.Node) {
 	if entry.Name == "" && entry.IDOverride == "" && entry.File != "" {
 		t.refuse(node.Line, "the health check has no name", "add name")
 	}
-	spec := new(omni.KubernetesHealthCheckSpec)
-	if entry.Interval != 0 {
-		spec.Interval = durationpb.New(entry.Interval)
-		if entry.Interval < shortestHealthInterval {
-			t.refuse(yamlfile.Line(node, "interval"), "the health check's interval is too short", fmt.Sprintf("use %s or more", shortestHealthInterval))
-		}
+	if entry.Interval != 0 && entry.Interval < shortestHealthInterval {
+		t.refuse(yamlfile.Line(node, "interval"), "the health check's interval is too short", fmt.Sprintf("use %s or more", shortestHealthInterval))
 	}
 	c := t.content("health check", entry.attachment, "job", node)
 	if c == nil {
@@ -159,8 +146,6 @@ func (t *translator) translateHealthCheck(entry *healthCheckEntry, node *yaml.No
 	if len(c.documents) != 1 || c.documents[0].Kind != yaml.MappingNode {
 		t.refuse(node.Line, "a health check must be one Kubernetes Job", "give each Job a check of its own")
 	}
-	spec.Job = c.data
-	check := resource.KubernetesHealthChecks.New(cmp.Or(entry.IDOverride, clusterTarget(t.out.Cluster)+"-"+entry.Name), spec)
-	t.describe(check, entry.descriptors, node)
-	t.add(check, source{node.Line, c}, t.scope("", ""))
+	check := declare.HealthCheck(t.out.Cluster, declare.HealthCheckID(t.out.Cluster, entry.Name), c.data, entry.Interval)
+	t.attach(check, entry.attachment, node, c)
 }

@@ -27,6 +27,14 @@ type content struct {
 	sourceLine func(int) int
 }
 
+// text returns the data, or "" for content that could not be loaded.
+func (c *content) text() string {
+	if c == nil {
+		return ""
+	}
+	return c.data
+}
+
 // content loads what an entry gives under "file" or under inlineKey. It is nil after a problem.
 func (t *translator) content(what string, entry attachment, inlineKey string, node *yaml.Node) *content {
 	inline := yamlfile.Lookup(node, inlineKey)

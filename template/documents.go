@@ -98,6 +98,8 @@ type bootstrapSpec struct {
 	Snapshot    string `yaml:"snapshot"`
 }
 
+func (b *bootstrapSpec) complete() bool { return b.ClusterUUID != "" && b.Snapshot != "" }
+
 type strategy struct {
 	Type    *strategyType `yaml:"type,omitempty"`
 	Rolling *rolling      `yaml:"rolling,omitempty"`
@@ -138,11 +140,6 @@ type manifestEntry struct {
 	attachment `yaml:",inline"`
 	Mode       string    `yaml:"mode"`
 	Inline     yaml.Node `yaml:"inline,omitempty"`
-}
-
-var manifestModes = map[string]omni.KubernetesManifestGroupSpec_Mode{
-	"full":     omni.KubernetesManifestGroupSpec_FULL,
-	"one-time": omni.KubernetesManifestGroupSpec_ONE_TIME,
 }
 
 type healthCheckEntry struct {

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -39,7 +40,7 @@ func Export(resources []*resource.Resource, opts ExportOptions) ([]byte, error) 
 	err = encoder.Encode(e.clusterDocument())
 
 	var machines []*machineDocument
-	sets := e.selected(resource.MachineSets.Type, "", "")
+	sets := e.at(resource.MachineSets.Type, e.whole)
 	slices.SortStableFunc(sets, func(a, b *resource.Resource) int { return cmp.Compare(setKind(a), setKind(b)) })
 	for _, set := range sets {
 		doc, members := e.setDocument(set)
@@ -55,11 +56,20 @@ func Export(resources []*resource.Resource, opts ExportOptions) ([]byte, error) 
 	return append([]byte(notes), body.Bytes()...), err
 }
 
+// exporter writes one cluster's template.
 type exporter struct {
 	cluster *resource.Resource
+	whole   declare.Target
 	// owned is what a sync of the cluster would keep, change or delete, sorted by ID.
-	owned      []*resource.Resource
+	owned []*resource.Resource
+	// placed has those of them that belong in some document.
+	placed     map[place][]*resource.Resource
 	kernelArgs map[string]*resource.Resource
+}
+
+type place struct {
+	resourceType string
+	target       declare.Target
 }
 
 func newExporter(resources []*resource.Resource, opts ExportOptions) (*exporter, error) {
@@ -67,7 +77,10 @@ func newExporter(resources []*resource.Resource, opts ExportOptions) (*exporter,
 	if len(clusters) != 1 {
 		return nil, fmt.Errorf("a template holds one cluster, and %d were given to export", len(clusters))
 	}
-	e := &exporter{cluster: clusters[0], kernelArgs: map[string]*resource.Resource{}}
+	e := &exporter{
+		cluster: clusters[0], whole: declare.Target{Cluster: clusters[0].ID},
+		placed: map[place][]*resource.Resource{}, kernelArgs: map[string]*resource.Resource{},
+	}
 	for _, r := range resources {
 		switch {
 		case r.Owner != "", r.Phase == resource.TearingDown, r.Labels.Has(resource.LabelAllocated), r == e.cluster:
@@ -83,6 +96,12 @@ func newExporter(resources []*resource.Resource, opts ExportOptions) (*exporter,
 		}
 	}
 	slices.SortStableFunc(e.owned, func(a, b *resource.Resource) int { return cmp.Compare(a.ID, b.ID) })
+	for _, r := range e.owned {
+		// A patch that follows its machine from cluster to cluster is not the whole cluster's.
+		if at := (place{r.Type, declare.TargetOf(r)}); at.target != e.whole || !r.Labels.Has(resource.LabelMachine) {
+			e.placed[at] = append(e.placed[at], r)
+		}
+	}
 	return e, nil
 }
 
@@ -94,31 +113,15 @@ func compressedOnly(r *resource.Resource) bool {
 	return ok && spec.GetData() == "" && len(spec.GetCompressedData()) > 0
 }
 
-// selected returns the resources of a type at one level: a set's or a machine's if a label is
-// given, and otherwise the cluster's. A resource with both labels counts as the set's.
-func (e *exporter) selected(resourceType, label, id string) (found []*resource.Resource) {
-	for _, r := range e.owned {
-		if r.Type != resourceType {
-			continue
-		}
-		level := ""
-		for _, narrower := range []string{resource.LabelMachine, resource.LabelClusterMachine, resource.LabelMachineSet} {
-			if r.Labels.Has(narrower) {
-				level = narrower
-			}
-		}
-		if level == label && (label == "" || r.Labels[label] == id) {
-			found = append(found, r)
-		}
-	}
-	return found
+func (e *exporter) at(resourceType string, target declare.Target) []*resource.Resource {
+	return slices.Clone(e.placed[place{resourceType, target}])
 }
 
 func (e *exporter) clusterDocument() *clusterDocument {
-	spec, target := resource.Clusters.Spec(e.cluster), clusterTarget(e.cluster.ID)
+	spec := resource.Clusters.Spec(declare.Canonical(e.cluster))
 	doc := &clusterDocument{header: header{kindCluster, e.cluster.ID, userDescriptors(e.cluster)}}
-	doc.Talos.Version = "v" + strings.TrimPrefix(spec.GetTalosVersion(), "v")
-	doc.Kubernetes.Version = "v" + strings.TrimPrefix(spec.GetKubernetesVersion(), "v")
+	doc.Talos.Version = "v" + spec.TalosVersion
+	doc.Kubernetes.Version = "v" + spec.KubernetesVersion
 	doc.Features = features{
 		DiskEncryption:                spec.GetFeatures().GetDiskEncryption(),
 		EnableWorkloadProxy:           spec.GetFeatures().GetEnableWorkloadProxy(),
@@ -129,26 +132,19 @@ func (e *exporter) clusterDocument() *clusterDocument {
 	if backup := spec.GetBackupConfiguration(); backup.GetEnabled() {
 		doc.Features.BackupConfiguration.Interval = backup.GetInterval().AsDuration()
 	}
-	for i, r := range e.selected(resource.KubernetesManifestGroups.Type, "", "") {
-		group := resource.KubernetesManifestGroups.Spec(r)
-		entry := manifestEntry{attachment: namedAttachment(r, clusterWeight+i, target), Inline: inlineNode(group.GetData())}
-		for name, mode := range manifestModes {
-			if mode == group.GetMode() {
-				entry.Mode = name
-			}
-		}
+	for i, r := range e.at(resource.KubernetesManifestGroups.Type, e.whole) {
+		entry := manifestEntry{namedAttachment(r, e.whole, i), declare.ModeOf(r), inlineNode(resource.KubernetesManifestGroups.Spec(r).GetData())}
 		doc.Kubernetes.Manifests = append(doc.Kubernetes.Manifests, entry)
 	}
-	for _, r := range e.selected(resource.KubernetesHealthChecks.Type, "", "") {
+	for _, r := range e.at(resource.KubernetesHealthChecks.Type, e.whole) {
 		check := resource.KubernetesHealthChecks.Spec(r)
 		entry := healthCheckEntry{attachment{IDOverride: r.ID, descriptors: userDescriptors(r)}, check.GetInterval().AsDuration(), inlineNode(check.GetJob())}
-		if name, ok := strings.CutPrefix(r.ID, target+"-"); ok && name != "" {
+		if name, ok := strings.CutPrefix(r.ID, declare.HealthCheckID(e.cluster.ID, "")); ok && name != "" {
 			entry.Name, entry.IDOverride = name, ""
 		}
 		doc.Kubernetes.HealthChecks = append(doc.Kubernetes.HealthChecks, entry)
 	}
-	doc.SystemExtensions = e.extensions("", "")
-	doc.Patches = patchEntries(e.selected(resource.ConfigPatches.Type, "", ""), clusterWeight, target)
+	doc.settings = e.settings(e.whole, e.at(resource.ConfigPatches.Type, e.whole))
 	return doc
 }
 
@@ -161,25 +157,24 @@ func setKind(set *resource.Resource) string {
 
 // setDocument returns a set's document, and those of its machines that have anything to say.
 func (e *exporter) setDocument(set *resource.Resource) (*setDocument, []*machineDocument) {
-	spec := resource.MachineSets.Spec(set)
+	spec, target := resource.MachineSets.Spec(set), declare.Target{Cluster: e.cluster.ID, Set: set.ID}
 	doc := &setDocument{header: header{Kind: setKind(set), descriptors: userDescriptors(set)}}
 	doc.Install.DiskSelector = takeDiskSelector(doc.Annotations)
 	if doc.Kind == kindWorkers {
-		if name := strings.TrimPrefix(set.ID, e.cluster.ID+"-"); name != defaultWorkersName {
+		if name := declare.SetName(e.cluster.ID, set.ID); name != declare.Workers {
 			doc.Name = name
 		}
-		doc.UpdateStrategy = exportStrategy(spec.GetUpdateStrategy(), spec.GetUpdateStrategyConfig(), omni.MachineSetSpec_Rolling)
+		doc.UpdateStrategy = exportStrategy(spec.GetUpdateStrategy(), spec.GetUpdateStrategyConfig(), declare.DefaultUpdateStrategy)
 		doc.DeleteStrategy = exportStrategy(spec.GetDeleteStrategy(), spec.GetDeleteStrategyConfig(), omni.MachineSetSpec_Unset)
 	}
 	doc.UpgradeStrategy = exportStrategy(spec.GetUpgradeStrategy(), spec.GetUpgradeStrategyConfig(), omni.MachineSetSpec_Unset)
 	if from := spec.GetBootstrapSpec(); from != nil {
 		doc.BootstrapSpec = &bootstrapSpec{from.GetClusterUuid(), from.GetSnapshot()}
 	}
-	doc.SystemExtensions = e.extensions(resource.LabelMachineSet, set.ID)
-	doc.Patches = patchEntries(e.selected(resource.ConfigPatches.Type, resource.LabelMachineSet, set.ID), setWeight, set.ID)
+	doc.settings = e.settings(target, e.at(resource.ConfigPatches.Type, target))
 
-	if class := cmp.Or(spec.GetMachineClass(), spec.GetMachineAllocation()); class != nil {
-		doc.MachineClass = &machineClass{class.GetName(), size{class.GetMachineCount(), class.GetAllocationType() == omni.MachineSetSpec_MachineAllocation_Unlimited}}
+	if class := declare.ClassOf(set); class != nil {
+		doc.MachineClass = &machineClass{class.GetName(), size{class.GetMachineCount(), declare.Unlimited(class)}}
 		if key := doc.Annotations[resource.AnnotationSpreadBy]; isLabelKey(key) {
 			doc.SpreadBy = key
 			delete(doc.Annotations, resource.AnnotationSpreadBy)
@@ -187,7 +182,7 @@ func (e *exporter) setDocument(set *resource.Resource) (*setDocument, []*machine
 		return doc, nil
 	}
 	var machines []*machineDocument
-	for _, member := range e.selected(resource.MachineSetNodes.Type, resource.LabelMachineSet, set.ID) {
+	for _, member := range e.at(resource.MachineSetNodes.Type, target) {
 		doc.Machines = append(doc.Machines, member.ID)
 		if machine := e.machineDocument(member); machine != nil {
 			machines = append(machines, machine)
@@ -210,8 +205,9 @@ func exportStrategy(kind omni.MachineSetSpec_UpdateStrategy, config *omni.Machin
 // machineDocument is nil for a machine with nothing of its own.
 func (e *exporter) machineDocument(member *resource.Resource) *machineDocument {
 	doc := &machineDocument{header: header{kindMachine, member.ID, userDescriptors(member)}, Locked: member.Annotations.Has(resource.AnnotationLocked)}
-	patches := e.selected(resource.ConfigPatches.Type, resource.LabelClusterMachine, member.ID)
-	if i := slices.IndexFunc(patches, func(r *resource.Resource) bool { return r.ID == installDiskID(member.ID) }); i >= 0 {
+	target := declare.Target{Cluster: e.cluster.ID, Machine: member.ID}
+	patches, diskPatch := e.at(resource.ConfigPatches.Type, target), target.ID(declare.InstallDiskWeight, installDiskName)
+	if i := slices.IndexFunc(patches, func(r *resource.Resource) bool { return r.ID == diskPatch }); i >= 0 {
 		if doc.Install.Disk = installDisk(patches[i]); doc.Install.Disk != "" {
 			patches = slices.Delete(patches, i, i+1)
 		}
@@ -219,8 +215,7 @@ func (e *exporter) machineDocument(member *resource.Resource) *machineDocument {
 	if doc.Install.Disk == "" {
 		doc.Install.DiskSelector = takeDiskSelector(doc.Annotations)
 	}
-	doc.Patches = patchEntries(patches, machineWeight, machineTarget(member.ID))
-	doc.SystemExtensions = e.extensions(resource.LabelClusterMachine, member.ID)
+	doc.settings = e.settings(target, patches)
 	if args := e.kernelArgs[member.ID]; args != nil {
 		doc.KernelArgs = new(resource.KernelArgs.Spec(args).GetArgs())
 	}
@@ -244,29 +239,24 @@ func installDisk(patch *resource.Resource) string {
 	return disk.Value
 }
 
-// extensions returns the list that is in force at a level: of several, the last by ID.
-func (e *exporter) extensions(label, id string) *[]string {
-	found := e.selected(resource.ExtensionsConfigurations.Type, label, id)
-	if len(found) == 0 {
-		return nil
+// settings returns a level's patches, and the extensions in force there: of several lists, the last by ID.
+func (e *exporter) settings(target declare.Target, patches []*resource.Resource) (s settings) {
+	for _, r := range e.at(resource.ExtensionsConfigurations.Type, target) {
+		s.SystemExtensions = new(resource.ExtensionsConfigurations.Spec(r).GetExtensions())
 	}
-	return new(resource.ExtensionsConfigurations.Spec(found[len(found)-1]).GetExtensions())
-}
-
-func patchEntries(patches []*resource.Resource, weight int, target string) (entries []patchEntry) {
 	for i, r := range patches {
-		entries = append(entries, patchEntry{namedAttachment(r, weight+i, target), inlineNode(resource.ConfigPatches.Spec(r).GetData())})
+		s.Patches = append(s.Patches, patchEntry{namedAttachment(r, target, i), inlineNode(resource.ConfigPatches.Spec(r).GetData())})
 	}
-	return entries
+	return s
 }
 
 // namedAttachment overrides the ID only where the name and the position would not give it.
-func namedAttachment(r *resource.Resource, weight int, target string) attachment {
+func namedAttachment(r *resource.Resource, target declare.Target, position int) attachment {
 	a := attachment{Name: r.Annotations[resource.AnnotationName], descriptors: userDescriptors(r)}
 	if a.Name != "" {
 		delete(a.Annotations, resource.AnnotationName)
 	}
-	if a.Name == "" || r.ID != weightedID(weight, target, a.Name) {
+	if a.Name == "" || r.ID != target.ID(target.FirstWeight()+position, a.Name) {
 		a.IDOverride = r.ID
 	}
 	return a
@@ -313,7 +303,7 @@ func (e *exporter) notes(exported []byte) (string, error) {
 		synced[r.Ref()] = r
 	}
 	var notes strings.Builder
-	for _, r := range e.owned {
+	for _, r := range append([]*resource.Resource{e.cluster}, e.owned...) {
 		if again := synced[r.Ref()]; again == nil {
 			fmt.Fprintf(&notes, "# A template cannot hold %s under that ID: a sync leaves it, unless a template made it.\n", r.Ref())
 		} else if !resource.SameContent(plain(r), plain(again)) {
@@ -323,9 +313,11 @@ func (e *exporter) notes(exported []byte) (string, error) {
 	return notes.String(), nil
 }
 
-// plain returns a resource without its manager and the compressed copy of its data.
+// plain returns what a sync compares of a resource: not its spelling, its manager, a cluster's lock
+// or the compressed copy of its data.
 func plain(r *resource.Resource) *resource.Resource {
-	r = r.Clone()
+	r = declare.Canonical(r)
+	delete(r.Annotations, resource.AnnotationClusterLocked)
 	for _, key := range resource.ManagerAnnotations {
 		delete(r.Annotations, key)
 	}

@@ -10,13 +10,9 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
-)
-
-const (
-	controlPlanesName  = "control-planes"
-	defaultWorkersName = "workers"
 )
 
 // roster tracks the machines of a template by ID, across its sets.
@@ -45,7 +41,7 @@ func (t *translator) translateSets(clusterPatches patchLevel) {
 		switch first, taken := lines[name]; {
 		case !taken:
 			lines[name] = doc.node.Line
-			t.translateSet(doc, t.out.Cluster+"-"+name, machines, clusterPatches)
+			t.translateSet(doc, name, machines, clusterPatches)
 			continue
 		case doc.Kind == kindControlPlane:
 			t.refuse(doc.node.Line, fmt.Sprintf("there is already a ControlPlane document, on line %d", first), "join the two")
@@ -81,32 +77,24 @@ func (t *translator) setName(doc *setDocument) string {
 		if doc.Name != "" {
 			t.refuse(line, "a ControlPlane has no name", "remove it")
 		}
-		return controlPlanesName
-	case doc.Name == controlPlanesName:
-		t.refuse(line, "the name "+controlPlanesName+" is the ControlPlane's", "choose another")
+		return declare.ControlPlanes
+	case doc.Name == declare.ControlPlanes:
+		t.refuse(line, "the name "+declare.ControlPlanes+" is the ControlPlane's", "choose another")
 		return ""
 	case doc.Name != "":
 		t.checkName(doc.Name, doc.node)
 	}
-	return cmp.Or(doc.Name, defaultWorkersName)
+	return cmp.Or(doc.Name, declare.Workers)
 }
 
-func (t *translator) translateSet(doc *setDocument, id string, machines roster, clusterPatches patchLevel) {
-	controlPlane, role := doc.Kind == kindControlPlane, resource.LabelWorker
-	if controlPlane {
-		role = resource.LabelControlPlane
-	}
+func (t *translator) translateSet(doc *setDocument, name string, machines roster, clusterPatches patchLevel) {
 	t.checkSet(doc)
-	set := resource.MachineSets.New(id, setSpec(doc))
+	controlPlane, set := doc.Kind == kindControlPlane, doc.resource(t.out.Cluster, name)
 	t.describe(set, doc.descriptors, doc.node)
 	t.selectDisk(set, doc.Install.DiskSelector, doc.node)
 	t.spread(set, doc)
-	t.add(set, source{line: doc.node.Line}, t.scope(role, ""))
-
-	scope := t.scope(resource.LabelMachineSet, id)
-	t.translateExtensions(doc.settings, doc.node, id, scope)
-	t.checkKernelArgs(doc.settings, doc.node)
-	setPatches := t.translatePatches(doc.settings, doc.node, setWeight, id, scope)
+	t.add(set, source{line: doc.node.Line})
+	setPatches := t.translateSettings(doc.settings, doc.node, declare.Target{Cluster: t.out.Cluster, Set: set.ID}, nil)
 
 	plain := len(doc.Machines) == 0 // whether some machine may get no patches of its own
 	var undocumented []string
@@ -122,8 +110,7 @@ func (t *translator) translateSet(doc *setDocument, id string, machines roster, 
 		}
 		machines.listed[machineID] = line
 
-		member := resource.MachineSetNodes.New(machineID, new(omni.MachineSetNodeSpec))
-		member.Labels[role] = ""
+		member := declare.Node(t.out.Cluster, set.ID, machineID)
 		machine := machines.documents[machineID]
 		if machine == nil {
 			plain, machine, undocumented = true, new(machineDocument), append(undocumented, machineID)
@@ -133,7 +120,7 @@ func (t *translator) translateSet(doc *setDocument, id string, machines roster, 
 				t.holders = append(t.holders, config.MachineHolder(machineID, facts))
 			}
 		}
-		t.add(member, source{line: line}, scope)
+		t.add(member, source{line: line})
 		t.translateKernelArgs(machineID, machine, doc)
 	}
 	if !plain {
@@ -147,7 +134,7 @@ func (t *translator) translateSet(doc *setDocument, id string, machines roster, 
 		t.holders = append(t.holders, config.MachineHolder(machineID, facts))
 	}
 	if class := doc.MachineClass; class != nil && !doc.empty() {
-		t.holders = append(t.holders, config.SetHolder(id, facts, class.Size.unlimited || doc.count() > 1))
+		t.holders = append(t.holders, config.SetHolder(set.ID, facts, class.Size.unlimited || doc.count() > 1))
 	}
 }
 
@@ -160,7 +147,8 @@ func (doc *setDocument) count() int {
 }
 
 func (doc *setDocument) empty() bool {
-	return doc.count() == 0 && (doc.MachineClass == nil || !doc.MachineClass.Size.unlimited)
+	unlimited := doc.MachineClass != nil && doc.MachineClass.Size.unlimited
+	return doc.count() == 0 && !unlimited
 }
 
 func (t *translator) checkSet(doc *setDocument) {
@@ -198,7 +186,7 @@ func (t *translator) checkSet(doc *setDocument) {
 	if doc.DeleteStrategy != nil {
 		t.refuse(line("deleteStrategy"), "a ControlPlane has no deleteStrategy", "remove it: control planes leave one at a time")
 	}
-	if spec := doc.BootstrapSpec; spec != nil && (spec.ClusterUUID == "" || spec.Snapshot == "") {
+	if spec := doc.BootstrapSpec; spec != nil && !spec.complete() {
 		t.refuse(line("bootstrapSpec"), "bootstrapSpec needs both clusterUUID and snapshot", "add the missing one")
 	}
 	if doc.count() == 2 {
@@ -208,21 +196,19 @@ func (t *translator) checkSet(doc *setDocument) {
 	}
 }
 
-func setSpec(doc *setDocument) *omni.MachineSetSpec {
-	spec := new(omni.MachineSetSpec)
-	spec.UpdateStrategy, spec.UpdateStrategyConfig = doc.UpdateStrategy.spec(omni.MachineSetSpec_Rolling)
-	spec.DeleteStrategy, spec.DeleteStrategyConfig = doc.DeleteStrategy.spec(omni.MachineSetSpec_Unset)
-	spec.UpgradeStrategy, spec.UpgradeStrategyConfig = doc.UpgradeStrategy.spec(omni.MachineSetSpec_Unset)
+func (doc *setDocument) resource(cluster, name string) *resource.Resource {
+	set := declare.Set(cluster, name)
+	spec := resource.MachineSets.Spec(set)
+	spec.UpdateStrategy, spec.UpdateStrategyConfig = doc.UpdateStrategy.spec(spec.UpdateStrategy)
+	spec.DeleteStrategy, spec.DeleteStrategyConfig = doc.DeleteStrategy.spec(spec.DeleteStrategy)
+	spec.UpgradeStrategy, spec.UpgradeStrategyConfig = doc.UpgradeStrategy.spec(spec.UpgradeStrategy)
 	if from := doc.BootstrapSpec; from != nil {
 		spec.BootstrapSpec = &omni.MachineSetSpec_BootstrapSpec{ClusterUuid: from.ClusterUUID, Snapshot: from.Snapshot}
 	}
 	if class := doc.MachineClass; class != nil {
-		spec.MachineAllocation = &omni.MachineSetSpec_MachineAllocation{Name: class.Name, MachineCount: class.Size.count}
-		if class.Size.unlimited {
-			spec.MachineAllocation.AllocationType = omni.MachineSetSpec_MachineAllocation_Unlimited
-		}
+		spec.MachineAllocation = declare.FromClass(class.Name, class.Size.count, class.Size.unlimited)
 	}
-	return spec
+	return set
 }
 
 func (s *strategy) spec(byDefault omni.MachineSetSpec_UpdateStrategy) (kind omni.MachineSetSpec_UpdateStrategy, config *omni.MachineSetSpec_UpdateStrategyConfig) {
@@ -231,10 +217,28 @@ func (s *strategy) spec(byDefault omni.MachineSetSpec_UpdateStrategy) (kind omni
 		kind = omni.MachineSetSpec_UpdateStrategy(*s.Type)
 	}
 	if s != nil && s.Rolling != nil {
-		config = &omni.MachineSetSpec_UpdateStrategyConfig{Rolling: &omni.MachineSetSpec_RollingUpdateStrategyConfig{MaxParallelism: s.Rolling.MaxParallelism}}
+		config = declare.Parallelism(s.Rolling.MaxParallelism)
 	}
 	return kind, config
 }
+
+// spread puts a set's spreadBy, if it has one, on its resource.
+func (t *translator) spread(set *resource.Resource, doc *setDocument) {
+	if doc.SpreadBy == "" {
+		return
+	}
+	switch line := yamlfile.Line(doc.node, "spreadBy"); {
+	case doc.MachineClass == nil:
+		t.refuse(line, "spreadBy needs a machineClass, as Roost does not choose listed machines", "use a class, or remove spreadBy")
+	case !isLabelKey(doc.SpreadBy):
+		t.refuse(line, fmt.Sprintf("spreadBy %.64q is not the key of a label", doc.SpreadBy), "give one key and no value, such as rack")
+	case set.Annotations.Has(resource.AnnotationSpreadBy):
+		t.refuse(line, "spreadBy is also set by the annotation "+resource.AnnotationSpreadBy, "keep one")
+	}
+	set.Annotations[resource.AnnotationSpreadBy] = doc.SpreadBy
+}
+
+func isLabelKey(text string) bool { return text != "" && !strings.ContainsAny(text, " \t\r\n=!<>(),") }
 
 func (t *translator) describeMember(member *resource.Resource, doc *machineDocument, controlPlane bool) {
 	t.describe(member, doc.descriptors, doc.node)
@@ -247,13 +251,8 @@ func (t *translator) describeMember(member *resource.Resource, doc *machineDocum
 	}
 }
 
-// machineTarget is how IDs name a machine of the cluster.
-func machineTarget(id string) string { return "cm-" + id }
-
 func (t *translator) translateMachine(id string, doc *machineDocument) patchLevel {
-	scope := t.scope(resource.LabelClusterMachine, id)
-	t.translateExtensions(doc.settings, doc.node, id, scope)
-	t.checkKernelArgs(doc.settings, doc.node)
+	target := declare.Target{Cluster: t.out.Cluster, Machine: id}
 	var level patchLevel
 	if disk := doc.Install.Disk; disk != "" {
 		line := yamlfile.Line(doc.node, "install", "disk")
@@ -262,19 +261,16 @@ func (t *translator) translateMachine(id string, doc *machineDocument) patchLeve
 		} else if !strings.HasPrefix(disk, "/dev/") {
 			t.refuse(line, "install.disk is not a device path", "write it as /dev/sda or /dev/disk/by-id/NAME")
 		}
-		patch := resource.ConfigPatches.New(installDiskID(id), nil)
+		from := source{line, t.inlineContent(installDiskPatch(disk, line))}
+		patch := target.Patch(declare.InstallDiskWeight, installDiskName, from.content.text())
 		patch.Labels[resource.LabelSystemPatch] = ""
-		setName(patch, installDiskName)
-		level = t.addPatch(level, patch, source{line, t.inlineContent(installDiskPatch(disk, line))}, scope)
+		t.add(patch, from)
+		level = t.parsePatch(level, patch, from)
 	}
-	return append(level, t.translatePatches(doc.settings, doc.node, machineWeight, machineTarget(id), scope)...)
+	return t.translateSettings(doc.settings, doc.node, target, level)
 }
 
 const installDiskName = "install-disk"
-
-func installDiskID(machine string) string {
-	return weightedID(installDiskWeight, machineTarget(machine), installDiskName)
-}
 
 var installDiskPath = []string{"machine", "install", "disk"}
 

@@ -10,17 +10,10 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
-)
-
-// The weights that start the IDs of patches. IDs order the patches within a level.
-const (
-	installDiskWeight = 0
-	clusterWeight     = 200
-	setWeight         = 400
-	machineWeight     = 400
 )
 
 const (
@@ -28,18 +21,6 @@ const (
 	mostKernelArgs   = 64
 	longestKernelArg = 256
 )
-
-func weightedID(weight int, target, name string) string {
-	return fmt.Sprintf("%03d-%s-%s", weight, target, name)
-}
-
-func extensionsID(target string) string { return "schematic-" + target }
-
-func setName(r *resource.Resource, name string) {
-	if name != "" {
-		r.Annotations[resource.AnnotationName] = name
-	}
-}
 
 // patchLevel is the patches of the cluster, of one set or of one machine.
 type patchLevel []levelPatch
@@ -49,25 +30,26 @@ type levelPatch struct {
 	patch *config.Patch
 }
 
-func (t *translator) translatePatches(s settings, node *yaml.Node, weight int, target string, scope resource.Labels) (level patchLevel) {
+// translateSettings makes the extensions and patches of one level, and adds the patches to level.
+// Its kernel arguments are only checked, since they are stored by machine.
+func (t *translator) translateSettings(s settings, node *yaml.Node, target declare.Target, level patchLevel) patchLevel {
+	t.translateExtensions(s, node, target)
+	t.checkKernelArgs(s, node)
 	for i, entry := range s.Patches {
 		entryNode := item(node, i, "patches")
-		name := cmp.Or(entry.Name, entry.File)
-		patch := resource.ConfigPatches.New(cmp.Or(entry.IDOverride, weightedID(weight+i, target, name)), nil)
-		setName(patch, name)
-		t.describe(patch, entry.descriptors, entryNode)
-		level = t.addPatch(level, patch, source{entryNode.Line, t.content("patch", entry.attachment, "inline", entryNode)}, scope)
+		c := t.content("patch", entry.attachment, "inline", entryNode)
+		patch := target.Patch(target.FirstWeight()+i, cmp.Or(entry.Name, entry.File), c.text())
+		t.attach(patch, entry.attachment, entryNode, c)
+		level = t.parsePatch(level, patch, source{entryNode.Line, c})
 	}
 	return level
 }
 
-// addPatch gives a patch resource its content, and returns the level with the patch in it.
-func (t *translator) addPatch(level patchLevel, r *resource.Resource, from source, scope resource.Labels) patchLevel {
+// parsePatch returns the level with a patch in it, unless that is empty, wrong or disabled.
+func (t *translator) parsePatch(level patchLevel, r *resource.Resource, from source) patchLevel {
 	if from.content == nil {
 		return level
 	}
-	r.Spec = &omni.ConfigPatchSpec{Data: from.content.data}
-	t.add(r, from, scope)
 	if len(from.content.documents) == 0 {
 		t.warn(from.line, "the patch is empty", "fill it in or remove it")
 		return level
@@ -148,7 +130,7 @@ func (t *translator) checkIdentities() {
 	}
 }
 
-func (t *translator) translateExtensions(s settings, node *yaml.Node, target string, scope resource.Labels) {
+func (t *translator) translateExtensions(s settings, node *yaml.Node, target declare.Target) {
 	if s.SystemExtensions == nil {
 		return
 	}
@@ -165,7 +147,7 @@ func (t *translator) translateExtensions(s settings, node *yaml.Node, target str
 			t.refuse(itemLine, fmt.Sprintf("the system extension %q is listed twice", name), "remove one")
 		}
 	}
-	t.add(resource.ExtensionsConfigurations.New(extensionsID(target), &omni.ExtensionsConfigurationSpec{Extensions: names}), source{line: line}, scope)
+	t.add(target.Extensions(names), source{line: line})
 }
 
 func (t *translator) checkKernelArgs(s settings, node *yaml.Node) {
@@ -191,7 +173,7 @@ func (t *translator) translateKernelArgs(id string, machine *machineDocument, se
 		if level.args != nil {
 			args := resource.KernelArgs.New(id, &omni.KernelArgsSpec{Args: slices.Clone(*level.args)})
 			args.Annotations[resource.AnnotationTemplate] = ""
-			t.add(args, source{line: yamlfile.Line(level.node, "kernelArgs")}, nil)
+			t.add(args, source{line: yamlfile.Line(level.node, "kernelArgs")})
 			return
 		}
 	}

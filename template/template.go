@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -94,4 +95,17 @@ func (t *Template) Locate(resourceType, id string, line int) (file string, fileL
 		return t.file, from.line
 	}
 	return from.content.file, cmp.Or(from.content.sourceLine(line), from.line)
+}
+
+// DefaultKubernetes returns a Kubernetes release that suits a Talos release, for a program that
+// writes a template. It fails for a Talos that Roost does not manage.
+func DefaultKubernetes(talos string) (string, error) {
+	release, err := version.Parse(talos)
+	if err != nil {
+		return "", err
+	}
+	if err := version.CheckTalos(release); err != nil {
+		return "", err
+	}
+	return version.DefaultKubernetes(release).String(), nil
 }

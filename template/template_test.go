@@ -172,11 +172,11 @@ func TestSpecs(t *testing.T) {
 		assert.Equal(t, want, strings.Join(strings.Fields(fmt.Sprint(find(t, loaded, ref).Spec)), " "))
 	}
 	for id, want := range map[string]string{
-		"200-cluster-prod-patches/cni.yaml": cniPatch,
-		"201-cluster-prod-env":              "machine:\n    env:\n        GREETING: ${HOME} {{ .x }}\n    time:\n        disabled: true\n",
-		"900-mine":                          "# verbatim\ndebug: false\n",
-		"400-cm-" + machineB + "-host":      "apiVersion: v1alpha1\nhostname: b\nkind: HostnameConfig\n---\ndebug: true\n",
-		installDiskID(machineB):             "machine:\n    install:\n        disk: /dev/vdb\n",
+		"200-cluster-prod-patches/cni.yaml":    cniPatch,
+		"201-cluster-prod-env":                 "machine:\n    env:\n        GREETING: ${HOME} {{ .x }}\n    time:\n        disabled: true\n",
+		"900-mine":                             "# verbatim\ndebug: false\n",
+		"400-cm-" + machineB + "-host":         "apiVersion: v1alpha1\nhostname: b\nkind: HostnameConfig\n---\ndebug: true\n",
+		"000-cm-" + machineB + "-install-disk": "machine:\n    install:\n        disk: /dev/vdb\n",
 	} {
 		assert.Equal(t, want, resource.ConfigPatches.Spec(find(t, loaded, resource.ConfigPatches.Ref(id))).GetData())
 	}
@@ -341,7 +341,7 @@ func TestLocate(t *testing.T) {
 		{patches, "201-cluster-prod-env", 4, "t.yaml:25"},
 		{patches, "400-cm-" + machineB + "-host", 5, "t.yaml:62"},
 		{patches, "900-mine", 2, "t.yaml:50"},
-		{patches, installDiskID(machineB), 3, "t.yaml:56"},
+		{patches, "000-cm-" + machineB + "-install-disk", 3, "t.yaml:56"},
 		{patches, "made-by-hand", 3, "t.yaml:0"},
 	} {
 		file, line := loaded.Locate(tt.resourceType, tt.id, tt.line)

@@ -1,9 +1,9 @@
 package template
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
@@ -135,13 +136,14 @@ func explainForeign(node *yaml.Node) (message, fix string) {
 	}
 	has := func(key string) bool { return yamlfile.Lookup(node, key) != nil }
 	kind, apiVersion := text("kind"), text("apiVersion")
+	hasTalosSections := has("machine") || has("cluster")
 	switch {
 	case node.Kind != yaml.MappingNode:
 		return "a template document must be a mapping, not " + yamlfile.Describe(node), "start it with kind:, and put --- between documents"
 	case text("metadata", "type") != "":
 		return fmt.Sprintf("this is a resource of type %s, not a cluster template", yamlfile.QuoteKey(text("metadata", "type"))),
 			"keep it in a file of its own, and send it with `roost apply -f FILE`"
-	case apiVersion == "v1alpha1", kind == "" && (has("machine") || has("cluster")):
+	case apiVersion == "v1alpha1", kind == "" && hasTalosSections:
 		return "this is Talos configuration, not a cluster template", "list it under patches, with file or inline"
 	case apiVersion != "" && slices.Contains(kinds, kind) && !has("spec"):
 		return "a template's " + kind + " document has no apiVersion", "remove it"
@@ -158,14 +160,22 @@ func explainForeign(node *yaml.Node) (message, fix string) {
 }
 
 // add keeps a resource, unless its ID is taken.
-func (t *translator) add(r *resource.Resource, from source, labels resource.Labels) {
+func (t *translator) add(r *resource.Resource, from source) {
 	if first, taken := t.out.sources[r.Ref()]; taken {
 		t.refuse(from.line, fmt.Sprintf("%s is already defined on line %d", r.Ref(), first.line), "give one of them another name or idOverride")
 		return
 	}
-	maps.Copy(r.Labels, labels)
 	t.out.sources[r.Ref()] = from
 	t.out.Resources = append(t.out.Resources, r)
+}
+
+// attach keeps the resource of a patch, a manifest or a health check, as its entry at node describes it.
+func (t *translator) attach(r *resource.Resource, entry attachment, node *yaml.Node, c *content) {
+	r.ID = cmp.Or(entry.IDOverride, r.ID)
+	t.describe(r, entry.descriptors, node)
+	if c != nil {
+		t.add(r, source{node.Line, c})
+	}
 }
 
 // describe gives a resource the labels and annotations that the user wrote at node.
@@ -184,23 +194,15 @@ func (t *translator) describe(r *resource.Resource, d descriptors, node *yaml.No
 
 // userMaySet allows one system key, so that a disabled patch stays disabled through an export.
 func userMaySet(r *resource.Resource, key string) bool {
-	return !strings.HasPrefix(key, resource.SystemPrefix) && key != resource.AnnotationManager || key == resource.LabelDisabled && r.Type == resource.ConfigPatches.Type
-}
-
-// scope returns the labels that tie a resource to the cluster and, given a label, to a part of it.
-func (t *translator) scope(label, id string) resource.Labels {
-	labels := resource.Labels{resource.LabelCluster: t.out.Cluster}
-	if label != "" {
-		labels[label] = id
+	if key == resource.LabelDisabled {
+		return r.Type == resource.ConfigPatches.Type
 	}
-	return labels
+	return !strings.HasPrefix(key, resource.SystemPrefix) && key != resource.AnnotationManager
 }
-
-var validName = regexp.MustCompile(`^[\p{L}\p{N}_-]+$`)
 
 // checkName refuses a name that cannot be part of an ID.
 func (t *translator) checkName(name string, node *yaml.Node) {
-	if validName.MatchString(name) {
+	if declare.ValidName.MatchString(name) {
 		return
 	}
 	fix := "use only letters, digits, - and _"

@@ -87,7 +87,8 @@ func (p *pass) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if stored != nil && !p.owns(stored) {
+	owned := stored != nil && p.owns(stored)
+	if stored != nil && !owned {
 		obstacle, err := p.obstacleToAdoption(ctx, stored)
 		if err != nil {
 			return err
@@ -103,7 +104,7 @@ func (p *pass) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if refused != nil && (stored == nil || !p.owns(stored)) {
+	if refused != nil && !owned {
 		return p.standAside(ctx, refused)
 	}
 	if refused == nil {

@@ -16,19 +16,20 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
 // declaredSet is a set of an OmniCluster, with what follows from its place there.
 type declaredSet struct {
 	v1alpha1.SetSpec
-	id, field, roleLabel string
+	name, field string
 }
 
 func setsOf(c *v1alpha1.OmniCluster) []declaredSet {
-	sets := []declaredSet{{c.Spec.ControlPlane, resource.ControlPlanesID(c.Name), "spec.controlPlane", resource.LabelControlPlane}}
+	sets := []declaredSet{{c.Spec.ControlPlane, declare.ControlPlanes, "spec.controlPlane"}}
 	for i, workers := range c.Spec.Workers {
-		sets = append(sets, declaredSet{workers.SetSpec, c.Name + "-" + workers.Name, fmt.Sprintf("spec.workers[%d]", i), resource.LabelWorker})
+		sets = append(sets, declaredSet{workers.SetSpec, workers.Name, fmt.Sprintf("spec.workers[%d]", i)})
 	}
 	return sets
 }
@@ -36,7 +37,7 @@ func setsOf(c *v1alpha1.OmniCluster) []declaredSet {
 // setNamed returns the zero value for a set that is no longer declared.
 func setNamed(c *v1alpha1.OmniCluster, id string) declaredSet {
 	for _, set := range setsOf(c) {
-		if set.id == id {
+		if declare.SetID(c.Name, set.name) == id {
 			return set
 		}
 	}
@@ -50,38 +51,33 @@ type translation struct {
 	fields map[resource.Ref]string
 }
 
-func (t *translation) add(r *resource.Resource, field string, labels resource.Labels) {
-	r.Labels = labels
+func (t *translation) add(r *resource.Resource, field string, moreLabels resource.Labels) {
+	maps.Copy(r.Labels, moreLabels)
 	t.resources, t.fields[r.Ref()] = append(t.resources, r), field
 }
 
 func translate(c *v1alpha1.OmniCluster) (*translation, error) {
 	t := &translation{fields: map[resource.Ref]string{}}
-	t.add(resource.Clusters.New(c.Name, &omni.ClusterSpec{
-		TalosVersion: strings.TrimPrefix(c.Spec.TalosVersion, "v"), KubernetesVersion: strings.TrimPrefix(c.Spec.KubernetesVersion, "v"),
-		Features: &omni.ClusterSpec_Features{}, // as in a template, so that an export syncs without a change
-	}), "spec", resource.Labels{})
+	cluster := declare.Cluster(c.Name, &omni.ClusterSpec{TalosVersion: c.Spec.TalosVersion, KubernetesVersion: c.Spec.KubernetesVersion})
 	if objects := c.Annotations[resource.AnnotationConfirmDeletion]; objects != "" {
-		t.resources[0].Annotations[resource.AnnotationConfirmDeletion] = objects
+		cluster.Annotations[resource.AnnotationConfirmDeletion] = objects
 	}
+	t.add(cluster, "spec", nil)
 	var problems []error
 	for _, set := range setsOf(c) {
 		selector, err := selectorText(set.MachineSelector)
 		if err != nil {
 			problems = append(problems, fmt.Errorf("%s.machineSelector: %w", set.field, err))
 		}
-		class := "operator-" + set.id
-		t.add(resource.MachineClasses.New(class, &omni.MachineClassSpec{MatchLabels: []string{selector}}),
-			set.field+".machineSelector", resource.Labels{labelCluster: c.Name})
-		t.add(resource.MachineSets.New(set.id, &omni.MachineSetSpec{
-			UpdateStrategy:    omni.MachineSetSpec_Rolling,
-			MachineAllocation: &omni.MachineSetSpec_MachineAllocation{Name: class, MachineCount: uint32(set.Replicas)},
-		}), set.field, resource.Labels{resource.LabelCluster: c.Name, set.roleLabel: ""})
+		stored := declare.Set(c.Name, set.name)
+		class := resource.MachineClasses.New("operator-"+stored.ID, &omni.MachineClassSpec{MatchLabels: []string{selector}})
+		resource.MachineSets.Spec(stored).MachineAllocation = declare.FromClass(class.ID, uint32(set.Replicas), false)
+		t.add(class, set.field+".machineSelector", resource.Labels{labelCluster: c.Name})
+		t.add(stored, set.field, nil)
 
-		inSet := resource.Labels{resource.LabelCluster: c.Name, resource.LabelMachineSet: set.id}
+		target := declare.Target{Cluster: c.Name, Set: stored.ID}
 		if len(set.MachineExtensions) > 0 {
-			t.add(resource.ExtensionsConfigurations.New("schematic-"+set.id, &omni.ExtensionsConfigurationSpec{Extensions: set.MachineExtensions}),
-				set.field+".machineExtensions", inSet)
+			t.add(target.Extensions(set.MachineExtensions), set.field+".machineExtensions", nil)
 		}
 		for i, patch := range set.ConfigPatches {
 			field := fmt.Sprintf("%s.configPatches[%d]", set.field, i)
@@ -89,9 +85,7 @@ func translate(c *v1alpha1.OmniCluster) (*translation, error) {
 			if err != nil {
 				problems = append(problems, fmt.Errorf("%s.inline: %w", field, err))
 			}
-			r := resource.ConfigPatches.New(fmt.Sprintf("%d-%s-%s", 400+i, set.id, patch.Name), &omni.ConfigPatchSpec{Data: text})
-			r.Annotations[resource.AnnotationName] = patch.Name
-			t.add(r, field, inSet)
+			t.add(target.Patch(target.FirstWeight()+i, patch.Name, text), field, nil)
 		}
 	}
 	return t, errors.Join(problems...)

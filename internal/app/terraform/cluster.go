@@ -2,14 +2,13 @@ package terraform
 
 import (
 	"context"
-	"strings"
 
 	tf "github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/booldefault"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -52,7 +51,8 @@ func newCluster() tf.Resource {
 	r.check = dryRun
 	r.updated = func(ctx context.Context, s *server, before, after *clusterModel) error {
 		was, is := resource.Clusters.Spec(before.build()), resource.Clusters.Spec(after.build())
-		if !value(after.WaitForReady) || was.TalosVersion == is.TalosVersion && was.KubernetesVersion == is.KubernetesVersion {
+		sameVersions := was.TalosVersion == is.TalosVersion && was.KubernetesVersion == is.KubernetesVersion
+		if sameVersions || !value(after.WaitForReady) {
 			return nil
 		}
 		return s.awaitReady(ctx, after.Name)
@@ -62,18 +62,13 @@ func newCluster() tf.Resource {
 
 func (m *clusterModel) build() *resource.Resource {
 	f := value(m.Features)
-	spec := &omni.ClusterSpec{
-		KubernetesVersion: strings.TrimPrefix(m.KubernetesVersion, "v"), TalosVersion: strings.TrimPrefix(m.TalosVersion, "v"),
-		// Never nil, as in a template, so that an export syncs without a change.
+	return declare.Cluster(m.Name, &omni.ClusterSpec{
+		KubernetesVersion: m.KubernetesVersion, TalosVersion: m.TalosVersion, BackupConfiguration: declare.Snapshots(duration(m.BackupInterval)),
 		Features: &omni.ClusterSpec_Features{
 			DiskEncryption: f.DiskEncryption, EnableWorkloadProxy: f.WorkloadProxy, UseEmbeddedDiscoveryService: f.EmbeddedDiscovery,
 			DisablePublicDiscoveryService: value(f.NoPublicDiscovery), EnableNodeAuditSkip: value(f.NodeAuditSkip),
 		},
-	}
-	if interval := duration(m.BackupInterval); interval > 0 {
-		spec.BackupConfiguration = &omni.EtcdBackupConf{Enabled: true, Interval: durationpb.New(interval)}
-	}
-	return resource.Clusters.New(m.Name, spec)
+	})
 }
 
 func (m *clusterModel) load(item *resource.Resource) {

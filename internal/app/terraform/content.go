@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,18 +16,15 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/objectplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/types"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/internal/model/declare"
 )
-
-const defaultWeight = 400
 
 func weight() schema.Int64Attribute {
 	attribute := count("Lower weights are applied first. The default is 400.")
-	attribute.Computed, attribute.Default = true, int64default.StaticInt64(defaultWeight)
+	attribute.Computed, attribute.Default = true, int64default.StaticInt64(declare.PartWeight)
 	attribute.PlanModifiers = []planmodifier.Int64{int64planmodifier.RequiresReplace()}
 	return attribute
 }
@@ -38,7 +34,7 @@ func splitID(item *resource.Resource, target string) (weight int64, name string)
 	digits, rest, _ := strings.Cut(item.ID, "-")
 	weight, err := strconv.ParseInt(digits, 10, 32)
 	if err != nil {
-		weight, rest = defaultWeight, item.ID
+		weight, rest = declare.PartWeight, item.ID
 	}
 	if name, ok := strings.CutPrefix(rest, target+"-"); ok {
 		return weight, name
@@ -63,15 +59,8 @@ type partSelector struct {
 	ClusterMachine *string `tfsdk:"cluster_machine"`
 }
 
-func (s partSelector) labels(cluster string) resource.Labels {
-	labels := resource.Labels{resource.LabelCluster: cluster}
-	if s.MachineSet != nil {
-		labels[resource.LabelMachineSet] = setID(cluster, *s.MachineSet)
-	}
-	if s.ClusterMachine != nil {
-		labels[resource.LabelClusterMachine] = *s.ClusterMachine
-	}
-	return labels
+func (s partSelector) target(cluster string) declare.Target {
+	return declare.Target{Cluster: cluster, Set: setID(cluster, value(s.MachineSet)), Machine: value(s.ClusterMachine)}
 }
 
 func (s partSelector) validate() error {
@@ -81,16 +70,8 @@ func (s partSelector) validate() error {
 	return nil
 }
 
-func partOf(labels resource.Labels) partSelector {
-	if set := labels[resource.LabelMachineSet]; set != "" {
-		return partSelector{MachineSet: &set}
-	}
-	return partSelector{ClusterMachine: unlessZero(labels[resource.LabelClusterMachine])}
-}
-
-// target returns the narrowest thing that labels name.
-func target(labels resource.Labels) string {
-	return cmp.Or(labels[resource.LabelMachine], labels[resource.LabelMachineSet], labels[resource.LabelClusterMachine], labels[resource.LabelCluster])
+func partOf(target declare.Target) partSelector {
+	return partSelector{unlessZero(target.Set), unlessZero(target.Machine)}
 }
 
 type patchModel struct {
@@ -128,7 +109,7 @@ func (m *patchModel) validate() error {
 	switch s := value(m.Selector); {
 	case s.Machine == nil && m.Cluster == nil:
 		return errors.New("the patch would reach nothing; set cluster, or selector.machine")
-	case s.Machine != nil && (m.Cluster != nil || s.partSelector != partSelector{}):
+	case s.Machine != nil && m.Cluster != nil, s.Machine != nil && s.partSelector != partSelector{}:
 		return errors.New("selector.machine stands alone; for one member of a cluster, use selector.cluster_machine")
 	default:
 		return s.validate()
@@ -137,19 +118,20 @@ func (m *patchModel) validate() error {
 
 func (m *patchModel) build() *resource.Resource {
 	s := value(m.Selector)
-	labels := s.labels(value(m.Cluster))
+	target := s.target(value(m.Cluster))
+	item := target.Patch(int(m.Weight), m.Name, m.Data)
+	item.ID = declare.WeightedID(int(m.Weight), cmp.Or(value(s.Machine), target.ShortName()), m.Name)
 	if s.Machine != nil {
-		labels = resource.Labels{resource.LabelMachine: *s.Machine}
+		item.Labels = resource.Labels{resource.LabelMachine: *s.Machine}
 	}
-	item := resource.ConfigPatches.New(fmt.Sprintf("%03d-%s-%s", m.Weight, target(labels), m.Name), &omni.ConfigPatchSpec{Data: m.Data})
-	item.Labels, item.Annotations[resource.AnnotationName] = labels, m.Name
 	return item
 }
 
 func (m *patchModel) load(item *resource.Resource) {
-	m.Weight, m.Name = splitID(item, target(item.Labels))
-	m.Data, m.Cluster = resource.ConfigPatches.Spec(item).Data, unlessZero(item.Labels[resource.LabelCluster])
-	m.Selector = unlessZero(patchSelector{partOf(item.Labels), unlessZero(item.Labels[resource.LabelMachine])})
+	target, machine := declare.TargetOf(item), item.Labels[resource.LabelMachine]
+	m.Weight, m.Name = splitID(item, cmp.Or(machine, target.ShortName()))
+	m.Data, m.Cluster = resource.ConfigPatches.Spec(item).Data, unlessZero(target.Cluster)
+	m.Selector = unlessZero(patchSelector{partOf(target), unlessZero(machine)})
 }
 
 type extensionsModel struct {
@@ -170,18 +152,13 @@ func newMachineExtensions() tf.Resource {
 func (m *extensionsModel) validate() error { return value(m.Selector).validate() }
 
 func (m *extensionsModel) build() *resource.Resource {
-	labels := value(m.Selector).labels(m.Cluster)
-	item := resource.ExtensionsConfigurations.New("schematic-"+target(labels), &omni.ExtensionsConfigurationSpec{Extensions: slices.Sorted(slices.Values(m.Extensions))})
-	item.Labels = labels
-	return item
+	return value(m.Selector).target(m.Cluster).Extensions(slices.Sorted(slices.Values(m.Extensions)))
 }
 
 func (m *extensionsModel) load(item *resource.Resource) {
-	m.Cluster, m.Selector = item.Labels[resource.LabelCluster], unlessZero(partOf(item.Labels))
+	m.Cluster, m.Selector = item.Labels[resource.LabelCluster], unlessZero(partOf(declare.TargetOf(item)))
 	m.Extensions = append([]string{}, resource.ExtensionsConfigurations.Spec(item).Extensions...)
 }
-
-var manifestModes = map[string]omni.KubernetesManifestGroupSpec_Mode{"full": omni.KubernetesManifestGroupSpec_FULL, "one-time": omni.KubernetesManifestGroupSpec_ONE_TIME}
 
 type manifestModel struct {
 	record
@@ -208,14 +185,13 @@ func newManifest() tf.Resource {
 }
 
 func (m *manifestModel) build() *resource.Resource {
-	item := resource.KubernetesManifestGroups.New(fmt.Sprintf("%03d-%s-%s", m.Weight, m.Cluster, m.Name), &omni.KubernetesManifestGroupSpec{Data: m.Data, Mode: manifestModes[m.Mode]})
-	item.Labels[resource.LabelCluster], item.Annotations[resource.AnnotationName] = m.Cluster, m.Name
+	item := declare.Manifests(m.Cluster, int(m.Weight), m.Name, m.Data, m.Mode)
+	item.ID = declare.WeightedID(int(m.Weight), m.Cluster, m.Name)
 	return item
 }
 
 func (m *manifestModel) load(item *resource.Resource) {
-	spec := resource.KubernetesManifestGroups.Spec(item)
-	m.Cluster, m.Data, m.Mode = item.Labels[resource.LabelCluster], spec.Data, keyOf(manifestModes, spec.Mode)
+	m.Cluster, m.Data, m.Mode = item.Labels[resource.LabelCluster], resource.KubernetesManifestGroups.Spec(item).Data, declare.ModeOf(item)
 	m.Weight, m.Name = splitID(item, m.Cluster)
 }
 
@@ -237,13 +213,7 @@ func newHealthCheck() tf.Resource {
 }
 
 func (m *healthCheckModel) build() *resource.Resource {
-	spec := &omni.KubernetesHealthCheckSpec{Job: m.Job}
-	if m.Interval != nil {
-		spec.Interval = durationpb.New(duration(m.Interval))
-	}
-	item := resource.KubernetesHealthChecks.New(m.Name, spec)
-	item.Labels[resource.LabelCluster] = m.Cluster
-	return item
+	return declare.HealthCheck(m.Cluster, m.Name, m.Job, duration(m.Interval))
 }
 
 func (m *healthCheckModel) load(item *resource.Resource) {

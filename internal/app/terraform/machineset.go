@@ -10,13 +10,11 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
-var (
-	defaultSetNames = map[string]string{"controlplane": "control-planes", "workers": "workers"}
-	roleLabels      = map[string]string{"controlplane": resource.LabelControlPlane, "workers": resource.LabelWorker}
-)
+var defaultSetNames = map[string]string{"controlplane": declare.ControlPlanes, "workers": declare.Workers}
 
 type setModel struct {
 	record
@@ -80,21 +78,19 @@ func (m *setModel) validate() error {
 }
 
 func (m *setModel) build() *resource.Resource {
-	spec := &omni.MachineSetSpec{}
-	spec.UpdateStrategy, spec.UpdateStrategyConfig = cmp.Or(m.Update, &strategy{Type: "Rolling"}).build()
+	item := declare.Set(m.Cluster, declare.SetName(m.Cluster, cmp.Or(m.Name.ValueString(), defaultSetNames[m.Role])))
+	spec := resource.MachineSets.Spec(item)
+	if m.Update != nil {
+		spec.UpdateStrategy, spec.UpdateStrategyConfig = m.Update.build()
+	}
 	spec.DeleteStrategy, spec.DeleteStrategyConfig = value(m.Delete).build()
 	spec.UpgradeStrategy, spec.UpgradeStrategyConfig = value(m.Upgrade).build()
 	if class := m.Class; class != nil {
-		spec.MachineAllocation = &omni.MachineSetSpec_MachineAllocation{Name: class.Name, MachineCount: uint32(value(class.Size))}
-		if value(class.Type) == "Unlimited" {
-			spec.MachineAllocation.AllocationType, spec.MachineAllocation.MachineCount = omni.MachineSetSpec_MachineAllocation_Unlimited, 0
-		}
+		spec.MachineAllocation = declare.FromClass(class.Name, uint32(value(class.Size)), value(class.Type) == "Unlimited")
 	}
 	if m.Bootstrap != nil {
 		spec.BootstrapSpec = &omni.MachineSetSpec_BootstrapSpec{ClusterUuid: m.Bootstrap.ClusterUUID, Snapshot: m.Bootstrap.Snapshot}
 	}
-	item := resource.MachineSets.New(setID(m.Cluster, cmp.Or(m.Name.ValueString(), defaultSetNames[m.Role])), spec)
-	item.Labels = resource.Labels{resource.LabelCluster: m.Cluster, roleLabels[m.Role]: ""}
 	return item
 }
 
@@ -102,15 +98,15 @@ func (m *setModel) load(item *resource.Resource) {
 	spec := resource.MachineSets.Spec(item)
 	*m = setModel{
 		Cluster: item.Labels[resource.LabelCluster], Role: "workers", Name: types.StringValue(item.ID),
-		Update:  loadStrategy(spec.UpdateStrategy, spec.UpdateStrategyConfig, omni.MachineSetSpec_Rolling),
+		Update:  loadStrategy(spec.UpdateStrategy, spec.UpdateStrategyConfig, declare.DefaultUpdateStrategy),
 		Delete:  loadStrategy(spec.DeleteStrategy, spec.DeleteStrategyConfig, omni.MachineSetSpec_Unset),
 		Upgrade: loadStrategy(spec.UpgradeStrategy, spec.UpgradeStrategyConfig, omni.MachineSetSpec_Unset),
 	}
 	if item.Labels.Has(resource.LabelControlPlane) {
 		m.Role = "controlplane"
 	}
-	switch class := cmp.Or(spec.MachineClass, spec.MachineAllocation); {
-	case class.GetAllocationType() == omni.MachineSetSpec_MachineAllocation_Unlimited:
+	switch class := declare.ClassOf(item); {
+	case declare.Unlimited(class):
 		m.Class = &allocation{Name: class.Name, Type: new("Unlimited")}
 	case class != nil:
 		m.Class = &allocation{Name: class.Name, Size: new(int64(class.MachineCount))}
@@ -120,7 +116,7 @@ func (m *setModel) load(item *resource.Resource) {
 
 func (s strategy) build() (kind omni.MachineSetSpec_UpdateStrategy, config *omni.MachineSetSpec_UpdateStrategyConfig) {
 	if s.MaxParallelism != nil {
-		config = &omni.MachineSetSpec_UpdateStrategyConfig{Rolling: &omni.MachineSetSpec_RollingUpdateStrategyConfig{MaxParallelism: uint32(*s.MaxParallelism)}}
+		config = declare.Parallelism(uint32(*s.MaxParallelism))
 	}
 	return omni.MachineSetSpec_UpdateStrategy(omni.MachineSetSpec_UpdateStrategy_value[s.Type]), config
 }
@@ -149,12 +145,7 @@ func newMachineSetNode() tf.Resource {
 }
 
 func (m *nodeModel) build() *resource.Resource {
-	item, set, role := resource.MachineSetNodes.New(m.MachineID, &omni.MachineSetNodeSpec{}), setID(m.Cluster, m.MachineSet), resource.LabelWorker
-	if set == resource.ControlPlanesID(m.Cluster) {
-		role = resource.LabelControlPlane
-	}
-	item.Labels = resource.Labels{resource.LabelCluster: m.Cluster, resource.LabelMachineSet: set, role: ""}
-	return item
+	return declare.Node(m.Cluster, setID(m.Cluster, m.MachineSet), m.MachineID)
 }
 
 func (m *nodeModel) load(item *resource.Resource) {

@@ -2,13 +2,14 @@ package terraform
 
 import (
 	"context"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/roostmetal/roost/internal/model/declare"
 )
 
 // setID returns a set's ID, given either that or the part after its cluster's name.
@@ -16,7 +17,7 @@ func setID(cluster, name string) string {
 	if name == "" {
 		return ""
 	}
-	return cluster + "-" + strings.TrimPrefix(name, cluster+"-")
+	return declare.SetID(cluster, declare.SetName(cluster, name))
 }
 
 // namesSet is fixed for an attribute that names a set. Its other spelling replaces nothing, which

@@ -18,6 +18,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 )
 
 // record is what Roost, and not the configuration, says about a resource.
@@ -247,8 +248,10 @@ func (s *stored[M, P]) Read(ctx context.Context, request tf.ReadRequest, respons
 	})
 }
 
-// holds reports whether a resource is as wanted. Further labels are not Terraform's business.
+// holds reports whether a resource is as wanted, however it is spelt. Further labels are not
+// Terraform's business.
 func holds(item, wanted *resource.Resource) bool {
+	item, wanted = declare.Canonical(item), declare.Canonical(wanted)
 	for key, label := range wanted.Labels {
 		if !item.Labels.Has(key) || item.Labels[key] != label {
 			return false

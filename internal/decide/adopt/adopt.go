@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"slices"
 	"strconv"
@@ -24,7 +25,8 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// Adoption is a running cluster in Roost's terms.
+// Adoption is a running cluster in Roost's terms: the record to store, the resources that declare
+// it, and the config that each machine is to be given.
 type Adoption struct {
 	// Cluster has no UUID yet, and a Port only if its endpoint is on the link already.
 	Cluster   fleet.Cluster
@@ -38,6 +40,8 @@ type Adoption struct {
 	nodes   []*node
 }
 
+// node is one machine of the cluster: what the request says about it, and its config as it runs.
+// The edits are what that config says beyond a generated one and no patch holds yet.
 type node struct {
 	*roost.ImportClusterRequest_Node
 	*config.Existing
@@ -68,12 +72,13 @@ func Plan(request *roost.ImportClusterRequest, origin fleet.Origin) (*Adoption, 
 	}
 	// The contract that the configs were made with leaves the least to patch.
 	var best *Adoption
-	var fewest int
 	var failure error
+	fewest := math.MaxInt
 	for _, contract := range contracts {
 		candidate := *a
-		count, err := candidate.derive(contract)
-		if failure = cmp.Or(failure, err); err == nil && (best == nil || count < fewest) {
+		if count, err := candidate.derive(contract); err != nil {
+			failure = cmp.Or(failure, err)
+		} else if count < fewest {
 			best, fewest = &candidate, count
 		}
 	}
@@ -113,8 +118,9 @@ func (a *Adoption) checkNode(n *node) error {
 	id, err := uuid.Parse(n.Uuid)
 	twin := slices.IndexFunc(a.nodes, func(other *node) bool { return other.Uuid == n.Uuid })
 	server := func(url string) string { before, _, _ := strings.Cut(url, "?"); return before }
-	elsewhere := n.Link.APIURL != "" && server(n.Link.APIURL) != server(joinargs.APIURL(a.origin.KernelArgs)) ||
-		n.Link.EventSink != "" && n.Link.EventSink != joinargs.EventSink
+	otherLink := n.Link.APIURL != "" && server(n.Link.APIURL) != server(joinargs.APIURL(a.origin.KernelArgs))
+	otherSink := n.Link.EventSink != "" && n.Link.EventSink != joinargs.EventSink
+	elsewhere := otherLink || otherSink
 	switch {
 	case err != nil || id == uuid.Nil || id == uuid.Max || id.String() != n.Uuid:
 		return n.fault("its UUID %q is blank or malformed; %s", n.Uuid, ownUUID)

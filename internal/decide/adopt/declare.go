@@ -1,13 +1,12 @@
 package adopt
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/render"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/proto/omni"
@@ -54,10 +53,7 @@ func (a *Adoption) derive(contract int) (edits int, err error) {
 // cluster's settings and nobody's address.
 func (a *Adoption) declare() {
 	name := a.Cluster.Name
-	// It is as a template makes it, so that syncing the exported one changes nothing.
-	cluster := resource.Clusters.New(name, &omni.ClusterSpec{
-		TalosVersion: a.Talos.String(), KubernetesVersion: a.Cluster.SettledKubernetes.String(), Features: &omni.ClusterSpec_Features{},
-	})
+	cluster := declare.Cluster(name, &omni.ClusterSpec{TalosVersion: a.Talos.String(), KubernetesVersion: a.Cluster.SettledKubernetes.String()})
 	cluster.Annotations[resource.AnnotationClusterLocked], cluster.Annotations[resource.AnnotationTemplate] = "", ""
 	a.Resources = []*resource.Resource{cluster}
 
@@ -65,26 +61,23 @@ func (a *Adoption) declare() {
 		return slices.DeleteFunc(slices.Clone(a.nodes), func(n *node) bool { return n.ControlPlane != controlPlane })
 	}
 	bothRoles := len(withRole(false)) > 0
-	a.share(a.nodes, 200, "cluster-"+name, resource.Labels{}, func(e config.Edit) bool { return bothRoles || e.General() })
-	for _, controlPlane := range []bool{true, false} {
-		id, spec, members := resource.ControlPlanesID(name), &omni.MachineSetSpec{UpdateStrategy: omni.MachineSetSpec_Rolling}, withRole(controlPlane)
+	a.share(a.nodes, declare.Target{Cluster: name}, func(e config.Edit) bool { return bothRoles || e.General() })
+	for _, setName := range []string{declare.ControlPlanes, declare.Workers} {
+		set, members := declare.Set(name, setName), withRole(setName == declare.ControlPlanes)
 		if len(members) == 0 {
 			continue
-		} else if !controlPlane {
-			id = name + "-workers"
 		}
-		role := resource.RoleLabel(controlPlane)
-		a.add(resource.MachineSets.New(id, spec), resource.Labels{role: ""})
-		a.share(members, 400, id, resource.Labels{resource.LabelMachineSet: id}, func(e config.Edit) bool { return len(members) > 1 || e.OfCluster() })
+		a.Resources = append(a.Resources, set)
+		a.share(members, declare.Target{Cluster: name, Set: set.ID}, func(e config.Edit) bool { return len(members) > 1 || e.OfCluster() })
 		for _, n := range members {
-			a.add(resource.MachineSetNodes.New(n.Uuid, &omni.MachineSetNodeSpec{}), resource.Labels{role: "", resource.LabelMachineSet: id})
-			a.share([]*node{n}, 400, "cm-"+n.Uuid, resource.Labels{resource.LabelClusterMachine: n.Uuid}, func(config.Edit) bool { return true })
+			a.Resources = append(a.Resources, declare.Node(name, set.ID, n.Uuid))
+			a.share([]*node{n}, declare.Target{Cluster: name, Machine: n.Uuid}, func(config.Edit) bool { return true })
 		}
 	}
 }
 
 // share moves the suitable edits that all of some nodes have into patches, named as a template would.
-func (a *Adoption) share(nodes []*node, weight int, target string, labels resource.Labels, suits func(config.Edit) bool) {
+func (a *Adoption) share(nodes []*node, target declare.Target, suits func(config.Edit) bool) {
 	shared := slices.DeleteFunc(slices.Clone(nodes[0].edits), func(e config.Edit) bool {
 		return !suits(e) || slices.ContainsFunc(nodes, func(n *node) bool { return !slices.ContainsFunc(n.edits, e.Equal) })
 	})
@@ -92,6 +85,7 @@ func (a *Adoption) share(nodes []*node, weight int, target string, labels resour
 		n.edits = slices.DeleteFunc(n.edits, func(e config.Edit) bool { return slices.ContainsFunc(shared, e.Equal) })
 	}
 	removals, additions := config.PatchesOf(shared)
+	weight := target.FirstWeight()
 	for _, part := range []struct {
 		name string
 		data []byte
@@ -99,18 +93,11 @@ func (a *Adoption) share(nodes []*node, weight int, target string, labels resour
 		if len(part.data) == 0 {
 			continue
 		}
-		patch := resource.ConfigPatches.New(fmt.Sprintf("%03d-%s-%s", weight, target, part.name), &omni.ConfigPatchSpec{Data: string(part.data)})
-		patch.Annotations[resource.AnnotationName] = part.name
-		a.add(patch, labels)
+		patch := target.Patch(weight, part.name, string(part.data))
+		a.Resources = append(a.Resources, patch)
 		weight++
 		for _, n := range nodes {
 			n.patches = append(n.patches, fleet.Patch{PatchRef: fleet.PatchRef{ID: patch.ID}, Data: string(part.data)})
 		}
 	}
-}
-
-func (a *Adoption) add(r *resource.Resource, labels resource.Labels) {
-	r.Labels[resource.LabelCluster] = a.Cluster.Name
-	maps.Copy(r.Labels, labels)
-	a.Resources = append(a.Resources, r)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/omni"
@@ -39,7 +40,7 @@ func classOf(r *resource.Resource, selectors []string, machines []*machine, sets
 		c.matches = where(machines, func(m *machine) bool { return m.labels.MatchesAny(queries) })
 	}
 	for _, set := range sets {
-		if name := set.Labels[resource.LabelCluster]; r.ID != "" && allocation(set).GetName() == r.ID && !slices.Contains(c.clusters, name) {
+		if name := set.Labels[resource.LabelCluster]; r.ID != "" && declare.ClassOf(set).GetName() == r.ID && !slices.Contains(c.clusters, name) {
 			c.clusters = append(c.clusters, name)
 		}
 	}

@@ -4,20 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
 )
-
-// validName is what a template takes, so that every cluster made here can be exported.
-var validName = regexp.MustCompile(`^[\p{L}\p{N}_-]+$`)
 
 // editing is onCluster for a change that only the cluster's manager may make.
 func editing(p func(*visit, *cluster) (screen, error)) page {
@@ -55,7 +52,7 @@ func newClusterPage(v *visit) (screen, error) {
 	}
 	return v.submit("New cluster", newClusterForm(v, l, talos, releases), func() (screen, error) {
 		name := v.value("name")
-		if !validName.MatchString(name) {
+		if !declare.ValidName.MatchString(name) {
 			return screen{}, invalid("%q is not a valid name. Use only letters, digits, - and _.", name)
 		}
 		if v.find(resource.Clusters.Ref(name)) != nil {
@@ -70,9 +67,9 @@ func newClusterPage(v *visit) (screen, error) {
 			return screen{}, err
 		}
 		spec := &omni.ClusterSpec{TalosVersion: talos.String(), KubernetesVersion: cmp.Or(v.version("kubernetes"), version.DefaultKubernetes(talos).String())}
-		request.Resources = slices.Insert(request.Resources, 0, resource.Clusters.New(name, spec))
+		request.Resources = slices.Insert(request.Resources, 0, declare.Cluster(name, spec))
 		if v.value("patch") != "" {
-			request.Resources = append(request.Resources, newPatch(name, "", "base", v.text("patch")))
+			request.Resources = append(request.Resources, declare.Target{Cluster: name}.Patch(declare.PersonWeight, "base", v.text("patch")))
 		}
 		return v.review(change{cluster: name, title: "Create " + name, button: "Create the cluster", request: request, creates: true, fromForm: true})
 	})
@@ -107,10 +104,11 @@ func deleteClusterPage(v *visit, c *cluster) (screen, error) {
 		request: client.ApplyRequest{Remove: []resource.Ref{c.Ref()}, DestroyDisconnectedMachines: v.r.Form.Has("abandon")},
 		notes:   []string{"Its machines are wiped and return to the pool. Its workloads, etcd and secrets are lost for good."},
 	}
-	offline := count(len(where(c.members, func(m *machine) bool { return !m.spec.Connected })), "offline machine")
+	away := len(where(c.members, func(m *machine) bool { return !m.spec.Connected }))
+	offline := count(away, "offline machine")
 	if v.r.Form.Has("abandon") {
 		deletion.notes = append(deletion.notes, "Roost gives up on "+offline+": no wipe, and quarantine for any that comes back.")
-	} else if !strings.HasPrefix(offline, "0 ") {
+	} else if away > 0 {
 		deletion.alternative = ui.Link{Text: "Do not wait for " + offline + "…", URL: c.url("delete") + "?abandon=1"}
 	}
 	return v.review(deletion)

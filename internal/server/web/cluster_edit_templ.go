@@ -885,7 +885,7 @@ func newPatchButton(v *visit, c *cluster) templ.Component {
 	})
 }
 
-func patchForm(v *visit, c *cluster, title string, stored *resource.Resource) templ.Component {
+func patchForm(v *visit, c *cluster, title string, stored *resource.Resource, targets []ui.Option) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -931,7 +931,7 @@ func patchForm(v *visit, c *cluster, title string, stored *resource.Resource) te
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-				templ_7745c5c3_Err = ui.Select(v.field(ui.Field{Name: "target", Label: "Applies to"}), c.patchTargets()).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = ui.Select(v.field(ui.Field{Name: "target", Label: "Applies to"}), targets).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

@@ -1,13 +1,13 @@
 package web
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -16,7 +16,7 @@ const (
 	// maxCandidates is how many free machines a form offers. More come from a class.
 	maxCandidates = 150
 	// The keys of the sets that a form makes.
-	planesKey, workersKey, addedKey = "control-planes", "workers", "+"
+	planesKey, workersKey, addedKey = declare.ControlPlanes, declare.Workers, "+"
 	unlimited                       = "unlimited"
 )
 
@@ -47,7 +47,8 @@ func (v *visit) blankLayout() *layout {
 	l := &layout{classes: v.names(resource.MachineClasses.Type), machines: directoryOf(all), picked: map[string]string{}}
 	wanted := v.r.URL.Query()["id"]
 	free := where(all, func(m *machine) bool {
-		return groupFree.has(m) && !m.labels.Has(resource.LabelNoManualAllocation) && (wanted == nil || slices.Contains(wanted, m.id))
+		selected := wanted == nil || slices.Contains(wanted, m.id)
+		return selected && groupFree.has(m) && !m.labels.Has(resource.LabelNoManualAllocation)
 	})
 	l.candidates, l.free = first(maxCandidates, free), len(free)
 	return l
@@ -73,10 +74,10 @@ func (v *visit) layoutOf(c *cluster) *layout {
 		if stored.Phase == resource.TearingDown {
 			continue
 		}
-		set := setFields{key: strings.TrimPrefix(stored.ID, c.ID+"-"), title: c.setName(stored.ID), stored: stored}
-		if class := allocation(stored); class != nil {
+		set := setFields{key: declare.SetName(c.ID, stored.ID), title: c.setName(stored.ID), stored: stored}
+		if class := declare.ClassOf(stored); class != nil {
 			set.class = class.Name
-			set.size = choose(class.AllocationType == omni.MachineSetSpec_MachineAllocation_Unlimited, unlimited, strconv.Itoa(int(class.MachineCount)))
+			set.size = choose(declare.Unlimited(class), unlimited, strconv.Itoa(int(class.MachineCount)))
 		}
 		l.sets = slices.Insert(l.sets, choose(set.key == planesKey, 0, len(l.sets)), set)
 	}
@@ -84,11 +85,6 @@ func (v *visit) layoutOf(c *cluster) *layout {
 	l.named = slices.DeleteFunc(v.list(resource.MachineSetNodes.Type, inCluster(c.ID)+", !"+resource.LabelAllocated),
 		func(node *resource.Resource) bool { return node.Phase == resource.TearingDown })
 	return l
-}
-
-func allocation(set *resource.Resource) *omni.MachineSetSpec_MachineAllocation {
-	spec := resource.MachineSets.Spec(set)
-	return cmp.Or(spec.MachineClass, spec.MachineAllocation)
 }
 
 // setOptions are the places in which a free machine can be put.
@@ -135,9 +131,7 @@ func (l *layout) request(v *visit, cluster string) (request client.ApplyRequest,
 			if m := l.machines[id]; m == nil || m.spec.Cluster != "" {
 				return request, invalid("%s is no longer free. Pick another.", l.machines.name(id))
 			}
-			node := resource.MachineSetNodes.New(id, &omni.MachineSetNodeSpec{})
-			node.Labels = resource.Labels{resource.LabelCluster: cluster, resource.LabelMachineSet: set.ID, roleLabel(fields.key): ""}
-			request.Resources = append(request.Resources, node)
+			request.Resources = append(request.Resources, declare.Node(cluster, set.ID, id))
 		}
 	}
 	for _, node := range l.named {
@@ -148,16 +142,12 @@ func (l *layout) request(v *visit, cluster string) (request client.ApplyRequest,
 	return request, nil
 }
 
-func roleLabel(key string) string {
-	return choose(key == planesKey, resource.LabelControlPlane, resource.LabelWorker)
-}
-
 // set returns a set as the form wants it, or nil for a new one that was left empty.
 func (l *layout) set(v *visit, cluster string, fields setFields, picks int) (*resource.Resource, error) {
 	if fields.stored != nil {
 		set := fields.stored.Clone()
-		if class := allocation(set); class != nil && v.r.PostForm.Has("size."+fields.key) {
-			return set, readSize(v, fields, class)
+		if fields.class != "" && v.r.PostForm.Has("size."+fields.key) {
+			return set, fillFromClass(v, fields, set, fields.class)
 		}
 		return set, nil
 	}
@@ -165,20 +155,18 @@ func (l *layout) set(v *visit, cluster string, fields setFields, picks int) (*re
 	switch empty := class == "" && picks == 0; {
 	case empty && fields.key == planesKey:
 		return nil, invalid("A cluster needs a control plane. Pick one or three machines for that, or choose a class.")
-	case empty && (fields.key == workersKey || name == ""):
+	case empty && fields.key == workersKey, empty && name == "":
 		return nil, nil
 	case class != "" && picks > 0:
 		return nil, invalid("%s: choose a class or pick machines, not both.", fields.title)
-	case !validName.MatchString(name):
+	case !declare.ValidName.MatchString(name):
 		return nil, invalid("Give the new set a name of letters, digits, - and _.")
 	case fields.key == addedKey && slices.ContainsFunc(l.sets, func(other setFields) bool { return other.key == name }):
 		return nil, invalid("There is a set %q already. Choose another name.", name)
 	}
-	spec := &omni.MachineSetSpec{UpdateStrategy: omni.MachineSetSpec_Rolling}
-	set := resource.MachineSets.New(cluster+"-"+name, spec)
-	set.Labels = resource.Labels{resource.LabelCluster: cluster, roleLabel(fields.key): ""}
+	set := declare.Set(cluster, name)
 	if fields.key == planesKey && v.value("snapshot") != "" {
-		spec.BootstrapSpec = &omni.MachineSetSpec_BootstrapSpec{ClusterUuid: v.value("source"), Snapshot: v.value("snapshot")}
+		resource.MachineSets.Spec(set).BootstrapSpec = &omni.MachineSetSpec_BootstrapSpec{ClusterUuid: v.value("source"), Snapshot: v.value("snapshot")}
 	}
 	if disk := v.value("disk"); disk != "" {
 		set.Annotations[resource.AnnotationInstallDisk] = disk
@@ -186,21 +174,20 @@ func (l *layout) set(v *visit, cluster string, fields setFields, picks int) (*re
 	if class == "" {
 		return set, nil
 	}
-	spec.MachineAllocation = &omni.MachineSetSpec_MachineAllocation{Name: class}
-	return set, readSize(v, fields, spec.MachineAllocation)
+	return set, fillFromClass(v, fields, set, class)
 }
 
-func readSize(v *visit, fields setFields, class *omni.MachineSetSpec_MachineAllocation) error {
+// fillFromClass gives a set as many of a class's machines as the form says.
+func fillFromClass(v *visit, fields setFields, set *resource.Resource, class string) error {
 	text := v.value("size." + fields.key)
-	if strings.EqualFold(text, unlimited) {
-		class.AllocationType, class.MachineCount = omni.MachineSetSpec_MachineAllocation_Unlimited, 0
-		return nil
-	}
+	all := strings.EqualFold(text, unlimited)
 	size, err := strconv.ParseUint(text, 10, 16)
-	if err != nil || size == 0 && fields.key == planesKey {
+	noControlPlane := size == 0 && fields.key == planesKey
+	if valid := err == nil && !noControlPlane; !valid && !all {
 		return invalid("%s: %q is not a size. Give a number of machines, or the word unlimited.", fields.title, text)
 	}
-	class.AllocationType, class.MachineCount = omni.MachineSetSpec_MachineAllocation_Static, uint32(size)
+	spec := resource.MachineSets.Spec(set)
+	spec.MachineAllocation, spec.MachineClass = declare.FromClass(class, uint32(size), all), nil
 	return nil
 }
 

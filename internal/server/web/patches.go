@@ -3,15 +3,12 @@ package web
 import (
 	"cmp"
 	"slices"
-	"strings"
-
-	"github.com/google/uuid"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/config"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/server/web/ui"
-	"github.com/roostmetal/roost/proto/omni"
 )
 
 const patchExample = "machine:\n  time:\n    servers:\n      - ntp.example.com"
@@ -41,28 +38,19 @@ func (c *cluster) reach(patch *resource.Resource) string {
 	}
 }
 
-func (c *cluster) patchTargets() []ui.Option {
-	options := []ui.Option{{Text: "Every machine"}}
+// patchTargets returns what a new patch can be for: as the form's options, and by their values.
+func (c *cluster) patchTargets() ([]ui.Option, map[string]declare.Target) {
+	options, targets := []ui.Option{{Text: "Every machine"}}, map[string]declare.Target{"": {Cluster: c.ID}}
+	offer := func(target declare.Target, text string) {
+		options, targets[target.Name()] = append(options, ui.Option{Value: target.Name(), Text: text}), target
+	}
 	for _, set := range c.sets {
-		options = append(options, ui.Option{Value: set.ID, Text: c.setName(set.ID)})
+		offer(declare.Target{Cluster: c.ID, Set: set.ID}, c.setName(set.ID))
 	}
 	for _, m := range c.members {
-		options = append(options, ui.Option{Value: "cm-" + m.id, Text: m.name})
+		offer(declare.Target{Cluster: c.ID, Machine: m.id}, m.name)
 	}
-	return options
-}
-
-// newPatch makes a patch for a set's ID, for "cm-" and a machine's, or for "" the whole cluster.
-// Its ID sorts after those that templates give.
-func newPatch(cluster, target, name, data string) *resource.Resource {
-	patch := resource.ConfigPatches.New("500-"+cmp.Or(target, "cluster-"+cluster)+"-"+name, &omni.ConfigPatchSpec{Data: data})
-	patch.Labels[resource.LabelCluster], patch.Annotations[resource.AnnotationName] = cluster, name
-	if id, is := strings.CutPrefix(target, "cm-"); is && uuid.Validate(id) == nil {
-		patch.Labels[resource.LabelClusterMachine] = id
-	} else if target != "" {
-		patch.Labels[resource.LabelMachineSet] = target
-	}
-	return patch
+	return options, targets
 }
 
 func patchesPage(v *visit, c *cluster) (screen, error) {
@@ -90,8 +78,10 @@ func patchPage(v *visit, c *cluster) (_ screen, err error) {
 		}
 		title = "Edit " + patchName(stored)
 	}
-	return v.submit(title, patchForm(v, c, title, stored), func() (screen, error) {
-		patch := newPatch(c.ID, v.value("target"), v.value("name"), v.text("data"))
+	options, targets := c.patchTargets()
+	return v.submit(title, patchForm(v, c, title, stored, options), func() (screen, error) {
+		target, offered := targets[v.value("target")]
+		patch := target.Patch(declare.PersonWeight, v.value("name"), v.text("data"))
 		switch {
 		case stored != nil:
 			spec := patch.Spec
@@ -99,7 +89,7 @@ func patchPage(v *visit, c *cluster) (_ screen, err error) {
 			patch.Spec = spec
 		case v.value("name") == "":
 			return screen{}, invalid("Give the patch a name.")
-		case !slices.ContainsFunc(c.patchTargets(), func(o ui.Option) bool { return o.Value == v.value("target") }):
+		case !offered:
 			return screen{}, invalid("%s has no set or machine %q any more. Choose another.", c.ID, v.value("target"))
 		case v.find(patch.Ref()) != nil:
 			return screen{}, invalid("These machines have a patch %q already. Choose another name.", v.value("name"))

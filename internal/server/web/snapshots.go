@@ -5,10 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/types/known/durationpb"
-
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
@@ -47,7 +46,7 @@ func schedulePage(v *visit, c *cluster) (screen, error) {
 			if err != nil || interval <= 0 {
 				return screen{}, invalid("%q is not a time. Write it as 1h or 30m.", v.value("interval"))
 			}
-			spec.BackupConfiguration = &omni.EtcdBackupConf{Enabled: true, Interval: durationpb.New(interval)}
+			spec.BackupConfiguration = declare.Snapshots(interval)
 		}
 		return v.review(change{
 			cluster: c.ID, title: "Schedule the snapshots of " + c.ID, button: "Save the schedule", fromForm: true,

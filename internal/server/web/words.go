@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
@@ -128,7 +129,7 @@ func first[T any](limit int, all []T) []T { return all[:min(limit, len(all))] }
 
 // shellWord quotes a name for a command that someone may paste.
 func shellWord(name string) string {
-	if validName.MatchString(name) {
+	if declare.ValidName.MatchString(name) {
 		return name
 	}
 	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
@@ -14,12 +15,8 @@ import (
 
 // AddNode records that a class filled a place in a set.
 func AddNode(tx *store.Tx, set *fleet.Set, machine string, now time.Time) {
-	node := resource.MachineSetNodes.New(machine, &omni.MachineSetNodeSpec{})
-	node.Finalizers = []string{finalizer}
-	node.Labels = resource.Labels{
-		resource.LabelCluster: set.Cluster, resource.LabelMachineSet: set.ID,
-		resource.RoleLabel(set.ControlPlane): "", resource.LabelAllocated: "",
-	}
+	node := declare.Node(set.Cluster, set.ID, machine)
+	node.Finalizers, node.Labels[resource.LabelAllocated] = []string{finalizer}, ""
 	save(tx, nil, node, now)
 }
 

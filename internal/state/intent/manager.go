@@ -2,11 +2,10 @@ package intent
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 )
 
 // Writer is who makes an edit. Omni's clients do not say, and so are the zero value.
@@ -116,17 +115,9 @@ func (e *Edit) prunes(r, cluster *resource.Resource) bool {
 	case owner != "":
 		return e.writer.is(owner)
 	case r.Type == resource.ConfigPatches.Type:
-		return e.writer.Manager == resource.Template && namedByTemplate(r)
+		return e.writer.Manager == resource.Template && declare.NamedByTemplate(r)
 	}
 	return cluster != nil && !cluster.Annotations.Has(resource.AnnotationManager)
-}
-
-var patchWeight = regexp.MustCompile(`^[0-4]\d\d-`)
-
-func namedByTemplate(patch *resource.Resource) bool {
-	rest := patchWeight.ReplaceAllString(patch.ID, "")
-	targets := []string{"cluster-" + clusterOf(patch), patch.Labels[resource.LabelMachineSet], "cm-" + patch.Labels[resource.LabelClusterMachine]}
-	return rest != patch.ID && slices.ContainsFunc(targets, func(target string) bool { return strings.HasPrefix(rest, target+"-") })
 }
 
 // sameBut compares two resources, apart from their managers and the given annotations.
