@@ -1597,8 +1597,10 @@ type HistoryEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	At    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
 	// Empty for an event of the whole cluster.
-	Machine       string `protobuf:"bytes,2,opt,name=machine,proto3" json:"machine,omitempty"`
-	Text          string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	Machine string `protobuf:"bytes,2,opt,name=machine,proto3" json:"machine,omitempty"`
+	Text    string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// A noun and a verb, such as "upgrade.failed". Empty for a host's events, and for old ones.
+	Type          string `protobuf:"bytes,4,opt,name=type,proto3" json:"type,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1650,6 +1652,13 @@ func (x *HistoryEvent) GetMachine() string {
 func (x *HistoryEvent) GetText() string {
 	if x != nil {
 		return x.Text
+	}
+	return ""
+}
+
+func (x *HistoryEvent) GetType() string {
+	if x != nil {
+		return x.Type
 	}
 	return ""
 }
@@ -2266,11 +2275,12 @@ const file_roost_roost_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tH\x00R\acluster\x12\x1f\n" +
 	"\n" +
 	"machine_id\x18\x02 \x01(\tH\x00R\tmachineIdB\t\n" +
-	"\asubject\"h\n" +
+	"\asubject\"|\n" +
 	"\fHistoryEvent\x12*\n" +
 	"\x02at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
 	"\amachine\x18\x02 \x01(\tR\amachine\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\"\x9f\x01\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x12\n" +
+	"\x04type\x18\x04 \x01(\tR\x04type\"\x9f\x01\n" +
 	"\x0fExplainResponse\x12\x18\n" +
 	"\asummary\x18\x01 \x01(\tR\asummary\x12$\n" +
 	"\x05waits\x18\x02 \x03(\v2\x0e.roost.v1.WaitR\x05waits\x12\x1a\n" +

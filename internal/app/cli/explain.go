@@ -43,9 +43,9 @@ func (a *app) explainSubjectCommand(use, short string, explain func(context.Cont
 			case format == formatJSON:
 				return output.ExplanationJSON(a.stdout, explanation)
 			case verbose:
-				return a.stdout.Explanation(explanation, len(explanation.History), time.Now())
+				return a.stdout.Explanation(machineID(args[0]), explanation, len(explanation.History), time.Now())
 			}
-			return a.stdout.Explanation(explanation, recentEvents, time.Now())
+			return a.stdout.Explanation(machineID(args[0]), explanation, recentEvents, time.Now())
 		}),
 	}
 	format.register(cmd)

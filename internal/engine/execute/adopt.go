@@ -59,7 +59,7 @@ func (l *loop) adopt(ctx context.Context, in plan.Input, id string) error {
 		store.Machines.Put(tx, id, &machine)
 		store.Hardware.Put(tx, id, hardware)
 		store.Members.Put(tx, id, member)
-		store.Record(tx, fleet.Event{Cluster: l.name, Machine: id, Text: "adopted as it runs", At: now})
+		store.Record(tx, fleet.Event{Type: fleet.EventMachineAdopted, Cluster: l.name, Machine: id, Text: "adopted as it runs", At: now})
 		return nil
 	})
 	l.Observer.Poll(id)

@@ -54,7 +54,7 @@ func (e *Engine) Resume(ctx context.Context, name string) error {
 		next := *stored
 		next.Restored, next.Generation = false, stored.Generation+1
 		store.Clusters.Put(tx, name, &next)
-		store.Record(tx, fleet.Event{Cluster: name, Text: "resumed after the restore", At: time.Now()})
+		store.Record(tx, fleet.Event{Type: fleet.EventClusterResumed, Cluster: name, Text: "resumed after the restore", At: time.Now()})
 		return nil
 	})
 }
@@ -71,7 +71,7 @@ func (e *Engine) Retry(ctx context.Context, cluster string) (cleared int, err er
 				}
 				next.Failure = nil
 				store.Members.Put(tx, member.Machine, &next)
-				store.Record(tx, fleet.Event{Cluster: cluster, Machine: member.Machine, Text: "asked to try again", At: time.Now()})
+				store.Record(tx, fleet.Event{Type: fleet.EventMachineRetried, Cluster: cluster, Machine: member.Machine, Text: "asked to try again", At: time.Now()})
 				cleared++
 			}
 		}

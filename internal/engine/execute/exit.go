@@ -20,7 +20,7 @@ const publicDiscovery = "https://discovery.talos.dev/"
 
 // decide stores what change does to a copy of a cluster's decisions, if it returns a note for the
 // history. The report is of the same intent.
-func (e *Engine) decide(ctx context.Context, name string, change func(*Report, *fleet.Cluster) (note string, err error)) error {
+func (e *Engine) decide(ctx context.Context, name string, event fleet.EventType, change func(*Report, *fleet.Cluster) (note string, err error)) error {
 	report := e.Report(name)
 	if report == nil {
 		return fmt.Errorf("cluster %q %w; `roost get clusters` lists them", name, intent.ErrNotFound)
@@ -35,7 +35,7 @@ func (e *Engine) decide(ctx context.Context, name string, change func(*Report, *
 		if note != "" && err == nil {
 			next.Generation++
 			store.Clusters.Put(tx, name, &next)
-			store.Record(tx, fleet.Event{Cluster: name, Text: note, At: time.Now()})
+			store.Record(tx, fleet.Event{Type: event, Cluster: name, Text: note, At: time.Now()})
 		}
 		return err
 	})
@@ -77,7 +77,7 @@ type Ejection struct {
 // Eject starts to move a cluster to its own endpoint, unless that is under way or dryRun is set.
 func (e *Engine) Eject(ctx context.Context, name string, exit fleet.Exit, survivingKMS []string, dryRun bool) (ejection Ejection, err error) {
 	e.readNodes(name)
-	err = e.decide(ctx, name, func(report *Report, cluster *fleet.Cluster) (string, error) {
+	err = e.decide(ctx, name, fleet.EventEjectionStarted, func(report *Report, cluster *fleet.Cluster) (string, error) {
 		if stored := cluster.Exit; stored != nil && !stored.Abort {
 			if cmp.Or(exit.Endpoint, stored.Endpoint) != stored.Endpoint || cmp.Or(exit.Discovery, stored.Discovery) != stored.Discovery || exit.KeepIssuer && !stored.KeepIssuer {
 				return "", notNow(name, "it is being ejected to %s, with other flags; leave them out to go on, or run `roost cluster eject %s --abort`", stored.Endpoint, name)
@@ -199,7 +199,7 @@ func pick[T any](condition bool, then, otherwise T) T {
 
 // Release lets a cluster that has moved go. saved says whether these secrets have a new keeper.
 func (e *Engine) Release(ctx context.Context, name string, force bool, saved func(*config.Secrets) bool) error {
-	return e.decide(ctx, name, func(_ *Report, cluster *fleet.Cluster) (string, error) {
+	return e.decide(ctx, name, fleet.EventClusterReleased, func(_ *Report, cluster *fleet.Cluster) (string, error) {
 		switch {
 		case cluster.Exit == nil || cluster.Exit.Stage == fleet.ExitMoving:
 			return "", notNow(name, "not every machine is seen on its own endpoint; run `roost cluster eject %s --output DIR` again", name)
@@ -214,7 +214,7 @@ func (e *Engine) Release(ctx context.Context, name string, force bool, saved fun
 
 // AbortEject takes a cluster back to the endpoint that it had.
 func (e *Engine) AbortEject(ctx context.Context, name string) error {
-	return e.decide(ctx, name, func(_ *Report, cluster *fleet.Cluster) (string, error) {
+	return e.decide(ctx, name, fleet.EventEjectionAborted, func(_ *Report, cluster *fleet.Cluster) (string, error) {
 		switch {
 		case cluster.Exit == nil:
 			return "", notNow(name, "it is not being ejected")
@@ -228,7 +228,7 @@ func (e *Engine) AbortEject(ctx context.Context, name string) error {
 
 // AbortImport lets go of a cluster that has not been unlocked since its import.
 func (e *Engine) AbortImport(ctx context.Context, name string, force bool) error {
-	return e.decide(ctx, name, func(_ *Report, cluster *fleet.Cluster) (string, error) {
+	return e.decide(ctx, name, fleet.EventImportAborted, func(_ *Report, cluster *fleet.Cluster) (string, error) {
 		if !cluster.Importing {
 			return "", notNow(name, "it is not being imported; `roost cluster eject %s` lets it go", name)
 		}

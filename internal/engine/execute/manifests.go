@@ -22,8 +22,8 @@ import (
 func (l *loop) syncManifests(ctx context.Context, in plan.Input, id string, cluster kube.Cluster) error {
 	at := slices.IndexFunc(in.Intent.Manifests, func(m fleet.Manifest) bool { return m.ID == id })
 	if at < 0 {
-		note := fmt.Sprintf("manifest group %q is gone", in.Cluster.Manifests[id].Name)
-		return l.recordManifests(ctx, note, func(c *fleet.Cluster) { c.RetireManifest(id) })
+		event := fleet.Event{Type: fleet.EventManifestsRetired, Text: fmt.Sprintf("manifest group %q is gone", in.Cluster.Manifests[id].Name)}
+		return l.recordManifests(ctx, event, func(c *fleet.Cluster) { c.RetireManifest(id) })
 	}
 	group := in.Intent.Manifests[at]
 	objects, err := manifest.Parse(id, group.Data)
@@ -37,7 +37,7 @@ func (l *loop) syncManifests(ctx context.Context, in plan.Input, id string, clus
 		return cluster.Apply(ctx, objects) // only to undo drift
 	}
 	group.Objects = manifest.Objects(objects)
-	if err := l.recordManifests(ctx, "", func(c *fleet.Cluster) { c.BeginManifest(group) }); err != nil {
+	if err := l.recordManifests(ctx, fleet.Event{}, func(c *fleet.Cluster) { c.BeginManifest(group) }); err != nil {
 		return err
 	}
 	if group.Once {
@@ -48,7 +48,8 @@ func (l *loop) syncManifests(ctx context.Context, in plan.Input, id string, clus
 	if err != nil {
 		return err
 	}
-	return l.recordManifests(ctx, fmt.Sprintf("synced manifest group %q", group.Name), func(c *fleet.Cluster) { c.FinishManifest(group) })
+	synced := fleet.Event{Type: fleet.EventManifestsSynced, Text: fmt.Sprintf("synced manifest group %q", group.Name)}
+	return l.recordManifests(ctx, synced, func(c *fleet.Cluster) { c.FinishManifest(group) })
 }
 
 // seed applies a one-time group. An object that such a group has applied before is its users' by
@@ -72,7 +73,7 @@ func (l *loop) seed(ctx context.Context, objects []*unstructured.Unstructured, c
 	objects = slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool { return live[manifest.Ref(object)] })
 	err = cluster.Apply(ctx, objects)
 	if partly, ok := errors.AsType[*kube.PartlyApplied](err); ok {
-		return errors.Join(err, l.recordManifests(ctx, "", func(c *fleet.Cluster) { c.Seed(manifest.Objects(partly.Applied)) }))
+		return errors.Join(err, l.recordManifests(ctx, fleet.Event{}, func(c *fleet.Cluster) { c.Seed(manifest.Objects(partly.Applied)) }))
 	}
 	return err
 }
@@ -108,15 +109,15 @@ func (l *loop) deleteObjects(ctx context.Context, in plan.Input, cluster kube.Cl
 	for _, deletion := range in.Cluster.Leaving {
 		settled[deletion.ObjectRef] = !left[deletion.ObjectRef]
 	}
-	note := ""
+	var event fleet.Event
 	if deleted := slices.DeleteFunc(doomed, failed.Has); len(deleted) > 0 {
-		note = "deleted " + fleet.NameObjects(deleted)
+		event = fleet.Event{Type: fleet.EventDeletionFinished, Text: "deleted " + fleet.NameObjects(deleted)}
 	}
-	return errors.Join(failure, l.recordManifests(ctx, note, func(c *fleet.Cluster) { c.ForgetDeletions(settled) }))
+	return errors.Join(failure, l.recordManifests(ctx, event, func(c *fleet.Cluster) { c.ForgetDeletions(settled) }))
 }
 
-// recordManifests stores a change to the cluster's records, if it is one, with a note for its history.
-func (l *loop) recordManifests(ctx context.Context, note string, change func(*fleet.Cluster)) error {
+// recordManifests stores a change to the cluster's records, if it is one, and the event, if there is one.
+func (l *loop) recordManifests(ctx context.Context, event fleet.Event, change func(*fleet.Cluster)) error {
 	return l.Store.Update(ctx, func(tx *store.Tx) error {
 		stored := store.Clusters.Get(tx, l.name)
 		if stored == nil {
@@ -126,8 +127,9 @@ func (l *loop) recordManifests(ctx context.Context, note string, change func(*fl
 		if change(&next); reflect.DeepEqual(&next, stored) {
 			return nil // a retry
 		}
-		if note != "" {
-			store.Record(tx, fleet.Event{Cluster: l.name, Text: note, At: time.Now()})
+		if event.Type != "" {
+			event.Cluster, event.At = l.name, time.Now()
+			store.Record(tx, event)
 		}
 		store.Clusters.Put(tx, l.name, &next)
 		return nil

@@ -12,7 +12,7 @@ import (
 // RequestReboot records that a member is owed a reboot, for as long as patience. A request that is
 // no newer than the latest changes nothing, and one with no time joins one that is still owed.
 func (e *Engine) RequestReboot(ctx context.Context, id string, requested time.Time, patience time.Duration, by string) error {
-	return e.editReboot(ctx, id, func(m *fleet.Member, boot string, now time.Time) (string, error) {
+	return e.editReboot(ctx, id, fleet.EventRebootRequested, func(m *fleet.Member, boot string, now time.Time) (string, error) {
 		request, at := &m.Reboot, requested
 		switch {
 		case at.IsZero() && request.State == fleet.RebootOwed, !at.IsZero() && !at.After(request.Requested):
@@ -30,7 +30,7 @@ func (e *Engine) RequestReboot(ctx context.Context, id string, requested time.Ti
 
 // CancelReboot withdraws a request whose call has not been made.
 func (e *Engine) CancelReboot(ctx context.Context, id, by string) error {
-	return e.editReboot(ctx, id, func(m *fleet.Member, _ string, _ time.Time) (string, error) {
+	return e.editReboot(ctx, id, fleet.EventRebootWithdrawn, func(m *fleet.Member, _ string, _ time.Time) (string, error) {
 		switch op := m.Operation; {
 		case m.Reboot.State != fleet.RebootOwed:
 			return "", fmt.Errorf("%w: machine %s has no reboot pending", ErrNotApplicable, id)
@@ -43,7 +43,7 @@ func (e *Engine) CancelReboot(ctx context.Context, id, by string) error {
 }
 
 // editReboot stores what edit does to a copy of a member, if it returns a note for the history.
-func (e *Engine) editReboot(ctx context.Context, id string, edit func(m *fleet.Member, boot string, now time.Time) (string, error)) error {
+func (e *Engine) editReboot(ctx context.Context, id string, event fleet.EventType, edit func(m *fleet.Member, boot string, now time.Time) (string, error)) error {
 	return e.Store.Update(ctx, func(tx *store.Tx) error {
 		stored, identity := store.Members.Get(tx, id), store.Machines.Get(tx, id)
 		if stored == nil || identity == nil {
@@ -53,7 +53,7 @@ func (e *Engine) editReboot(ctx context.Context, id string, edit func(m *fleet.M
 		note, err := edit(&next, identity.Peer.Boot, now)
 		if note != "" {
 			store.Members.Put(tx, id, &next)
-			store.Record(tx, fleet.Event{Cluster: next.Cluster, Machine: id, Text: note, At: now})
+			store.Record(tx, fleet.Event{Type: event, Cluster: next.Cluster, Machine: id, Text: note, At: now})
 		}
 		return err
 	})

@@ -130,7 +130,7 @@ func (e *Engine) AbortRecovery(ctx context.Context, name, by string) error {
 		next := *stored
 		next.PlannedRecovery, next.Generation = nil, stored.Generation+1
 		store.Clusters.Put(tx, name, &next)
-		store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("%q aborted the recovery, which had changed nothing", by), At: time.Now()})
+		store.Record(tx, fleet.Event{Type: fleet.EventRecoveryAborted, Cluster: name, Text: fmt.Sprintf("%q aborted the recovery, which had changed nothing", by), At: time.Now()})
 		return nil
 	})
 }
@@ -260,7 +260,7 @@ func storeSource(tx *store.Tx, name string, recovery Recovery, by string) error 
 	}
 	next.Recovery, next.Generation = &recovery.Snapshot.SnapshotRef, stored.Generation+1
 	store.Clusters.Put(tx, name, &next)
-	store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("%q changed the recovery to snapshot %s", by, next.Recovery.Name), At: time.Now()})
+	store.Record(tx, fleet.Event{Type: fleet.EventRecoveryChanged, Cluster: name, Text: fmt.Sprintf("%q changed the recovery to snapshot %s", by, next.Recovery.Name), At: time.Now()})
 	return nil
 }
 
@@ -288,6 +288,6 @@ func planRecovery(tx *store.Tx, in plan.Input, recovery Recovery, by string) err
 		RollBack: recovery.Quorum, NotBefore: recovery.NotBefore, EtcdCA: authority,
 	}
 	store.Clusters.Put(tx, name, &next)
-	store.Record(tx, fleet.Event{Cluster: name, Text: fmt.Sprintf("recovery from snapshot %s requested by %q", recovery.Snapshot.Name, by), At: time.Now()})
+	store.Record(tx, fleet.Event{Type: fleet.EventRecoveryRequested, Cluster: name, Text: fmt.Sprintf("recovery from snapshot %s requested by %q", recovery.Snapshot.Name, by), At: time.Now()})
 	return nil
 }

@@ -20,7 +20,7 @@ import (
 // Rotate starts to replace a CA, unless that is under way.
 func (e *Engine) Rotate(ctx context.Context, name string, ca config.CA) error {
 	e.readNodes(name)
-	return e.decide(ctx, name, func(report *Report, cluster *fleet.Cluster) (note string, err error) {
+	return e.decide(ctx, name, fleet.EventRotationStarted, func(report *Report, cluster *fleet.Cluster) (note string, err error) {
 		if cluster.Rotation != nil && cluster.Rotation.CA == ca {
 			return "", nil
 		}

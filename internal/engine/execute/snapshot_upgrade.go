@@ -37,11 +37,13 @@ func (l *loop) snapshotBeforeUpgrade(task plan.Task) error {
 		saved, err := l.takeSnapshot(l.ctx, fleet.SnapshotBeforeUpgrade)
 		switch {
 		case err == nil:
-			return l.noteSnapshot(fmt.Sprintf("took a snapshot of etcd before the upgrade to %s: %s", upgrade, l.Snapshots.Locate(saved)))
+			text := fmt.Sprintf("took a snapshot of etcd before the upgrade to %s: %s", upgrade, l.Snapshots.Locate(saved))
+			return l.Note(l.ctx, fleet.Event{Type: fleet.EventSnapshotTaken, Cluster: l.name, Text: text})
 		case !l.etcdIsToBlame(err):
 			return err
 		case tries == etcdTries:
-			return l.noteSnapshot(fmt.Sprintf("etcd gives no snapshot, so the upgrade to %s goes on without one: %.600s", upgrade, err))
+			text := fmt.Sprintf("etcd gives no snapshot, so the upgrade to %s goes on without one: %.600s", upgrade, err)
+			return l.Note(l.ctx, fleet.Event{Type: fleet.EventSnapshotSkipped, Cluster: l.name, Text: text})
 		case !tasks.Sleep(l.ctx, l.Timing.Patience):
 			return l.ctx.Err()
 		}
@@ -64,11 +66,6 @@ func (l *loop) etcdIsToBlame(err error) bool {
 		return report != nil && slices.ContainsFunc(controlPlanes(report.Input.Machines), func(m plan.Machine) bool { return m.Seen.Reachable })
 	}
 	return errors.Is(err, talos.ErrFailed) || errors.Is(err, snapshot.ErrIncomplete)
-}
-
-func (l *loop) noteSnapshot(text string) error {
-	l.Logger.Info(text, "cluster", l.name)
-	return l.Note(l.ctx, fleet.Event{Cluster: l.name, Text: text})
 }
 
 // HeldUpgrade is an upgrade that waits for its snapshot.
@@ -103,7 +100,7 @@ func (e *Engine) SkipSnapshot(ctx context.Context, cluster string, upgrade fleet
 		next, now := *stored, time.Now()
 		*next.Cleared.Of(upgrade.Of) = fleet.Clearance{To: upgrade.To, At: now}
 		store.Clusters.Put(tx, cluster, &next)
-		store.Record(tx, fleet.Event{Cluster: cluster, At: now, Text: fmt.Sprintf("%s let the upgrade to %s go without a snapshot of etcd", by, upgrade)})
+		store.Record(tx, fleet.Event{Type: fleet.EventSnapshotSkipped, Cluster: cluster, At: now, Text: fmt.Sprintf("%s let the upgrade to %s go without a snapshot of etcd", by, upgrade)})
 		return nil
 	})
 }

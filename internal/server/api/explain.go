@@ -131,7 +131,7 @@ func history(r store.Reader, cluster, machine string) []*roost.HistoryEvent {
 	var events []*roost.HistoryEvent
 	for _, event := range store.History.By(r, cluster) {
 		if machine == "" || event.Machine == machine {
-			events = append(events, &roost.HistoryEvent{At: timestamppb.New(event.At), Machine: event.Machine, Text: event.Text})
+			events = append(events, &roost.HistoryEvent{At: timestamppb.New(event.At), Type: string(event.Type), Machine: event.Machine, Text: event.Text})
 		}
 	}
 	return events

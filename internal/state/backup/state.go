@@ -190,7 +190,7 @@ func hold(tx *store.Tx, restore fleet.Restore) {
 		cluster.Restored, cluster.Cleared = true, fleet.Clearances{}
 		cluster.DropDeletionConsents()
 		store.Clusters.Put(tx, cluster.Name, &cluster)
-		store.Record(tx, fleet.Event{Cluster: cluster.Name, At: restore.At, Text: "Roost was restored from a backup of " + restore.Taken.Format(time.RFC3339)})
+		store.Record(tx, fleet.Event{Type: fleet.EventClusterRestored, Cluster: cluster.Name, At: restore.At, Text: "Roost was restored from a backup of " + restore.Taken.Format(time.RFC3339)})
 	}
 	for _, stored := range store.Members.All(tx) {
 		member := *stored

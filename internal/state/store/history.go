@@ -21,6 +21,21 @@ func Record(tx *Tx, event fleet.Event) {
 	History.Put(tx, historyID(&event), &event)
 }
 
+// SubscribeToEvents calls notify with each event that is stored from now on, in order, once its
+// transaction has committed. Whatever reports events hangs on this. The limits of Subscribe apply.
+func (s *Store) SubscribeToEvents(notify func(fleet.Event)) {
+	s.Subscribe(func(commit Commit) {
+		if commit.Initial {
+			return
+		}
+		for change := range History.Changes(commit) {
+			if change.After != nil {
+				notify(*change.After)
+			}
+		}
+	})
+}
+
 // ForgetHistory deletes a cluster's history.
 func ForgetHistory(tx *Tx, cluster string) {
 	for _, event := range History.By(tx, cluster) {

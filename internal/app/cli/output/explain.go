@@ -9,6 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/model/describe"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // WaitText words a wait, the same in every command. Without a start there is no age.
@@ -89,7 +90,8 @@ func (p *page) flush() error {
 }
 
 // Explanation writes an explanation with at most the given number of its latest events.
-func (t Terminal) Explanation(e *client.Explanation, events int, now time.Time) error {
+// Each names its machine, unless that is the subject.
+func (t Terminal) Explanation(subject string, e *client.Explanation, events int, now time.Time) error {
 	p := page{terminal: t}
 	p.linef("%s", describe.OneLine(e.Summary))
 	p.waits("Waits", e.Waits, now)
@@ -102,7 +104,7 @@ func (t Terminal) Explanation(e *client.Explanation, events int, now time.Time) 
 	}
 	for _, event := range recent {
 		text := event.Text
-		if event.Machine != "" && !strings.Contains(e.Summary, event.Machine) { // not the subject itself
+		if event.Machine != "" && event.Machine != subject {
 			text = event.Machine + ": " + text
 		}
 		p.linef("  %s  %s", t.Paint(Faint, event.At.AsTime().In(now.Location()).Format(time.DateTime)), describe.OneLine(text))
@@ -111,19 +113,24 @@ func (t Terminal) Explanation(e *client.Explanation, events int, now time.Time) 
 }
 
 type waitJSON struct {
-	Cluster    string    `json:"cluster,omitempty"`
-	Code       string    `json:"code"`
-	Machine    string    `json:"machine"`
-	MachineSet string    `json:"machine_set"`
-	Message    string    `json:"message"`
-	Remedy     string    `json:"remedy"`
-	Since      time.Time `json:"since,omitzero"`
+	Cluster    string              `json:"cluster,omitempty"`
+	Code       string              `json:"code"`
+	Machine    string              `json:"machine"`
+	MachineSet string              `json:"machine_set"`
+	Message    string              `json:"message"`
+	Remedy     string              `json:"remedy"`
+	Since      time.Time           `json:"since,omitzero"`
+	Severity   string              `json:"severity,omitempty"`
+	Action     *roost.RemedyAction `json:"action,omitempty"`
 }
 
 func waitsJSON(cluster string, waits []*client.Wait) []waitJSON {
 	list := make([]waitJSON, len(waits))
 	for i, w := range waits {
-		list[i] = waitJSON{Cluster: cluster, Code: w.Code, Machine: w.Machine, MachineSet: w.MachineSet, Message: w.Message, Remedy: w.Remedy}
+		list[i] = waitJSON{
+			Cluster: cluster, Code: w.Code, Machine: w.Machine, MachineSet: w.MachineSet,
+			Message: w.Message, Remedy: w.Remedy, Severity: w.Severity, Action: w.Action,
+		}
 		if w.Since != nil {
 			list[i].Since = w.Since.AsTime()
 		}
@@ -137,10 +144,11 @@ func ExplanationJSON(w io.Writer, e *client.Explanation) error {
 		At      time.Time `json:"at"`
 		Machine string    `json:"machine"`
 		Text    string    `json:"text"`
+		Type    string    `json:"type,omitempty"`
 	}
 	history := make([]event, len(e.History))
 	for i, past := range e.History {
-		history[i] = event{past.At.AsTime(), past.Machine, past.Text}
+		history[i] = event{past.At.AsTime(), past.Machine, past.Text, past.Type}
 	}
 	return jsonEncoder(w).Encode(struct {
 		Summary  string     `json:"summary"`
