@@ -65,6 +65,25 @@ const (
 	LabelExposedToken = RoostPrefix + "exposed-token"
 	// LabelQuarantined marks a machine that left a cluster without being reset.
 	LabelQuarantined = RoostPrefix + "quarantined"
+	// LabelStateKey is what features.diskEncryption can protect a machine's STATE with: kms or tpm. A
+	// machine that can have neither lacks the label.
+	LabelStateKey = RoostPrefix + "state-key"
+	// LabelHost and LabelSite are on the machine of a host.
+	LabelHost = RoostPrefix + "host"
+	LabelSite = RoostPrefix + "site"
+	// LabelProvider and LabelMachineRequest are on requests, and on the machines made for them.
+	LabelProvider       = SystemPrefix + "infra-provider-id"
+	LabelMachineRequest = SystemPrefix + "machine-request"
+)
+
+// Labels of other kinds.
+const (
+	// LabelUserID is on an Identity.
+	LabelUserID = "user-id"
+	// ProviderLabelPrefix starts what an identity provider said: the prefix, a name, a slash and a value.
+	ProviderLabelPrefix = "saml.omni.sidero.dev/"
+	// LabelExposedServiceAlias holds the first label of an exposed service's host name.
+	LabelExposedServiceAlias = SystemPrefix + "exposed-service-alias"
 )
 
 // Annotations.
@@ -80,6 +99,12 @@ const (
 	// AnnotationSpreadBy, on a MachineSet with a class, names a machine label over whose values
 	// the set is spread.
 	AnnotationSpreadBy = RoostPrefix + "spread-by"
+	// AnnotationConfirmDeletion on a Cluster lists Kubernetes objects as a plan names them, with
+	// commas between. The write that adds a name consents to that one deletion of the object.
+	AnnotationConfirmDeletion = RoostPrefix + "confirm-deletion"
+	// AnnotationThrowaway marks a cluster whose etcd snapshots are deleted with it. Only a new cluster
+	// can be given it.
+	AnnotationThrowaway = RoostPrefix + "throwaway"
 )
 
 // DiskAttributes are the keys that an AnnotationInstallDisk selector may use.

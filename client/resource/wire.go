@@ -59,10 +59,15 @@ func (r *Resource) Reply() (*cosi.Resource, error) {
 		return wire, err
 	}
 	plain := r.Clone()
-	if _, compressed := textFields(r.Spec); compressed != nil {
-		plain.Spec.ProtoReflect().Clear(compressed)
-	}
+	DropCompressed(plain.Spec)
 	return plain.Proto()
+}
+
+// DropCompressed leaves only the plain text in a spec that holds a document.
+func DropCompressed(spec proto.Message) {
+	if _, compressed := textFields(spec); compressed != nil {
+		spec.ProtoReflect().Clear(compressed)
+	}
 }
 
 // maxReplySize lets a message hold a resource twice, as the event of an update does. A larger

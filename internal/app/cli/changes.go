@@ -117,20 +117,11 @@ func nothingApplied(err error) error {
 	return err
 }
 
-// holdsMachines reports whether removing a resource of this type waits for machines to be reset.
-func holdsMachines(resourceType string) bool {
-	return resourceType == resource.Clusters.Type || resourceType == resource.MachineSets.Type || resourceType == resource.MachineSetNodes.Type
-}
-
 // awaitRemoval shows progress until the removed clusters, sets and nodes are gone.
 func (a *app) awaitRemoval(ctx context.Context, c *client.Client, removed ...*resource.Resource) error {
 	byCluster := map[string][]*resource.Resource{}
 	for _, item := range removed {
-		cluster := item.Labels[resource.LabelCluster]
-		if item.Type == resource.Clusters.Type {
-			cluster = item.ID
-		}
-		if holdsMachines(item.Type) {
+		if cluster := resource.ClusterOf(item); resource.HoldsMachines(item.Type) {
 			byCluster[cluster] = append(byCluster[cluster], item)
 		}
 	}
@@ -144,3 +135,5 @@ func (a *app) awaitRemoval(ctx context.Context, c *client.Client, removed ...*re
 	}
 	return nil
 }
+
+func holdsMachines(fullType string) bool { return resource.HoldsMachines(fullType) }

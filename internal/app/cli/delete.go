@@ -38,7 +38,7 @@ func (a *app) deleteCommand() *cobra.Command {
 			case len(doomed) == 0:
 				a.notef("no %s matches; nothing was deleted", picked.def.DisplayType)
 				return nil
-			case holdsMachines(picked.query.Type):
+			case resource.HoldsMachines(picked.query.Type):
 				return a.release(ctx, c, doomed)
 			}
 			return a.destroy(ctx, picked.resources, doomed)

@@ -54,17 +54,13 @@ func clusterResources(ctx context.Context, c *client.Client, name string) ([]*re
 	if err != nil {
 		return nil, err
 	}
-	member := resource.LabelCluster + "=" + name
+	// Kernel arguments belong to machines and have no cluster label.
+	queries := []client.Query{{Type: resource.KernelArgs.Type}}
+	for _, def := range resource.ClusterParts() {
+		queries = append(queries, client.Query{Type: def.Type, Selector: resource.LabelCluster + "=" + name})
+	}
 	all := []*resource.Resource{cluster}
-	for _, query := range []client.Query{
-		{Type: resource.MachineSets.Type, Selector: member},
-		{Type: resource.MachineSetNodes.Type, Selector: member},
-		{Type: resource.ConfigPatches.Type, Selector: member},
-		{Type: resource.ExtensionsConfigurations.Type, Selector: member},
-		{Type: resource.KubernetesManifestGroups.Type, Selector: member},
-		{Type: resource.KubernetesHealthChecks.Type, Selector: member},
-		{Type: resource.KernelArgs.Type}, // these belong to machines and have no cluster label
-	} {
+	for _, query := range queries {
 		list, err := c.Resources().List(ctx, query)
 		if err != nil {
 			return nil, err

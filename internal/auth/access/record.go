@@ -17,6 +17,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
@@ -105,7 +106,9 @@ func askedBy(method string, request any) Target {
 	if about != nil {
 		target.Type, target.ID, target.Cluster = about.Type, about.Id, about.Labels[resource.LabelCluster]
 	}
-	if rule, known := Types[target.Type]; target.Type != "" && (!known || rule.SecretID) {
+	kind := intent.KindOf(target.Type)
+	unknownType := kind.Type != target.Type
+	if unknownType || kind.SecretID {
 		target.ID = ""
 	} else if target.Type == resource.Clusters.Type {
 		target.Cluster = target.ID

@@ -10,68 +10,32 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-// TypeRule is what a resource type asks of a caller.
-type TypeRule struct {
-	// Write is None for a type that people do not write.
-	Read, Write Role
-	// Cluster returns the cluster that a resource belongs to, or "". It is nil for a type that
-	// no AccessPolicy opens.
-	Cluster func(*resource.Resource) string
-	// Provider alone decides for the role InfraProvider.
-	Provider ProviderRule
-	// SecretID keeps IDs out of the audit log.
-	SecretID bool
-}
-
-// ProviderRule is what infrastructure providers may do with a type.
-type ProviderRule struct {
-	Read, Write bool
-	// Owner, if set, returns the ID of the only provider that may touch a resource.
-	Owner func(*resource.Resource) string
-}
-
-// ByID is for a resource that is named after its cluster or provider.
-func ByID(r *resource.Resource) string { return r.ID }
-
-// ByLabel is for a resource that is labelled with its cluster. A patch for one machine follows it
-// into any cluster, so it belongs to none.
-func ByLabel(r *resource.Resource) string {
-	if r.Type == resource.ConfigPatches.Type && r.Labels.Has(resource.LabelMachine) {
-		return ""
+// Types and NamedAfterMachine go once package api reads the registry itself.
+var Types = func() map[string]intent.Kind {
+	types := map[string]intent.Kind{}
+	for _, def := range resource.Definitions() {
+		types[def.Type] = intent.KindOf(def.Type)
 	}
-	return r.Labels[resource.LabelCluster]
-}
+	return types
+}()
 
-var nodes = store.Resources(resource.MachineSetNodes.Type)
-
-// NamedAfterMachine reports whether a type's resources act on the machine of their ID, whatever
-// their labels say. They belong to the cluster that has that machine.
+// NamedAfterMachine reports whether a type's resources act on the machine of their ID.
 func NamedAfterMachine(fullType string) bool {
-	return fullType == resource.KernelArgs.Type || fullType == resource.NodeForceDestroyRequests.Type
-}
-
-// ClusterOf returns the cluster whose roles count for a resource, or "".
-func ClusterOf(from store.Reader, r *resource.Resource) string {
-	if NamedAfterMachine(r.Type) {
-		r = nodes.Get(from, r.ID)
-	}
-	if r == nil || Types[r.Type].Cluster == nil {
-		return ""
-	}
-	return Types[r.Type].Cluster(r)
+	return resource.TieOf(fullType) == resource.NamedAfterMachine
 }
 
 // TargetOf names a resource for the audit log. Its content stays out: that may hold secrets.
 func TargetOf(ctx context.Context, event audit.Event, r *resource.Resource) Target {
 	target := Target{Event: event, Type: r.Type}
-	if !Types[r.Type].SecretID {
+	if !intent.KindOf(r.Type).SecretID {
 		target.ID = r.ID
 	}
 	if guard := callOf(ctx).guard; guard != nil {
-		target.Cluster = cmp.Or(ClusterOf(guard.store.Snapshot(), r), r.Labels[resource.LabelCluster])
+		target.Cluster = cmp.Or(intent.ClusterGoverning(guard.store.Snapshot(), r), r.Labels[resource.LabelCluster])
 	}
 	return target
 }
@@ -85,6 +49,14 @@ const (
 	Write Verb = "writing"
 )
 
+// needs returns the least role that may do this to a type, or None if no role may.
+func (v Verb) needs(kind intent.Kind) Role {
+	if v == Write {
+		return kind.Write
+	}
+	return kind.Read
+}
+
 // MayRead reports whether the caller may see a resource.
 func (c Caller) MayRead(r *resource.Resource) bool { return c.mayTouch(nil, Read, r.Type, r) }
 
@@ -94,28 +66,24 @@ func (c Caller) MayWrite(r *resource.Resource) bool { return c.mayTouch(nil, Wri
 // mayTouch decides for one resource, or if r is nil, whether there can be any of the type. A nil
 // from is the store as it is now.
 func (c Caller) mayTouch(from store.Reader, verb Verb, fullType string, r *resource.Resource) bool {
-	rule, known := Types[fullType]
-	needs, byProviders := rule.Read, rule.Provider.Read
-	if verb == Write {
-		needs, byProviders = rule.Write, rule.Provider.Write
-	}
-	switch provider := c.Provider(); {
-	case !known || c.Name == "":
+	kind := intent.KindOf(fullType)
+	switch needs := verb.needs(kind); {
+	case c.Name == "":
 		return false
-	case provider != "":
-		return byProviders && (r == nil || rule.Provider.Owner == nil || rule.Provider.Owner(r) == provider)
-	case verb == Write && needs == None:
+	case verb == Read && kind.Public:
+		return true
+	case needs == None || c.Provider() != "":
 		return false
 	case c.Role >= needs:
 		return true
-	case rule.Cluster == nil:
+	case resource.TieOf(fullType) == resource.OfFleet:
 		return false
 	case r == nil:
 		return c.HighestRole() >= needs
 	case from == nil:
-		return c.May(needs, ClusterOf(c.store.Snapshot(), r))
+		return c.May(needs, intent.ClusterGoverning(c.store.Snapshot(), r))
 	default:
-		return c.May(needs, ClusterOf(from, r))
+		return c.May(needs, intent.ClusterGoverning(from, r))
 	}
 }
 
@@ -138,21 +106,18 @@ func RequireResourceIn(ctx context.Context, from store.Reader, verb Verb, r *res
 	if caller.mayTouch(from, verb, r.Type, r) {
 		return nil
 	}
-	if !Types[r.Type].SecretID {
+	if !intent.KindOf(r.Type).SecretID {
 		what = r.Ref().String()
 	}
 	return caller.refusal(verb, r.Type, what)
 }
 
 func (c Caller) refusal(verb Verb, fullType, what string) error {
-	rule, known := Types[fullType]
-	needs := rule.Read
-	if verb == Write {
-		needs = rule.Write
-	}
+	kind := intent.KindOf(fullType)
+	needs := verb.needs(kind)
 	why := fmt.Sprintf("needs the role %s, and %q has %s", needs, c.Name, c.Role)
 	switch {
-	case !known:
+	case kind.Type == "":
 		why = "is open to nobody"
 	case c.Provider() != "":
 		why = fmt.Sprintf("is not open to the provider %q", c.Provider())

@@ -145,21 +145,21 @@ func (m member) try(ctx context.Context, t *testing.T, method string, rule acces
 
 func testEveryType(t *testing.T, f *fixture, members []member) {
 	for _, def := range resource.Definitions() {
-		rule, known := access.Types[def.Type]
-		if !assert.True(t, known, "%s needs a row in access.Types", def.Type) {
+		rule, byGrants := intent.KindOf(def.Type), def.Tie != resource.OfFleet
+		if !assert.NotEmpty(t, rule.Type, "%s needs a row in the kind registry", def.Type) {
 			continue
 		}
-		assert.True(t, rule.Write != access.None || rule.Provider.Write || !intent.Writable(def.Type), "nobody may write %s", def.Type)
+		assert.True(t, rule.Write != access.None || !intent.Writable(def.Type), "nobody may write %s", def.Type)
 		assert.True(t, rule.Write == access.None || rule.Write >= access.Operator, "a reader may write %s", def.Type)
-		assert.True(t, rule.Read == access.Admin && rule.Cluster == nil || !slices.Contains(pinnedTypes, def.Type), "%s is for Admins", def.Type)
+		assert.True(t, rule.Read == access.Admin && !byGrants || !slices.Contains(pinnedTypes, def.Type), "%s is for Admins", def.Type)
 		for _, m := range members {
 			has := m.role
-			if rule.Cluster != nil {
+			if byGrants {
 				has = max(has, m.granted)
 			}
 			reads, writes := has >= rule.Read, rule.Write != access.None && m.role >= rule.Write
 			if m.role == access.InfraProvider {
-				reads, writes = rule.Provider.Read, rule.Provider.Write
+				reads, writes = rule.Public, false
 			}
 			state := cosi.NewStateClient(m.conn)
 			_, err := drain(state.List(f.ctx, &cosi.ListRequest{Namespace: def.Namespace, Type: def.Type}))

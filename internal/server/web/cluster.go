@@ -34,11 +34,8 @@ func clusterHistoryPage(v *visit, c *cluster) (screen, error) {
 // parts returns the cluster's own resource, and all that its template could say.
 func (v *visit) parts(c *cluster) []*resource.Resource {
 	all := []*resource.Resource{c.Resource}
-	for _, fullType := range []string{
-		resource.MachineSets.Type, resource.MachineSetNodes.Type, resource.ConfigPatches.Type, resource.ExtensionsConfigurations.Type,
-		resource.KubernetesManifestGroups.Type, resource.KubernetesHealthChecks.Type,
-	} {
-		all = append(all, v.list(fullType, inCluster(c.ID))...)
+	for _, def := range resource.ClusterParts() {
+		all = append(all, v.list(def.Type, inCluster(c.ID))...)
 	}
 	return all
 }

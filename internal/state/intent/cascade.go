@@ -28,8 +28,8 @@ func Sweep(tx *store.Tx, name string, now time.Time) {
 	}
 	for _, node := range nodes.By(tx, inCluster) {
 		setID := node.Labels[resource.LabelMachineSet]
-		// A set that is missing may merely have lost its row.
-		if set := sets.Get(tx, setID); leaving(cluster) || set != nil && leaving(set) {
+		// A set that is missing is not leaving: it may merely have lost its row.
+		if leaving(cluster) || leaving(sets.Get(tx, setID)) {
 			tearDown(tx, node, true, now)
 		}
 		if store.Members.Get(tx, node.ID) == nil {
@@ -49,7 +49,8 @@ func Sweep(tx *store.Tx, name string, now time.Time) {
 
 // tearDown marks a resource as leaving. With finish, Roost also destroys it in the end.
 func tearDown(tx *store.Tx, stored *resource.Resource, finish bool, now time.Time) {
-	if leaving(stored) && (!finish || stored.Annotations.Has(destroyWhenReleased)) {
+	finishesAnew := finish && !stored.Annotations.Has(destroyWhenReleased)
+	if leaving(stored) && !finishesAnew {
 		return
 	}
 	next := stored.Clone()
@@ -62,7 +63,7 @@ func tearDown(tx *store.Tx, stored *resource.Resource, finish bool, now time.Tim
 
 // release takes Roost's finalizer off a resource that is leaving and holds nothing.
 func release(tx *store.Tx, stored *resource.Resource, now time.Time) {
-	if stored == nil || !leaving(stored) || !slices.Contains(stored.Finalizers, finalizer) {
+	if !leaving(stored) || !slices.Contains(stored.Finalizers, finalizer) {
 		return
 	}
 	next := stored.Clone()
@@ -73,8 +74,18 @@ func release(tx *store.Tx, stored *resource.Resource, now time.Time) {
 // Subject returns the resource as the change leaves it, or else as it was.
 func (c Change) Subject() *resource.Resource { return cmp.Or(c.After, c.Before) }
 
-// dependants are the types that go with a cluster, a set or a node whose label they carry.
-var dependants = []store.Table[resource.Resource]{patches, extensions, manifests, healthChecks}
+// removes is also true of an update that tears down, which is how older clients remove.
+func (c Change) removes() bool { return c.After == nil || leaving(c.After) }
+
+// rewrites reports whether the change does more than remove.
+func (c Change) rewrites() bool {
+	if c.After == nil {
+		return false
+	}
+	return !leaving(c.After) || !resource.SameContent(c.Before, c.After)
+}
+
+var clusterParts = resource.ClusterParts()
 
 // holders has the labels by which a resource belongs to another, the narrowest first.
 var holders = []struct{ label, fullType string }{
@@ -90,9 +101,9 @@ func Cascade(r store.Reader, changes []Change) []Change {
 	going := map[resource.Ref]string{}
 	var affected []string
 	for _, change := range changes {
-		if change.After == nil || change.Before != nil && leaving(change.After) {
+		if change.Before != nil && change.removes() {
 			cluster := ClusterAffectedBy(r, change.Before)
-			if going[change.Before.Ref()] = cluster; holdsMachines(change.Before.Type) {
+			if going[change.Before.Ref()] = cluster; resource.HoldsMachines(change.Before.Type) {
 				affected = append(affected, cluster)
 			}
 		}
@@ -100,8 +111,8 @@ func Cascade(r store.Reader, changes []Change) []Change {
 	slices.Sort(affected)
 	var cascade []Change
 	for _, cluster := range slices.Compact(affected) {
-		for _, table := range prunable { // sets and nodes come before what goes with them
-			for _, item := range table.By(r, store.InCluster(cluster)) {
+		for _, def := range clusterParts {
+			for _, item := range store.Resources(def.Type).By(r, store.InCluster(cluster)) {
 				for _, holder := range holders {
 					ref := resource.Ref{Type: holder.fullType, ID: item.Labels[holder.label]}
 					if _, listed := going[item.Ref()]; !listed && going[ref] == cluster {
@@ -118,26 +129,43 @@ func Cascade(r store.Reader, changes []Change) []Change {
 // destroy deletes a resource and what only makes sense with it.
 func destroy(tx *store.Tx, r *resource.Resource) {
 	store.Resources(r.Type).Delete(tx, r.ID)
-	switch r.Type {
-	case resource.Clusters.Type:
-		destroyLabelled(tx, r.ID, resource.LabelCluster, r.ID)
-		store.Clusters.Delete(tx, r.ID)
-		store.ForgetHistory(tx, r.ID)
-	case resource.MachineSets.Type:
-		destroyLabelled(tx, clusterOf(r), resource.LabelMachineSet, r.ID)
-	case resource.MachineSetNodes.Type:
-		destroyLabelled(tx, clusterOf(r), resource.LabelClusterMachine, r.ID)
-		forceRequests.Delete(tx, r.ID)
-		releaseKernelArgs(tx, r.ID)
+	for _, holder := range holders {
+		if holder.fullType == r.Type {
+			destroyLabelled(tx, resource.ClusterOf(r), holder.label, r.ID)
+		}
+	}
+	if onDestroy := kinds[r.Type].onDestroy; onDestroy != nil {
+		onDestroy(tx, r)
 	}
 }
 
+// destroyLabelled leaves sets and nodes to Sweep, since they may still hold machines.
 func destroyLabelled(tx *store.Tx, cluster, label, value string) {
-	for _, table := range dependants {
-		for _, r := range table.By(tx, store.InCluster(cluster)) {
-			if r.Labels[label] == value {
-				table.Delete(tx, r.ID)
+	for _, def := range clusterParts {
+		if resource.HoldsMachines(def.Type) {
+			continue
+		}
+		for _, part := range store.Resources(def.Type).By(tx, store.InCluster(cluster)) {
+			if part.Labels[label] == value {
+				destroy(tx, part)
 			}
 		}
+	}
+}
+
+func forgetCluster(tx *store.Tx, cluster *resource.Resource) {
+	store.Clusters.Delete(tx, cluster.ID)
+	store.ForgetHistory(tx, cluster.ID)
+}
+
+func forgetNode(tx *store.Tx, node *resource.Resource) {
+	forceRequests.Delete(tx, node.ID)
+	releaseKernelArgs(tx, node.ID)
+}
+
+// callOffForce ends the consent to a forced removal when the removal is called off.
+func (e *Edit) callOffForce(before, node *resource.Resource) {
+	if leaving(before) && !leaving(node) {
+		forceRequests.Delete(e.tx, node.ID)
 	}
 }

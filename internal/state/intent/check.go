@@ -1,16 +1,14 @@
 package intent
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"unicode"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/client/resource"
 )
@@ -22,63 +20,36 @@ const (
 	maxLabels     = 256
 )
 
-// rules are the checks of one type. write gets a nil before for a new resource.
-type rules struct {
-	write  func(e *Edit, before, after *resource.Resource)
-	remove func(e *Edit, r *resource.Resource)
-}
-
-// checks has an entry for every type that people may write.
-var checks = map[string]rules{
-	resource.AccessPolicies.Type:           {write: (*Edit).checkPolicy},
-	resource.Clusters.Type:                 {write: (*Edit).checkClusterSpec},
-	resource.MachineSets.Type:              {write: (*Edit).checkSet, remove: (*Edit).checkSetRemoval},
-	resource.MachineSetNodes.Type:          {write: (*Edit).checkNode, remove: (*Edit).checkNodeRemoval},
-	resource.MachineClasses.Type:           {write: (*Edit).checkClass, remove: (*Edit).checkClassRemoval},
-	resource.ConfigPatches.Type:            {write: (*Edit).checkPatch},
-	resource.MachineLabels.Type:            {write: (*Edit).checkMachineLabels},
-	resource.ExtensionsConfigurations.Type: {write: (*Edit).checkExtensions},
-	resource.KernelArgs.Type:               {write: (*Edit).checkKernelArgs},
-	resource.KubernetesManifestGroups.Type: {write: (*Edit).checkManifests},
-	resource.KubernetesHealthChecks.Type:   {write: (*Edit).checkHealthCheck},
-	resource.NodeForceDestroyRequests.Type: {write: (*Edit).checkForceRequest},
-	resource.InstallationMediaConfigs.Type: {write: (*Edit).checkPreset},
-	resource.GRPCTunnelConfigs.Type:        {write: (*Edit).checkTunnelChoice},
-	resource.EtcdManualBackups.Type:        {write: (*Edit).checkManualBackup},
-	resource.EtcdBackupS3Configs.Type:      {write: (*Edit).checkBucket},
-	resource.Hosts.Type:                    {write: (*Edit).checkHost, remove: (*Edit).removeHost},
-	resource.SAMLLabelRules.Type:           {write: (*Edit).checkLabelRule},
-	resource.JoinTokens.Type:               {write: (*Edit).guardToken, remove: (*Edit).guardTokenRemoval},
-	resource.DefaultJoinTokens.Type:        {write: (*Edit).checkDefaultToken, remove: (*Edit).keepDefaultToken},
-}
-
 func (e *Edit) check(change Change) {
-	before, after := change.Before, change.After
-	rules := checks[cmp.Or(after, before).Type]
+	before, after, kind := change.Before, change.After, kinds[change.Subject().Type]
 	if after != nil {
 		e.checkMetadata(before, after)
 	}
-	// Older clients tear down with an update.
-	removal := after == nil || leaving(after)
-	rewritten := after != nil && (!removal || !resource.SameContent(before, after))
-	if !rewritten && leaving(before) {
+	if leaving(before) && !change.rewrites() {
 		return // its removal was checked when it began
 	}
 	e.checkUnlocked(change)
-	if removal && rules.remove != nil && !leaving(before) {
-		rules.remove(e, before)
+	if change.removes() && kind.checkRemoval != nil && !leaving(before) {
+		kind.checkRemoval(e, before)
 	}
-	if rewritten {
-		e.checkSpec(after)
-		rules.write(e, before, after)
+	if !change.rewrites() {
+		return
 	}
+	e.checkSpec(after)
+	if resource.TieOf(after.Type) == resource.PartOfCluster && !kind.followsMachine && clusterOf(after) == "" {
+		e.refuse(after, "names no cluster", "add the label "+resource.LabelCluster)
+	}
+	kind.check(e, before, after)
 }
 
 func (e *Edit) checkUnlocked(change Change) {
 	before, after := change.Before, change.After
-	if cmp.Or(before, after).Type == resource.Clusters.Type {
+	if change.Subject().Type == resource.Clusters.Type {
+		if !locked(before) {
+			return
+		}
 		// An update that leaves the spec alone is how a cluster is unlocked.
-		if locked(before) && (after == nil || leaving(after) || !proto.Equal(before.Spec, after.Spec)) {
+		if change.removes() || !proto.Equal(before.Spec, after.Spec) {
 			e.refuseLocked(before)
 		}
 		return
@@ -144,11 +115,4 @@ func (e *Edit) checkMetadata(before, r *resource.Resource) {
 
 func fits(text string, limit int) bool {
 	return len(text) <= limit && !strings.ContainsFunc(text, unicode.IsControl)
-}
-
-func (e *Edit) requireClusterLabel(r *resource.Resource) bool {
-	if clusterOf(r) == "" {
-		e.refuse(r, "names no cluster", "add the label "+resource.LabelCluster)
-	}
-	return clusterOf(r) != ""
 }

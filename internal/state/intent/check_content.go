@@ -43,7 +43,6 @@ func (e *Edit) checkPatch(_, r *resource.Resource) {
 }
 
 func (e *Edit) checkExtensions(_, r *resource.Resource) {
-	e.requireClusterLabel(r)
 	names := resource.ExtensionsConfigurations.Spec(r).Extensions
 	if len(names) > maxExtensions {
 		e.refuse(r, fmt.Sprintf("has %d extensions", len(names)), fmt.Sprintf("keep to %d", maxExtensions))
@@ -82,7 +81,6 @@ func (e *Edit) checkKernelArgs(_, r *resource.Resource) {
 }
 
 func (e *Edit) checkManifests(before, r *resource.Resource) {
-	e.requireClusterLabel(r)
 	spec := resource.KubernetesManifestGroups.Spec(r)
 	if spec.Mode != omni.KubernetesManifestGroupSpec_FULL && spec.Mode != omni.KubernetesManifestGroupSpec_ONE_TIME {
 		e.refuse(r, "has no mode", "set it to 1 (full) or 2 (one-time)")
@@ -99,7 +97,6 @@ func (e *Edit) checkManifests(before, r *resource.Resource) {
 }
 
 func (e *Edit) checkHealthCheck(_, r *resource.Resource) {
-	e.requireClusterLabel(r)
 	spec := resource.KubernetesHealthChecks.Spec(r)
 	if interval := spec.Interval.AsDuration(); interval != 0 && interval < minCheckInterval {
 		e.refuse(r, fmt.Sprintf("the interval %s is too short", interval), fmt.Sprintf("use %s or more", minCheckInterval))

@@ -23,9 +23,6 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,252}$`)
 // takePassword moves a host's password out of its resource, before anything can store or show it.
 func (e *Edit) takePassword(r *resource.Resource) {
 	spec := resource.Hosts.Spec(r)
-	if spec == nil {
-		return
-	}
 	if mac, err := net.ParseMAC(spec.BootMac); err == nil {
 		spec.BootMac = mac.String()
 	}

@@ -31,7 +31,10 @@ func (e *Edit) checkPolicy(_, r *resource.Resource) {
 
 // takeClusterName keeps the grants on an earlier cluster from passing to a new one of its name,
 // unless it is those who had them that make it again.
-func (e *Edit) takeClusterName(cluster *resource.Resource) {
+func (e *Edit) takeClusterName(before, cluster *resource.Resource) {
+	if before != nil {
+		return
+	}
 	madeByGrantee := e.writer.OperatesByName != nil && e.writer.OperatesByName(cluster.ID)
 	if madeByGrantee && grantee.Names(e.tx)[cluster.ID] == fleet.NameHeld {
 		return

@@ -13,8 +13,8 @@ import (
 )
 
 func (e *Edit) checkSet(before, r *resource.Resource) {
-	if !e.requireClusterLabel(r) {
-		return
+	if clusterOf(r) == "" {
+		return // refused already
 	}
 	set := setOf(e.tx, r)
 	switch cluster := clusters.Get(e.tx, set.Cluster); {
@@ -71,8 +71,8 @@ func (e *Edit) hasNodes(set *resource.Resource, allocated bool) bool {
 }
 
 func (e *Edit) checkNode(before, r *resource.Resource) {
-	if !e.requireClusterLabel(r) {
-		return
+	if clusterOf(r) == "" {
+		return // refused already
 	}
 	if id, err := uuid.Parse(r.ID); err != nil || id.String() != r.ID {
 		e.refuse(r, "the ID is not a machine's UUID in lower case", "copy it from `roost get machines`")

@@ -23,7 +23,7 @@ func (e *Edit) checkSpec(r *resource.Resource) {
 		return
 	}
 	// What is stored must fit in a reply. Patches and manifests are measured as they are expanded.
-	if r.Type != resource.ConfigPatches.Type && r.Type != resource.KubernetesManifestGroups.Type && proto.Size(r.Spec) > maxDocumentBytes {
+	if _, isDocument := r.Spec.(document); !isDocument && proto.Size(r.Spec) > maxDocumentBytes {
 		e.refuse(r, fmt.Sprintf("its spec is larger than %d MiB", maxDocumentBytes>>20), "make it smaller")
 	}
 	e.checkMessage(r, r.Spec.ProtoReflect())

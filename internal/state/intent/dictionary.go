@@ -6,9 +6,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/proto/omni"
 )
 
 // maxDocumentBytes bounds one patch or manifest group, compressed or not.
@@ -28,18 +28,23 @@ func ParseDictionary(data []byte) (*Dictionary, error) {
 	return &Dictionary{data}, nil
 }
 
+// document is a spec whose text Omni's clients may send compressed.
+type document interface {
+	GetData() string
+	GetCompressedData() []byte
+}
+
 // expand fills in the plain text beside the compressed bytes. Both are stored, so that the
 // dictionary is needed only to write.
 func (d *Dictionary) expand(r *resource.Resource) (size int, err error) {
-	switch spec := r.Spec.(type) {
-	case *omni.ConfigPatchSpec:
-		spec.Data, err = d.text(spec.Data, spec.CompressedData)
-		size = len(spec.Data)
-	case *omni.KubernetesManifestGroupSpec:
-		spec.Data, err = d.text(spec.Data, spec.CompressedData)
-		size = len(spec.Data)
+	sent, isDocument := r.Spec.(document)
+	if !isDocument {
+		return 0, nil
 	}
-	return size, err
+	text, err := d.text(sent.GetData(), sent.GetCompressedData())
+	spec := r.Spec.ProtoReflect()
+	spec.Set(spec.Descriptor().Fields().ByName("data"), protoreflect.ValueOfString(text))
+	return len(text), err
 }
 
 func (d *Dictionary) text(plain string, compressed []byte) (string, error) {

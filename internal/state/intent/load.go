@@ -45,83 +45,109 @@ func UsesEmbeddedDiscovery(r store.Reader, cluster string) bool {
 
 // Load returns what is declared about a cluster, or nil if it does not exist.
 func Load(r store.Reader, name string) *fleet.Intent {
-	cluster := clusters.Get(r, name)
-	if cluster == nil {
+	if clusters.Get(r, name) == nil {
 		return nil
 	}
-	spec := resource.Clusters.Spec(cluster)
-	in := &fleet.Intent{
-		Name: name, Nodes: map[string]*fleet.NodeIntent{},
-		Locked: cluster.Annotations.Has(resource.AnnotationClusterLocked), Deleting: leaving(cluster),
-		Unsupported: unsupportedFeatures(spec), NoPublicDiscovery: spec.GetFeatures().GetDisablePublicDiscoveryService(),
+	in := &fleet.Intent{Name: name, Nodes: map[string]*fleet.NodeIntent{}}
+	for _, load := range loaders {
+		load(r, in)
 	}
-	// Both were checked when they were written.
-	in.Talos, _ = version.Parse(spec.TalosVersion)
-	in.Kubernetes, _ = version.Parse(spec.KubernetesVersion)
-
-	inCluster := store.InCluster(name)
-	scoped := scopePatches(patches.By(r, inCluster))
-	if in.EmbeddedDiscovery = UsesEmbeddedDiscovery(r, name); in.EmbeddedDiscovery {
-		scoped[scope{}] = slices.Concat([]fleet.Patch{embeddedDiscovery}, scoped[scope{}])
-	} else if spec.GetFeatures().GetDisablePublicDiscoveryService() {
-		scoped[scope{}] = slices.Concat([]fleet.Patch{noDiscovery}, scoped[scope{}])
-	}
-	for _, stored := range sets.By(r, inCluster) {
-		set := setOf(r, stored)
-		set.Patches = slices.Concat(scoped[scope{}], scoped[scope{set: set.ID}])
-		in.Sets = append(in.Sets, set)
-	}
-	slices.SortStableFunc(in.Sets, func(a, b *fleet.Set) int { return cmp.Compare(rank(a), rank(b)) })
-
-	chosen := scopeExtensions(extensions.By(r, inCluster))
-	for _, stored := range nodes.By(r, inCluster) {
-		if set := in.Set(stored.Labels[resource.LabelMachineSet]); set != nil {
-			in.Nodes[stored.ID] = loadNode(r, stored, set, scoped, chosen)
-		}
-	}
-	in.Restore = restoreOf(sets.Get(r, resource.ControlPlanesID(name)))
+	// These draw on Roost's own decisions too, and work on the whole of what is declared.
 	loadEncryption(r, in)
-	loadWorkloads(r, in)
 	loadRequests(r, in)
 	in.ExposedTokens = ExposedTokenNames(r)
 	bindSecrets(r, in)
 	return in
 }
 
-func rank(set *fleet.Set) int {
-	if set.ControlPlane {
-		return 0
-	}
-	return 1
+func loadCluster(r store.Reader, in *fleet.Intent) {
+	cluster := clusters.Get(r, in.Name)
+	spec := resource.Clusters.Spec(cluster)
+	in.Locked, in.Deleting, in.Unsupported = locked(cluster), leaving(cluster), unsupportedFeatures(spec)
+	in.EmbeddedDiscovery = spec.GetFeatures().GetUseEmbeddedDiscoveryService()
+	in.NoPublicDiscovery = spec.GetFeatures().GetDisablePublicDiscoveryService()
+	// Both were checked when they were written.
+	in.Talos, _ = version.Parse(spec.TalosVersion)
+	in.Kubernetes, _ = version.Parse(spec.KubernetesVersion)
 }
 
-func loadNode(r store.Reader, stored *resource.Resource, set *fleet.Set, scoped map[scope][]fleet.Patch, chosen map[scope][]string) *fleet.NodeIntent {
-	node := &fleet.NodeIntent{
-		Machine: stored.ID, Set: set.ID, Patches: set.Patches,
-		Locked: stored.Annotations.Has(resource.AnnotationLocked), Deleting: leaving(stored),
-		Force:      forceRequests.Get(r, stored.ID) != nil,
-		DiskRule:   DiskRuleOfNode(r, stored.ID),
-		KernelArgs: resource.KernelArgs.Spec(kernelArgs.Get(r, stored.ID)).GetArgs(),
-	}
-	own := slices.Clone(scoped[scope{machine: stored.ID}])
-	for _, patch := range patches.By(r, store.OnMachine(stored.ID)) {
-		if active(patch) {
-			own = append(own, patchOf(patch))
+// loadSets puts the control planes first.
+func loadSets(r store.Reader, in *fleet.Intent) {
+	var workers []*fleet.Set
+	for _, stored := range sets.By(r, store.InCluster(in.Name)) {
+		if set := setOf(r, stored); set.ControlPlane {
+			in.Sets = append(in.Sets, set)
+		} else {
+			workers = append(workers, set)
 		}
 	}
-	if len(own) > 0 {
-		node.Patches = slices.Concat(set.Patches, own)
-	}
-	for _, level := range []scope{{}, {set: set.ID}, {machine: stored.ID}} {
-		if names, ok := chosen[level]; ok {
-			node.Extensions = names
-		}
-	}
-	return node
+	in.Sets = append(in.Sets, workers...)
+	in.Restore = restoreOf(sets.Get(r, resource.ControlPlanesID(in.Name)))
 }
 
-func loadWorkloads(r store.Reader, in *fleet.Intent) {
-	in.Manifests = manifestGroups(r, in.Name)
+func loadNodes(r store.Reader, in *fleet.Intent) {
+	for _, stored := range nodes.By(r, store.InCluster(in.Name)) {
+		if set := in.Set(stored.Labels[resource.LabelMachineSet]); set != nil {
+			in.Nodes[stored.ID] = &fleet.NodeIntent{
+				Machine: stored.ID, Set: set.ID, DiskRule: DiskRuleOfNode(r, stored.ID),
+				Locked: stored.Annotations.Has(resource.AnnotationLocked), Deleting: leaving(stored),
+			}
+		}
+	}
+}
+
+func loadPatches(r store.Reader, in *fleet.Intent) {
+	var features []fleet.Patch
+	if in.EmbeddedDiscovery {
+		features = append(features, embeddedDiscovery)
+	} else if in.NoPublicDiscovery {
+		features = append(features, noDiscovery)
+	}
+	scoped := scopePatches(patches.By(r, store.InCluster(in.Name)))
+	for _, set := range in.Sets {
+		set.Patches = slices.Concat(features, scoped[scope{}], scoped[scope{set: set.ID}])
+	}
+	for id, node := range in.Nodes {
+		own := scoped[scope{machine: id}]
+		for _, patch := range patches.By(r, store.OnMachine(id)) {
+			if active(patch) {
+				own = append(own, patchOf(patch))
+			}
+		}
+		// Most machines have no patches of their own, and share their set's list.
+		if node.Patches = in.Set(node.Set).Patches; len(own) > 0 {
+			node.Patches = slices.Concat(node.Patches, own)
+		}
+	}
+}
+
+// loadExtensions gives each machine the narrowest list.
+func loadExtensions(r store.Reader, in *fleet.Intent) {
+	chosen := scopeExtensions(extensions.By(r, store.InCluster(in.Name)))
+	for id, node := range in.Nodes {
+		for _, level := range []scope{{}, {set: node.Set}, {machine: id}} {
+			if names, ok := chosen[level]; ok {
+				node.Extensions = names
+			}
+		}
+	}
+}
+
+func loadKernelArgs(r store.Reader, in *fleet.Intent) {
+	for id, node := range in.Nodes {
+		node.KernelArgs = resource.KernelArgs.Spec(kernelArgs.Get(r, id)).GetArgs()
+	}
+}
+
+func loadForceRequests(r store.Reader, in *fleet.Intent) {
+	for id, node := range in.Nodes {
+		node.Force = forceRequests.Get(r, id) != nil
+	}
+}
+
+func loadManifests(r store.Reader, in *fleet.Intent) { in.Manifests = manifestGroups(r, in.Name) }
+
+func loadHealthChecks(r store.Reader, in *fleet.Intent) {
 	for _, check := range healthChecks.By(r, store.InCluster(in.Name)) {
 		if spec := resource.KubernetesHealthChecks.Spec(check); active(check) {
 			in.HealthChecks = append(in.HealthChecks, fleet.HealthCheck{
@@ -236,35 +262,10 @@ func allocationOf(set *resource.Resource) *omni.MachineSetSpec_MachineAllocation
 }
 
 func unsupportedFeatures(spec *omni.ClusterSpec) []string {
-	var notes []string
-	for _, feature := range []struct {
-		on   bool
-		note string
-	}{
-		{spec.GetFeatures().GetEnableNodeAuditSkip(), "features.enableNodeAuditSkip has no effect: Roost deletes only the Nodes of machines that it removes"},
-	} {
-		if feature.on {
-			notes = append(notes, feature.note)
-		}
+	if spec.GetFeatures().GetEnableNodeAuditSkip() {
+		return []string{"features.enableNodeAuditSkip has no effect: Roost deletes only the Nodes of machines that it removes"}
 	}
-	return notes
-}
-
-// ClusterAffectedBy returns the cluster whose intent a resource is part of, or "".
-func ClusterAffectedBy(r store.Reader, changed *resource.Resource) string {
-	var machine string
-	switch changed.Type {
-	case resource.ConfigPatches.Type:
-		machine = changed.Labels[resource.LabelMachine]
-	case resource.Clusters.Type:
-		return changed.ID
-	case resource.KernelArgs.Type, resource.NodeForceDestroyRequests.Type:
-		machine = changed.ID
-	}
-	if node := nodes.Get(r, machine); node != nil {
-		return clusterOf(node)
-	}
-	return clusterOf(changed)
+	return nil
 }
 
 func clusterOf(r *resource.Resource) string { return r.Labels[resource.LabelCluster] }

@@ -38,12 +38,13 @@ func (e *Edit) sync(name string, wanted []*resource.Resource, prune bool) error 
 	if ref := resource.Clusters.Ref(name); !keep[ref] {
 		return Problems{{Resource: ref, Message: "is to be pruned but is not among the resources", Fix: "send the whole template"}}
 	}
-	for _, table := range prunable {
-		for _, r := range table.By(e.tx, store.InCluster(name)) {
+	// Each type is read when its turn comes, since a node that is removed may take its patches along.
+	for _, def := range clusterParts {
+		for _, r := range store.Resources(def.Type).By(e.tx, store.InCluster(name)) {
 			switch {
 			case keep[r.Ref()] || r.Owner != "" || !hasManager(r) || r.Annotations.Has(destroyWhenReleased):
 			case !e.prunes(r, stored):
-				if holdsMachines(r.Type) && resource.ManagerOf(r) == "" {
+				if resource.HoldsMachines(r.Type) && resource.ManagerOf(r) == "" {
 					e.warn(r, "is not in the template, and stays because no template is on record as having made it", "`roost delete` removes it")
 				}
 			case prune:
@@ -73,7 +74,9 @@ func (e *Edit) adopt(wanted []*resource.Resource) {
 		if stored == nil {
 			continue // it went with a set that this sync removed
 		}
-		if owner := resource.ManagerOf(stored); hasManager(stored) && !stored.Annotations.Has(resource.AnnotationManager) && (owner == "" || e.writer.is(owner)) {
+		owner := resource.ManagerOf(stored)
+		mayAdopt := owner == "" || e.writer.is(owner)
+		if mayAdopt && hasManager(stored) && !stored.Annotations.Has(resource.AnnotationManager) {
 			next := stored.Clone()
 			record(next, e.writer.Manager)
 			e.write(stored, next)
@@ -84,7 +87,7 @@ func (e *Edit) adopt(wanted []*resource.Resource) {
 // releaseKernelArgs frees the arguments of a machine that leaves a template's cluster. They stay
 // with the machine, and the template can no longer change them.
 func releaseKernelArgs(tx *store.Tx, machine string) {
-	if stored := store.Resources(resource.KernelArgs.Type).Get(tx, machine); stored != nil && resource.ManagerOf(stored) == resource.Template {
+	if stored := kernelArgs.Get(tx, machine); stored != nil && resource.ManagerOf(stored) == resource.Template {
 		next := stored.Clone()
 		copyAnnotations(&resource.Resource{}, next, resource.ManagerAnnotations...)
 		save(tx, stored, next, time.Now().UTC())

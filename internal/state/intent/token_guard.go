@@ -74,3 +74,9 @@ func (e *Edit) callByName(token *resource.Resource) {
 		}
 	}
 }
+
+func (e *Edit) followRename(before, token *resource.Resource) {
+	if before != nil {
+		restampMachines(e.tx, before, token)
+	}
+}

@@ -17,19 +17,6 @@ const (
 	destroyWhenReleased = resource.RoostPrefix + "destroy-when-released"
 )
 
-// prunable lists the types that belong to a cluster and go with it.
-var prunable = []store.Table[resource.Resource]{sets, nodes, patches, extensions, manifests, healthChecks}
-
-// Writable reports whether people write resources of this type.
-func Writable(fullType string) bool {
-	_, ok := checks[fullType]
-	return ok
-}
-
-func holdsMachines(fullType string) bool {
-	return fullType == resource.Clusters.Type || fullType == resource.MachineSets.Type || fullType == resource.MachineSetNodes.Type
-}
-
 // Create adds a resource, as the State API does.
 func (e *Edit) Create(r *resource.Resource, owner string) error {
 	e.piecemeal = true
@@ -185,7 +172,9 @@ func (e *Edit) owned(ref resource.Ref, owner string) (*resource.Resource, error)
 func (e *Edit) prepare(r *resource.Resource) *resource.Resource {
 	next := r.Clone()
 	delete(next.Annotations, destroyWhenReleased)
-	e.takePassword(next)
+	if prepare := kinds[next.Type].prepare; prepare != nil {
+		prepare(e, next)
+	}
 	size, err := e.editor.Dictionary.expand(next)
 	if err != nil {
 		e.refuse(next, err.Error(), "")
@@ -196,21 +185,14 @@ func (e *Edit) prepare(r *resource.Resource) *resource.Resource {
 
 func (e *Edit) write(stored, next *resource.Resource) {
 	next.Finalizers = slices.DeleteFunc(slices.Clone(next.Finalizers), func(name string) bool { return name == finalizer })
-	if holdsMachines(next.Type) {
+	if resource.HoldsMachines(next.Type) {
 		next.Finalizers = append(next.Finalizers, finalizer) // Sweep takes it off when nothing is held
 	}
-	if stored != nil && leaving(stored) {
-		if !leaving(next) && next.Type == resource.MachineSetNodes.Type {
-			forceRequests.Delete(e.tx, next.ID)
-		} else if leaving(next) && stored.Annotations.Has(destroyWhenReleased) {
-			next.Annotations[destroyWhenReleased] = ""
-		}
+	if leaving(stored) && leaving(next) && stored.Annotations.Has(destroyWhenReleased) {
+		next.Annotations[destroyWhenReleased] = ""
 	}
-	if stored != nil && next.Type == resource.JoinTokens.Type {
-		restampMachines(e.tx, stored, next)
-	}
-	if stored == nil && next.Type == resource.Clusters.Type {
-		e.takeClusterName(next)
+	if onWrite := kinds[next.Type].onWrite; onWrite != nil {
+		onWrite(e, stored, next)
 	}
 	save(e.tx, stored, next, e.now)
 	e.Changes = append(e.Changes, Change{Before: stored, After: next})
