@@ -78,7 +78,7 @@ type documentForm struct {
 }
 
 func (p *parser) resource(node *yaml.Node) *Resource {
-	if p.foreign(node) {
+	if p.refuseForeign(node) {
 		return nil
 	}
 	var form documentForm
@@ -110,14 +110,16 @@ func (p *parser) resource(node *yaml.Node) *Resource {
 	return r.Clone()
 }
 
-// foreign reports a document of another sort as one problem, instead of one for each key.
-func (p *parser) foreign(node *yaml.Node) bool {
+// refuseForeign files one problem for a document of another sort, instead of one for each key. It
+// reports whether it did.
+func (p *parser) refuseForeign(node *yaml.Node) bool {
 	has := func(keys ...string) bool { return yamlfile.Lookup(node, keys...) != nil }
 	kind := ""
 	if has("kind") {
 		kind = yamlfile.Lookup(node, "kind").Value
 	}
 	const shape = "a resource has metadata.type (such as MachineClasses.omni.sidero.dev), metadata.id, and spec keys in lower case (such as matchlabels)"
+	hasTalosKeys := has("machine") || has("cluster") || has("apiVersion")
 	switch {
 	case has("metadata", "type") && has("metadata", "id"):
 		return false
@@ -127,7 +129,7 @@ func (p *parser) foreign(node *yaml.Node) bool {
 	case !has("apiVersion") && slices.Contains([]string{"Cluster", "ControlPlane", "Workers", "Machine"}, kind):
 		p.report(node.Line, fmt.Sprintf("this is the %s document of a cluster template, not a resource", kind),
 			"run `roost cluster template sync -f "+p.file+"`")
-	case !has("metadata") && (has("machine") || has("cluster") || has("apiVersion")):
+	case !has("metadata") && hasTalosKeys:
 		p.report(node.Line, "this is a Talos config or patch, not a resource",
 			"list it under patches in a cluster template, or put it in spec.data of a "+ConfigPatches.Type)
 	case has("metadata", "name") && !has("metadata", "type"):

@@ -19,7 +19,10 @@ import (
 
 // message fills a spec, or a part of one, from its YAML form. It is the reverse of SpecNode.
 func (p *parser) message(node *yaml.Node, out protoreflect.Message, path string) {
-	if yamlfile.IsNull(node) || node.Kind == yaml.ScalarNode && p.timeText(node, out.Interface(), path) {
+	if yamlfile.IsNull(node) {
+		return
+	}
+	if node.Kind == yaml.ScalarNode && p.readTime(node, out.Interface(), path) {
 		return
 	}
 	if !p.expect(node, yaml.MappingNode, path) {
@@ -139,7 +142,8 @@ func (p *parser) enum(node *yaml.Node, values protoreflect.EnumValueDescriptors,
 	var choices []string
 	for i := range values.Len() {
 		value := values.Get(i)
-		if isNumber && number == int64(value.Number()) || strings.EqualFold(fold.Replace(node.Value), fold.Replace(string(value.Name()))) {
+		byNumber := isNumber && number == int64(value.Number())
+		if byNumber || strings.EqualFold(fold.Replace(node.Value), fold.Replace(string(value.Name()))) {
 			return value.Number()
 		}
 		choices = append(choices, fmt.Sprintf("%s (%d)", value.Name(), value.Number()))
@@ -148,9 +152,9 @@ func (p *parser) enum(node *yaml.Node, values protoreflect.EnumValueDescriptors,
 	return 0
 }
 
-// timeText reads a duration or a time that is written as text instead of seconds and nanos. It
+// readTime reads a duration or a time that is written as text instead of seconds and nanos. It
 // reports whether out is one of those.
-func (p *parser) timeText(node *yaml.Node, out proto.Message, path string) bool {
+func (p *parser) readTime(node *yaml.Node, out proto.Message, path string) bool {
 	switch out.(type) {
 	case *durationpb.Duration:
 		proto.Merge(out, durationpb.New(scalar[time.Duration](p, node, path)))

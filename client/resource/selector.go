@@ -139,7 +139,8 @@ func (l Labels) matchesTerm(term *cosi.LabelTerm) bool {
 	case cosi.LabelTerm_LT_NUMERIC, cosi.LabelTerm_LTE_NUMERIC:
 		have, haveOK := quantity(value)
 		limit, limitOK := quantity(term.Value[0])
-		below := have < limit || (have == limit && term.Op == cosi.LabelTerm_LTE_NUMERIC)
+		atLimit := have == limit && term.Op == cosi.LabelTerm_LTE_NUMERIC
+		below := have < limit || atLimit
 		return haveOK && limitOK && below != term.Invert
 	default:
 		return false

@@ -99,7 +99,8 @@ func valueNode(field protoreflect.FieldDescriptor, value protoreflect.Value) *ya
 func stringNode(text string) *yaml.Node {
 	node := scalarNode("!!str", text)
 	// A block scalar loses leading white space, and a bare no-break space reads as a pasting mistake.
-	if strings.Contains(text, "\n") && strings.ContainsAny(text[:1], " \t\n") || strings.Contains(text, "\u00a0") {
+	indentedBlock := strings.Contains(text, "\n") && strings.ContainsAny(text[:1], " \t\n")
+	if indentedBlock || strings.Contains(text, "\u00a0") {
 		node.Style = yaml.DoubleQuotedStyle
 	}
 	return node
