@@ -11,8 +11,8 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// clusterResources returns a cluster's projections with the parts before the whole, so that a
-// watcher who sees the cluster ready has seen its machines so.
+// clusterResources returns a cluster's projections with the parts before the whole, and the summary
+// last, so that a watcher who sees the cluster ready has seen its machines so.
 func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStatusSpec) []*resource.Resource {
 	if report == nil {
 		return nil
@@ -46,8 +46,9 @@ func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStat
 		UseEmbeddedDiscoveryService: in.Intent.EmbeddedDiscovery,
 		TalosVersion:                in.Intent.Talos.String(), KubernetesVersion: in.Intent.Kubernetes.String(), InitialTalosVersion: in.Cluster.InitialTalos.String(),
 	}
+	sets := status.Sets()
 	for _, set := range in.Intent.Sets {
-		spec := setStatus(report, set)
+		spec := setStatus(set, sets[set.ID])
 		add(resource.MachineSetStatuses.New(set.ID, spec), set)
 		addToCluster(cluster, spec)
 		if set.ControlPlane {
@@ -62,13 +63,37 @@ func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStat
 	}
 	add(resource.ClusterUUIDs.New(name, &omni.ClusterUUID{Uuid: in.Cluster.UUID}), nil)
 	add(resource.LoadBalancerStatuses.New(name, &omni.LoadBalancerStatusSpec{Healthy: cluster.KubernetesAPIReady}), nil)
-	add(resource.TalosUpgradeStatuses.New(name, talosUpgrade(report, lastUpgrade)), nil)
+	upgrade, summary := talosUpgrade(report, lastUpgrade), plan.Summarize(in, report.Plan)
+	if summary.Change == fleet.ChangeImages && upgrade.CurrentUpgradeVersion != "" {
+		summary.Change = fleet.ChangeTalos // the last machine shows the new version before its upgrade is over
+	}
+	add(resource.TalosUpgradeStatuses.New(name, upgrade), nil)
 	add(resource.KubernetesUpgradeStatuses.New(name, kubernetesUpgrade(report)), nil)
-	add(resource.ClusterReports.New(name, &roost.ClusterReportSpec{
-		Waits: Waits(report.Plan.Waits), Warnings: report.Plan.Warnings, Settled: status.Settled,
-	}), nil)
 	add(resource.ClusterStatuses.New(name, cluster), nil)
+	add(resource.ClusterReports.New(name, &roost.ClusterReportSpec{
+		Waits: Waits(report.Plan.Waits), Warnings: report.Plan.Warnings, Settled: status.Settled, Summary: wireSummary(summary),
+	}), nil)
 	return all
+}
+
+func wireSummary(s fleet.Summary) *roost.ClusterSummary {
+	wire := &roost.ClusterSummary{
+		State: string(s.State), Ready: s.Ready, ReadyButForConsent: s.ReadyButForConsent, EtcdHealthy: s.EtcdHealthy,
+		Talos: wireVersions(s.Talos), Kubernetes: wireVersions(s.Kubernetes),
+		Change: string(s.Change), MachinesDone: uint32(s.Done), MachinesTotal: uint32(s.Total),
+	}
+	if s.Failure != nil {
+		wire.Failure = Waits([]fleet.Wait{*s.Failure})[0]
+	}
+	return wire
+}
+
+func wireVersions(v fleet.Versions) *roost.ClusterSummary_Versions {
+	wire := &roost.ClusterSummary_Versions{Declared: v.Declared.String()}
+	if !v.Running.IsZero() {
+		wire.Running = v.Running.String()
+	}
+	return wire
 }
 
 var memberStages = map[fleet.Stage]omni.ClusterMachineStatusSpec_Stage{
@@ -110,71 +135,39 @@ func memberStatus(m plan.MemberStatus, machine plan.Machine) *omni.ClusterMachin
 	return spec
 }
 
-func setStatus(report *execute.Report, set *fleet.Set) *omni.MachineSetStatusSpec {
-	counts := &omni.Machines{Requested: uint32(report.Plan.Status.Requested[set.ID])}
-	spec := &omni.MachineSetStatusSpec{Machines: counts}
+func setStatus(set *fleet.Set, status plan.SetStatus) *omni.MachineSetStatusSpec {
+	spec := &omni.MachineSetStatusSpec{
+		Ready: status.Complete() && !set.Deleting, LockedUpdates: uint32(status.Locked),
+		Machines: &omni.Machines{
+			Requested: uint32(status.Requested), Total: uint32(status.Total), Connected: uint32(status.Connected), Healthy: uint32(status.Ready),
+		},
+	}
 	if set.Class != "" {
 		spec.MachineAllocation = &omni.MachineSetSpec_MachineAllocation{Name: set.Class, MachineCount: uint32(set.Size)}
 		if set.Unlimited {
 			spec.MachineAllocation.AllocationType = omni.MachineSetSpec_MachineAllocation_Unlimited
 		}
 	}
-	var joined uint32
-	var leaving, upgrading, reconfiguring bool
-	for _, m := range report.Plan.Status.Members {
-		if m.Set != set.ID {
-			continue
-		}
-		counts.Total++
-		counts.Connected += count(m.Connected)
-		counts.Healthy += count(m.Ready)
-		joined += count(inService(m))
-		pending := !m.Leaving && m.Joined && m.Connected && (!m.ConfigCurrent || !m.ImageCurrent)
-		spec.LockedUpdates += count(pending && m.Locked)
-		leaving = leaving || m.Leaving
-		upgrading = upgrading || m.Action == fleet.ActionUpgrade || pending && !m.Locked && !m.ImageCurrent
-		reconfiguring = reconfiguring || m.Action == fleet.ActionConfigure || pending && !m.Locked
-		if m.Failure != nil {
-			spec.Error = m.Failure.Message
-		}
+	if status.Failure != nil {
+		spec.Error = status.Failure.Message
 	}
 	switch {
 	case set.Deleting:
 		spec.Phase = omni.MachineSetPhase_Destroying
-	case spec.Error != "":
+	case status.Failure != nil:
 		spec.Phase = omni.MachineSetPhase_Failed
-	case joined < counts.Requested:
+	case status.Growing:
 		spec.Phase = omni.MachineSetPhase_ScalingUp
-	case leaving || counts.Total > counts.Requested:
+	case status.Shrinking:
 		spec.Phase = omni.MachineSetPhase_ScalingDown
-	case upgrading:
+	case status.Upgrading:
 		spec.Phase = omni.MachineSetPhase_Upgrading
-	case reconfiguring:
+	case status.Reconfiguring:
 		spec.Phase = omni.MachineSetPhase_Reconfiguring
 	default:
 		spec.Phase = omni.MachineSetPhase_Running
 	}
-	spec.Ready = spec.Phase == omni.MachineSetPhase_Running && counts.Healthy == counts.Requested
 	return spec
-}
-
-// inService reports whether a member is past the start that makes its set one that scales up.
-func inService(m plan.MemberStatus) bool {
-	switch {
-	case !m.Joined || m.Action == fleet.ActionInstall:
-		return false
-	case m.Action == "" || m.Action == fleet.ActionBootstrap:
-		return !m.Leaving && m.Stage != fleet.StageBooting && (m.Stage != "" || !m.Connected)
-	default:
-		return true
-	}
-}
-
-func count(condition bool) uint32 {
-	if condition {
-		return 1
-	}
-	return 0
 }
 
 func addToCluster(cluster *omni.ClusterStatusSpec, set *omni.MachineSetStatusSpec) {
@@ -213,12 +206,12 @@ func talosUpgrade(report *execute.Report, last *omni.TalosUpgradeStatusSpec) *om
 	want := report.Input.Intent.Talos
 	spec := &omni.TalosUpgradeStatusSpec{Phase: omni.TalosUpgradeStatusSpec_Done, LastUpgradeVersion: want.String()}
 	for _, m := range report.Plan.Status.Members {
-		hardware := report.Input.Machine(m.ID).Seen.Hardware
-		if !m.Joined || m.Leaving || hardware == nil || m.ImageCurrent && m.Action != fleet.ActionUpgrade {
+		upgraded := m.ImageCurrent && m.Action != fleet.ActionUpgrade
+		if !m.Joined || m.Leaving || m.Talos.IsZero() || upgraded {
 			continue
 		}
-		if hardware.Talos != want {
-			spec.Phase, spec.LastUpgradeVersion, spec.CurrentUpgradeVersion = omni.TalosUpgradeStatusSpec_Upgrading, hardware.Talos.String(), want.String()
+		if m.Talos != want {
+			spec.Phase, spec.LastUpgradeVersion, spec.CurrentUpgradeVersion = omni.TalosUpgradeStatusSpec_Upgrading, m.Talos.String(), want.String()
 		} else if spec.Phase == omni.TalosUpgradeStatusSpec_Done {
 			spec.Phase = omni.TalosUpgradeStatusSpec_UpdatingMachineSchematics
 		}
@@ -242,15 +235,13 @@ func talosUpgrade(report *execute.Report, last *omni.TalosUpgradeStatusSpec) *om
 func kubernetesUpgrade(report *execute.Report) *omni.KubernetesUpgradeStatusSpec {
 	cluster, want := report.Input.Cluster, report.Input.Intent.Kubernetes
 	spec := &omni.KubernetesUpgradeStatusSpec{Phase: omni.KubernetesUpgradeStatusSpec_Done, LastUpgradeVersion: cluster.SettledKubernetes.String()}
-	switch {
-	case cluster.SettledKubernetes != want:
-		spec.Phase = omni.KubernetesUpgradeStatusSpec_Upgrading
-	case cluster.Kubernetes != fleet.AllComponents(want):
-		spec.Phase = omni.KubernetesUpgradeStatusSpec_Reverting
-	default:
+	if !report.Input.UpgradesKubernetes() {
 		return spec
 	}
-	spec.CurrentUpgradeVersion = want.String()
+	spec.Phase, spec.CurrentUpgradeVersion = omni.KubernetesUpgradeStatusSpec_Upgrading, want.String()
+	if cluster.SettledKubernetes == want {
+		spec.Phase = omni.KubernetesUpgradeStatusSpec_Reverting
+	}
 	if at := slices.IndexFunc(report.Plan.Waits, func(w fleet.Wait) bool { return w.Machine == "" && w.Set == "" }); at >= 0 {
 		spec.Step = report.Plan.Waits[at].Message
 	}
