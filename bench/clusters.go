@@ -84,10 +84,14 @@ func (s *server) build(ctx context.Context, count, size int) error {
 	if err := syncs.Wait(); err != nil {
 		return err
 	}
-	return s.await(ctx, resource.ClusterStatuses.Type, count, func(status *resource.Resource) bool {
-		spec := resource.ClusterStatuses.Spec(status)
-		return spec.Ready && spec.KubernetesAPIReady && spec.Phase == omni.ClusterStatusSpec_RUNNING && int(spec.GetMachines().GetHealthy()) == size
-	}, nil)
+	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	defer cancel()
+	for i := range count {
+		if err := s.admin.WaitReady(ctx, fmt.Sprint("c", i), client.ReadyOptions{}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type clustersResult struct {

@@ -38,7 +38,12 @@ type ApplyResult struct {
 	// Deletions are the Kubernetes objects that would then be left to delete, in each cluster whose
 	// manifest groups change or that a plan is for.
 	Deletions []*Deletion
+	// Departures are the machines that leave their clusters, and so are wiped.
+	Departures []*Departure
 }
+
+// Departure is a machine that leaves its cluster.
+type Departure = roost.Departure
 
 // Action is what a Change does.
 type Action string
@@ -77,6 +82,9 @@ type Problem struct {
 	Line    int
 	Message string
 	Fix     string
+	// Manager is set when the problem is that another manages the resource. Fix is then worded for
+	// the command line, and a program that forces in another way should give its own.
+	Manager resource.Manager
 }
 
 // String returns the problem as one line.
@@ -145,7 +153,7 @@ func (request ApplyRequest) proto() (*roost.ApplyRequest, error) {
 }
 
 func resultOf(reply *roost.ApplyResponse) (*ApplyResult, error) {
-	result := &ApplyResult{Deletions: reply.GetDeletions()}
+	result := &ApplyResult{Deletions: reply.GetDeletions(), Departures: reply.GetDepartures()}
 	for _, warning := range reply.GetWarnings() {
 		result.Warnings = append(result.Warnings, problemOf(warning))
 	}
@@ -183,21 +191,25 @@ func changeOf(wire *roost.Change) (change Change, err error) {
 }
 
 func refusal(err error) error {
-	refused := &RefusedError{status: status.Convert(err)}
-	for _, detail := range refused.status.Details() {
+	if problems := Problems(err); len(problems) > 0 {
+		return &RefusedError{problems, status.Convert(err)}
+	}
+	return err
+}
+
+// Problems returns the reasons for which any kind of write was refused. Other errors have none.
+func Problems(err error) (problems []Problem) {
+	for _, detail := range status.Convert(err).Details() {
 		if problem, ok := detail.(*roost.Problem); ok {
-			refused.Problems = append(refused.Problems, problemOf(problem))
+			problems = append(problems, problemOf(problem))
 		}
 	}
-	if len(refused.Problems) == 0 {
-		return err
-	}
-	return refused
+	return problems
 }
 
 func problemOf(wire *roost.Problem) Problem {
 	return Problem{
 		Resource: resource.Ref{Type: wire.Resource.GetType(), ID: wire.Resource.GetId()},
-		Line:     int(wire.Line), Message: wire.Message, Fix: wire.Fix,
+		Line:     int(wire.Line), Message: wire.Message, Fix: wire.Fix, Manager: resource.Manager(wire.Manager),
 	}
 }

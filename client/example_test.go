@@ -58,10 +58,9 @@ func Example() {
 	}
 	must(c.Resources().Apply(ctx, sync))
 
-	for event, err := range c.Resources().Watch(ctx, client.Query{Type: resource.ClusterStatuses.Type, ID: site.Cluster}) {
-		if resource.ClusterStatuses.Spec(must(event, err).Resource).GetReady() {
-			break
-		}
+	if err := c.WaitReady(ctx, site.Cluster, client.ReadyOptions{}); err != nil {
+		fmt.Println(err) // a *client.FailedError if the install went wrong
+		return
 	}
 	reply := must(c.Talos().Cluster(site.Cluster).Node(machine).Machine().Version(ctx, &emptypb.Empty{}))
 	fmt.Println("ready on Talos", reply.Messages[0].GetVersion().GetTag())

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/proto/roost"
@@ -50,9 +49,9 @@ func CutOffMachines(ctx context.Context) context.Context {
 
 // ManagedBy returns the manager whose resource a write was refused for, if that is why it was.
 func ManagedBy(err error) (resource.Manager, bool) {
-	for _, detail := range status.Convert(err).Details() {
-		if problem, ok := detail.(*roost.Problem); ok && problem.Manager != "" {
-			return resource.Manager(problem.Manager), true
+	for _, problem := range Problems(err) {
+		if problem.Manager != "" {
+			return problem.Manager, true
 		}
 	}
 	return "", false

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -67,18 +68,43 @@ func (r Reader) Watch(ctx context.Context, query Query) iter.Seq2[Event, error] 
 	}
 }
 
-// WaitGone returns once a resource does not exist.
-func (r Reader) WaitGone(ctx context.Context, ref resource.Ref) error {
-	exists := false
-	for event, err := range r.Watch(ctx, Query{Type: ref.Type, ID: ref.ID}) {
+// Until returns once done accepts what matches a query. It is given the matches by ID, at first and
+// after each change, but never while they may be stale. The errors are those of Watch.
+func (r Reader) Until(ctx context.Context, query Query, done func(matches map[string]*resource.Resource) bool) error {
+	matches, current := map[string]*resource.Resource{}, false
+	for event, err := range r.Watch(ctx, query) {
 		if err != nil {
 			return err
 		}
-		if exists = exists || event.Type == Created; event.Type == Destroyed || event.Type == Synced && !exists {
+		switch event.Type {
+		case Created, Updated:
+			matches[event.Resource.ID] = event.Resource
+		case Destroyed:
+			delete(matches, event.Resource.ID)
+		case Synced, Interrupted:
+			current = event.Type == Synced
+		}
+		if current && done(matches) {
 			break
 		}
 	}
 	return nil
+}
+
+// WaitFor is Until for one resource, which is nil while it does not exist. Even with an error it
+// returns the resource as it was last seen.
+func (r Reader) WaitFor(ctx context.Context, ref resource.Ref, done func(*resource.Resource) bool) (last *resource.Resource, err error) {
+	err = r.Until(ctx, Query{Type: ref.Type, ID: ref.ID}, func(matches map[string]*resource.Resource) bool {
+		last = matches[ref.ID]
+		return done(last)
+	})
+	return last, err
+}
+
+// WaitGone returns once a resource does not exist.
+func (r Reader) WaitGone(ctx context.Context, ref resource.Ref) error {
+	_, err := r.WaitFor(ctx, ref, func(item *resource.Resource) bool { return item == nil })
+	return err
 }
 
 var errLoopLeft = errors.New("the caller left the loop")
@@ -100,10 +126,12 @@ type watcher struct {
 }
 
 func (w *watcher) run(ctx context.Context) error {
-	const firstDelay, longestDelay = 50 * time.Millisecond, time.Second
-	for delay := firstDelay; ; delay = min(2*delay, longestDelay) {
+	for retry := tasks.NewBackoff(50*time.Millisecond, time.Second); ; {
 		opened, err := w.follow(ctx)
-		switch code := status.Code(err); {
+		code := status.Code(err)
+		// A proxy that resets an idle stream shows as one of these.
+		reset := code == codes.Internal || code == codes.Canceled
+		switch {
 		case errors.Is(err, errLoopLeft):
 			return err
 		case ctx.Err() != nil:
@@ -111,19 +139,19 @@ func (w *watcher) run(ctx context.Context) error {
 		case code == codes.FailedPrecondition && w.bookmark != nil:
 			w.bookmark = nil
 		case code == codes.Unavailable && w.established:
-		// A proxy that resets an idle stream shows as one of these.
-		case (code == codes.Internal || code == codes.Canceled) && opened:
+		case reset && opened:
 		default:
 			return err
 		}
 		if !w.interrupted {
-			w.interrupted, delay = true, firstDelay
+			w.interrupted = true
+			retry.Reset()
 			if err := w.emit(Event{Type: Interrupted, Cause: err}); err != nil {
 				return err
 			}
 		}
-		if err := pause(ctx, delay); err != nil {
-			return err
+		if !retry.Sleep(ctx) {
+			return ctx.Err()
 		}
 	}
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,8 +25,9 @@ const (
 // applyResponse describes an edit. It is also called after a commit, so whatever the edit's size,
 // it must fit in a message. planned is a cluster whose deletions are wanted in any case.
 func (b *Backend) applyResponse(ctx context.Context, result intent.Result, planned string) (*roost.ApplyResponse, error) {
-	changes := pairMoves(slices.Concat(result.Changes, b.foreseeCascade(result)))
-	response := &roost.ApplyResponse{Warnings: wireProblems(result.Warnings)}
+	surplus, cascade := b.foreseeShrinking(result)
+	changes := pairMoves(slices.Concat(result.Changes, cascade))
+	response := &roost.ApplyResponse{Warnings: wireProblems(result.Warnings), Departures: departures(slices.Concat(result.Changes, surplus))}
 	room, specBytes, withManifests := maxChangeBytes, 0, []string{planned}
 	for _, change := range changes {
 		specBytes += specSize(change.Before) + specSize(change.After)
@@ -101,9 +103,20 @@ func wireChange(ctx context.Context, change intent.Change, encode func(*resource
 	return wire, err
 }
 
-// foreseeCascade returns what goes with the machines that the allocator would take out of the sets
-// that an edit makes smaller.
-func (b *Backend) foreseeCascade(result intent.Result) []intent.Change {
+// departures lists the machines whose nodes these changes begin to remove.
+func departures(changes []intent.Change) (leaving []*roost.Departure) {
+	for _, change := range changes {
+		if node := change.Before; change.After == nil && node.Type == resource.MachineSetNodes.Type && node.Phase == resource.Running {
+			leaving = append(leaving, &roost.Departure{Machine: node.ID, MachineSet: node.Labels[resource.LabelMachineSet]})
+		}
+	}
+	slices.SortFunc(leaving, func(a, b *roost.Departure) int { return strings.Compare(a.Machine, b.Machine) })
+	return leaving
+}
+
+// foreseeShrinking returns the nodes that the allocator would take out of the sets that an edit
+// makes smaller, and what goes with them.
+func (b *Backend) foreseeShrinking(result intent.Result) (surplus, cascade []intent.Change) {
 	resized := map[string]bool{}
 	for _, change := range result.Changes {
 		if change.Before != nil && resource.MachineSets.Spec(change.After).GetMachineAllocation() != nil {
@@ -111,14 +124,15 @@ func (b *Backend) foreseeCascade(result intent.Result) []intent.Change {
 		}
 	}
 	if len(resized) == 0 {
-		return nil
+		return nil, nil
 	}
 	listed := map[resource.Ref]bool{}
 	for _, change := range result.Changes {
 		listed[change.Subject().Ref()] = change.After == nil
 	}
-	cascade := intent.Cascade(result.State, b.Engine.Surplus(result.State, resized))
-	return slices.DeleteFunc(cascade, func(change intent.Change) bool { return listed[change.Before.Ref()] })
+	surplus = b.Engine.Surplus(result.State, resized)
+	cascade = intent.Cascade(result.State, surplus)
+	return surplus, slices.DeleteFunc(cascade, func(change intent.Change) bool { return listed[change.Before.Ref()] })
 }
 
 // pairMoves shows a manifest group that goes, and comes back by the same name with another ID, as

@@ -1,0 +1,91 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/proto/roost"
+)
+
+// ClusterReport has a cluster's summary, waits and warnings. It is the spec of
+// resource.ClusterReports. One that is read after a write has returned takes that write into account.
+type ClusterReport = roost.ClusterReportSpec
+
+// ReadyOptions changes what WaitReady waits for.
+type ReadyOptions struct {
+	// SkipConsent does not wait for consent to the deletion of Kubernetes objects. It is for a
+	// program that would give that consent only afterwards.
+	SkipConsent bool
+}
+
+// FailedError is a change that went wrong. It stands until it is corrected, reverted or retried.
+type FailedError struct {
+	Cluster string
+	// Wait says what failed, on which machine, and the way out.
+	Wait *Wait
+}
+
+func (e *FailedError) Error() string {
+	return fmt.Sprintf("a change to cluster %q failed: %s", e.Cluster, DescribeWait(e.Wait))
+}
+
+// TimeoutError is a wait for a cluster whose context has ended. It wraps the context's error.
+type TimeoutError struct {
+	Cluster string
+	// Report is the last one that was seen.
+	Report *ClusterReport
+	Cause  error
+}
+
+func (e *TimeoutError) Error() string {
+	lines := []string{fmt.Sprintf("%v; cluster %q is %s, and waits for:", e.Cause, e.Cluster, e.Report.GetSummary().GetState())}
+	for _, wait := range e.Report.GetWaits() {
+		lines = append(lines, DescribeWait(wait))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (e *TimeoutError) Unwrap() error { return e.Cause }
+
+// WaitReady returns once every machine of a cluster is healthy and as declared by all writes that
+// have returned, apart from changes that a machine's lock holds back. It outlives restarts of the server.
+//
+// A change that fails ends it at once with a *FailedError, and the end of ctx with a *TimeoutError.
+// If there is no such cluster, or it is deleted meanwhile, the error satisfies IsNotFound.
+func (c *Client) WaitReady(ctx context.Context, cluster string, options ReadyOptions) error {
+	item, err := c.Resources().WaitFor(ctx, resource.ClusterReports.Ref(cluster), func(item *resource.Resource) bool {
+		summary := resource.ClusterReports.Spec(item).GetSummary()
+		enough := options.SkipConsent && summary.GetReadyButForConsent()
+		return item == nil || summary.GetFailure() != nil || summary.GetReady() || enough
+	})
+	switch report := resource.ClusterReports.Spec(item); {
+	case err != nil && item != nil && ctx.Err() != nil:
+		return &TimeoutError{cluster, report, ctx.Err()}
+	case err != nil:
+		return err
+	case item == nil:
+		message := fmt.Sprintf("cluster %q does not exist, or was deleted", cluster)
+		return &callError{status: status.New(codes.NotFound, message), message: message}
+	case report.Summary.Failure != nil:
+		return &FailedError{cluster, report.Summary.Failure}
+	}
+	return nil
+}
+
+// DescribeWait says what waits and why, and the way out if it needs one.
+func DescribeWait(wait *Wait) string {
+	text := wait.Message
+	if subject := cmp.Or(wait.Machine, wait.MachineSet); subject != "" {
+		text = subject + ": " + text
+	}
+	if wait.Remedy != "" {
+		text += "; " + wait.Remedy
+	}
+	return text
+}
