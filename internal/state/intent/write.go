@@ -27,7 +27,7 @@ func (e *Edit) Create(r *resource.Resource, owner string) error {
 	if stored != nil {
 		return fmt.Errorf("%s %w", r.Ref(), ErrExists)
 	}
-	next := e.prepare(r)
+	next := e.prepare(stored, r)
 	next.Owner, next.Phase = owner, resource.Running
 	e.claim(nil, next)
 	e.write(nil, next)
@@ -46,7 +46,7 @@ func (e *Edit) Update(r *resource.Resource, owner string, expect resource.Phase)
 	case expect != "" && expect != stored.Phase:
 		return fmt.Errorf("%w: %s is %s, not %s", ErrPhase, r.Ref(), stored.Phase, expect)
 	}
-	next := e.prepare(r)
+	next := e.prepare(stored, r)
 	next.Owner = stored.Owner
 	e.claim(stored, next)
 	e.write(stored, next)
@@ -60,7 +60,7 @@ func (e *Edit) Put(r *resource.Resource) error {
 	if err != nil {
 		return err
 	}
-	next := e.prepare(r)
+	next := e.prepare(stored, r)
 	next.Owner, next.Phase, next.Finalizers = "", resource.Running, nil
 	e.claim(stored, next)
 	if stored == nil && r.Version != 0 {
@@ -168,8 +168,9 @@ func (e *Edit) owned(ref resource.Ref, owner string) (*resource.Resource, error)
 	return stored, nil
 }
 
-// prepare returns a private copy of what a client sent, with compressed content made readable.
-func (e *Edit) prepare(r *resource.Resource) *resource.Resource {
+// prepare returns a private copy of what a client sent in place of stored, with compressed content
+// made readable and defaults filled.
+func (e *Edit) prepare(stored, r *resource.Resource) *resource.Resource {
 	next := r.Clone()
 	delete(next.Annotations, destroyWhenReleased)
 	if prepare := kinds[next.Type].prepare; prepare != nil {
@@ -180,6 +181,7 @@ func (e *Edit) prepare(r *resource.Resource) *resource.Resource {
 		e.refuse(next, err.Error(), "")
 	}
 	e.contentBytes += size
+	e.fillDefaults(stored, next)
 	return next
 }
 
