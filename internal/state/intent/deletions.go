@@ -84,17 +84,17 @@ func decideDeletions(tx *store.Tx, stored *fleet.Cluster, confirmed, kept []flee
 	next.ConfirmDeletions(confirmed)
 	next.KeepObjects(kept)
 	store.Clusters.Put(tx, next.Name, &next)
-	note := func(text string, deletions []fleet.Deletion) {
+	note := func(event fleet.EventType, text string, deletions []fleet.Deletion) {
 		var refs []fleet.ObjectRef
 		for _, deletion := range deletions {
 			refs = append(refs, deletion.ObjectRef)
 		}
 		if len(refs) > 0 {
-			store.Record(tx, fleet.Event{Cluster: next.Name, Text: text + fleet.NameObjects(refs), At: now})
+			store.Record(tx, fleet.Event{Type: event, Cluster: next.Name, Text: text + fleet.NameObjects(refs), At: now})
 		}
 	}
-	note("confirmed the deletion of ", confirmed)
-	note("called off the deletion of ", kept)
+	note(fleet.EventDeletionConfirmed, "confirmed the deletion of ", confirmed)
+	note(fleet.EventDeletionCancelled, "called off the deletion of ", kept)
 }
 
 func confirmedIn(cluster *resource.Resource) []string {

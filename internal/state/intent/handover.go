@@ -45,7 +45,7 @@ func (e *Edit) Import(cluster fleet.Cluster, wanted []*resource.Resource) (resum
 		}
 	}
 	store.Clusters.Put(e.tx, cluster.Name, &cluster)
-	store.Record(e.tx, fleet.Event{Cluster: cluster.Name, Text: "imported, and locked", At: e.now})
+	store.Record(e.tx, fleet.Event{Type: fleet.EventImportStarted, Cluster: cluster.Name, Text: "imported, and locked", At: e.now})
 	e.writer = Writer{Manager: resource.Template}
 	return false, e.Sync(cluster.Name, wanted)
 }
