@@ -14,7 +14,7 @@ const BootRemedy = "serve network boot at its site with --netboot-listen and giv
 // explain gives a reason where the step has none yet.
 func (d *decision) explain() {
 	var inUse *fleet.Wait
-	if member := d.Machine.Member; member == nil || !member.Touched {
+	if !d.Machine.Touched() {
 		inUse = plan.DiskInUse(d.Machine, "")
 	}
 	switch h, m := d.next, d.Machine; {
@@ -37,37 +37,9 @@ func (d *decision) explain() {
 			Advise("run %s", fleet.RemedyPowerOff.On(h.Name))
 	case d.Up() && m.Member == nil && plan.Unclaimed(m).Code != fleet.WaitWorking:
 		d.out.Wait = cmp.Or(d.out.Wait, plan.Unclaimed(m))
-	case d.Phase() == "occupied":
+	case d.Phase() == Occupied:
 		d.wait(fleet.WaitUnavailable, "it is on, and runs something that Roost does not know", "").
 			Advise("to let clusters have it, run %s", fleet.RemedyPowerOff.On(h.Name))
-	}
-}
-
-// Phase says in a word how a host stands.
-func (in Input) Phase() string {
-	switch h, m := in.Host, in.Machine; {
-	case h.Wipe != nil:
-		return "wiping"
-	case m.Member != nil:
-		return "in-use"
-	case h.Parked != "":
-		return "parked"
-	case h.Retired:
-		return "decommissioned"
-	case in.Spec.Paused:
-		return "paused"
-	case !h.Stopping.IsZero():
-		return "stopping"
-	case h.Start != nil:
-		return "starting"
-	case in.Power.Off():
-		return "off"
-	case in.Up() && m.Seen.InMaintenance() && m.Identity.Quarantine == nil:
-		return "available"
-	case in.Power.Known():
-		return "occupied"
-	default:
-		return "unknown"
 	}
 }
 
@@ -82,7 +54,7 @@ func Boot(in Input) (verdict roost.DecideBootResponse_Verdict, reason string) {
 	case h.Retired:
 		return roost.DecideBootResponse_IGNORE, "it is decommissioned"
 	// A member that has had its config reboots before Roost can see that it is installed.
-	case in.Installed() || m.Member != nil && m.Member.Touched:
+	case in.Installed() || m.Touched():
 		return disk, "Talos is installed on it"
 	case m.Identity != nil && m.Seen.Hardware != nil:
 		return talos, "Talos is not installed on it"

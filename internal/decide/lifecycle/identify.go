@@ -25,10 +25,14 @@ func Identify(in Input) Match {
 	hasUUID := func(m plan.Machine) bool { return slices.Contains(inventory.UUIDs(), m.Identity.FirmwareUUID) }
 	byUUID := !in.SharedUUID && len(where(in.Lookalikes, hasUUID)) == 1
 	shown := in.likeliest(func(m plan.Machine) bool {
-		return hasCard(m, inventory.Cards()...) || byUUID && hasUUID(m)
+		sameUUID := byUUID && hasUUID(m)
+		return sameUUID || hasCard(m, inventory.Cards()...)
 	})
 	declared := in.likeliest(func(m plan.Machine) bool {
-		return m.ID == in.Spec.Machine || in.Spec.Machine == "" && hasCard(m, in.Spec.BootMac)
+		if in.Spec.Machine != "" {
+			return m.ID == in.Spec.Machine
+		}
+		return hasCard(m, in.Spec.BootMac)
 	})
 	var match Match
 	switch {
@@ -83,7 +87,8 @@ func hasCard(m plan.Machine, macs ...string) bool {
 
 func (d *decision) identify() {
 	match, h := Identify(d.Input), d.next
-	if d.doubt = match.Doubt; match.Machine == "" && d.Machine.Identity != nil && (d.doubt != "" || h.Inventory == nil) {
+	d.doubt = match.Doubt
+	if undecided := d.doubt != "" || h.Inventory == nil; undecided && match.Machine == "" && d.Machine.Identity != nil {
 		match.Machine = h.Machine // its protected disks and its labels stay with it meanwhile
 	}
 	switch {

@@ -1,4 +1,4 @@
-// Package lifecycle decides what a host needs next; package metal does it.
+// Package lifecycle decides what a host needs next; package hosts does it.
 //
 // It reads no clock, store or network, so equal inputs give equal steps. It cuts power only where
 // the BMC is known to be that of a machine that is idle in maintenance mode, and writes a disk only
@@ -111,6 +111,8 @@ type Step struct {
 	// Disk is the index in the wipe's disks, and Path that disk's name on this boot.
 	Disk int
 	Path string
+	// Zeroes has a WipeDisk overwrite the whole disk.
+	Zeroes bool
 	// EarlierResetBoot is the host's ResetBoot before a WipeSystem, which holds again if Talos refuses.
 	EarlierResetBoot string
 	// Wait has no code if nothing waits.
@@ -135,6 +137,8 @@ func Decide(in Input) Step {
 	if d.identify(); d.next.Machine == in.Host.Machine && d.next.Verified == in.Host.Verified {
 		d.learn()
 		d.advance()
+		d.ejectMedia()
+		d.explain()
 	}
 	d.read()
 	if !reflect.DeepEqual(d.next, in.Host) {
@@ -143,26 +147,12 @@ func Decide(in Input) Step {
 	return d.out
 }
 
-func (d *decision) advance() {
-	switch h := d.next; {
-	case h.Start != nil:
-		d.continueStart()
-	case !h.Stopping.IsZero():
-		d.continueStop()
-	case h.Wipe != nil:
-		d.continueWipe()
-	case d.doubt != "":
-		d.waitForIdentity()
-	case d.Demand != nil && d.Power.Off() && d.Allocatable():
-		h.PowerManaged = true
-		d.start(!d.Installed(), d.Demand.Talos, "for cluster "+d.Demand.Cluster)
-	case d.Idle():
-		d.stopIdle()
-	}
-	if d.out.Call == "" && d.next.Media && d.next.Start == nil && d.Power.Known() && (!d.Power.On || d.Installed()) {
+// ejectMedia empties the virtual drive once no boot needs it.
+func (d *decision) ejectMedia() {
+	unneeded := !d.Power.On || d.Installed()
+	if d.out.Call == "" && d.next.Media && d.next.Start == nil && d.Power.Known() && unneeded {
 		d.out.Call = Eject
 	}
-	d.explain()
 }
 
 // read asks the BMC when there is nothing else to do.
@@ -171,12 +161,13 @@ func (d *decision) read() {
 	if d.watching || d.Power.Error != "" {
 		pause = d.Timing.Poll
 	}
+	// A link that comes or goes is news of the power.
+	linkDisagrees := d.Machine.Identity != nil && d.Machine.Seen.Since.After(d.Power.At) && d.Machine.Seen.Connected != d.Power.On
 	switch {
 	case d.Spec.Bmc == nil || d.out.Call != "":
 	case d.Power.Known() && d.Host.Inventory == nil:
 		d.out.Call = ReadInventory
-	// A link that comes or goes is news of the power.
-	case d.reached(d.Power.At.Add(pause)) || d.Machine.Identity != nil && d.Machine.Seen.Since.After(d.Power.At) && d.Machine.Seen.Connected != d.Power.On:
+	case d.reached(d.Power.At.Add(pause)) || linkDisagrees:
 		d.out.Call = ReadPower
 	}
 }
@@ -194,10 +185,13 @@ func (d *decision) wait(code fleet.WaitCode, message, remedy string) *fleet.Wait
 
 // reached reports whether a time has come, and otherwise asks for a decision when it does.
 func (d *decision) reached(at time.Time) bool {
-	if at.After(d.Now) && (d.out.Again.IsZero() || at.Before(d.out.Again)) {
+	if !at.After(d.Now) {
+		return true
+	}
+	if d.out.Again.IsZero() || at.Before(d.out.Again) {
 		d.out.Again = at
 	}
-	return !d.Now.Before(at)
+	return false
 }
 
 func (d *decision) park(format string, args ...any) {

@@ -26,10 +26,24 @@ func (in Input) foreign() bool {
 	return in.Machine.Identity != nil && in.Machine.Seen.Foreign && in.boot() != in.Host.EndedBoot
 }
 
+func (in Input) starting() bool { return in.Host.Start != nil }
+
+func (in Input) stopping() bool { return !in.Host.Stopping.IsZero() }
+
+// inPool reports whether the host's machine is in maintenance mode, with nothing left of a cluster.
+func (in Input) inPool() bool {
+	m := in.Machine
+	return in.Up() && m.Seen.InMaintenance() && m.Member == nil && m.Identity.Quarantine == nil
+}
+
 // Installed reports whether Talos is on the host's disk, as far as is known.
 func (in Input) Installed() bool {
 	m := in.Machine
-	return m.Identity != nil && in.boot() != in.Host.ResetBoot && (m.Seen.Hardware.Installed() || m.Member != nil && m.Member.Joined)
+	if m.Identity == nil || in.boot() == in.Host.ResetBoot {
+		return false
+	}
+	joined := m.Member != nil && m.Member.Joined
+	return joined || m.Seen.Hardware.Installed()
 }
 
 // runsWithoutDisk reports whether the machine is still on the boot on which it was told to wipe its own disk.
@@ -44,22 +58,30 @@ func (in Input) Allocatable() bool {
 	switch {
 	case in.Spec.Paused || h.Parked != "" || h.Retired || h.Wipe != nil || h.Inventory == nil || !in.Power.Known():
 		return false
-	case m.Identity != nil && (m.Member != nil || m.Identity.Quarantine != nil || m.Seen.Hardware == nil) || in.foreign():
+	case m.Identity == nil:
+		if !in.CanBoot() {
+			return false
+		}
+	case m.Member != nil || m.Identity.Quarantine != nil || m.Seen.Hardware == nil || in.foreign():
 		return false
 	case in.runsWithoutDisk() && in.Power.On:
 		return false
-	case m.Identity == nil && !in.CanBoot() || Identify(in).Doubt != "":
-		return false
 	}
 	// One that someone else powered on may be running anything.
-	return !in.Power.On || !h.Stopping.IsZero() || h.Start != nil && (h.PowerManaged || h.Start.Talos) || in.Up()
+	startedForSet, bootsTalos := in.starting() && h.PowerManaged, in.starting() && h.Start.Talos
+	understood := !in.Power.On || in.stopping() || startedForSet || bootsTalos || in.Up()
+	return understood && Identify(in).Doubt == ""
 }
 
 // Idle reports whether the host is on for nobody, and is Roost's to power off.
 func (in Input) Idle() bool {
-	h, m := in.Host, in.Machine
-	return h.PowerManaged && h.Start == nil && h.Wipe == nil && (h.Retired || !in.Spec.KeepOn && !in.Spec.Paused) && in.Demand == nil && !in.Named &&
-		in.Power.Known() && in.Power.On && in.Up() && m.Seen.InMaintenance() && m.Member == nil && m.Identity.Quarantine == nil
+	h := in.Host
+	keptOn := in.Spec.KeepOn || in.Spec.Paused
+	if keptOn && !h.Retired {
+		return false
+	}
+	needed := in.starting() || h.Wipe != nil || in.Demand != nil || in.Named
+	return h.PowerManaged && !needed && in.Power.Known() && in.Power.On && in.inPool()
 }
 
 // learn records that a boot has ended. Its link looks alive for a minute more, and a cluster must
@@ -78,6 +100,18 @@ func (in Input) Start(talos bool, release version.Version) *fleet.HostStart {
 	return &fleet.HostStart{At: in.Now, Attempts: 1, Talos: talos && in.CanBoot(), Release: release, After: in.boot()}
 }
 
+// NeedsMedia reports whether a power-on, which may be nil, puts an image in the host's virtual drive.
+func (in Input) NeedsMedia(start *fleet.HostStart) bool {
+	return start != nil && start.Talos && in.Source == roost.BMCCommand_SOURCE_VIRTUAL_MEDIA
+}
+
+func (d *decision) startIfWanted() {
+	if d.Demand != nil && d.Allocatable() {
+		d.next.PowerManaged = true
+		d.start(!d.Installed(), d.Demand.Talos, "for cluster "+d.Demand.Cluster)
+	}
+}
+
 func (d *decision) start(talos bool, release version.Version, why string) {
 	d.next.Start, d.next.Stops = d.Start(talos, release), 0
 	d.note("powering on %s", why)
@@ -85,7 +119,7 @@ func (d *decision) start(talos bool, release version.Version, why string) {
 }
 
 func (d *decision) powerOn() {
-	d.next.Media = d.next.Media || d.next.Start.Talos && d.Source == roost.BMCCommand_SOURCE_VIRTUAL_MEDIA
+	d.next.Media = d.next.Media || d.NeedsMedia(d.next.Start)
 	d.out.Call = PowerOn
 }
 
@@ -93,8 +127,9 @@ func (d *decision) continueStart() {
 	h, start := d.next, d.next.Start
 	d.watching = !d.Power.On
 	stillOff := d.Power.Off() && d.Power.At.After(start.At.Add(d.Timing.Settle/4))
+	answers := d.Up() || d.foreign()
 	switch {
-	case (d.Up() || d.foreign()) && d.boot() != start.After:
+	case answers && d.boot() != start.After:
 		h.Start = nil
 		d.note("its machine answers")
 	case h.Wipe != nil && d.reached(h.Wipe.Expires):
@@ -115,7 +150,8 @@ func (d *decision) continueStart() {
 }
 
 func (d *decision) giveUpStart(cause string) {
-	if h := d.next; d.Machine.Member == nil && (h.PowerManaged || h.Wipe != nil) {
+	h := d.next
+	if startedByRoost := h.PowerManaged || h.Wipe != nil; startedByRoost && d.Machine.Member == nil {
 		d.park("%s", cause)
 	} else {
 		h.Start = nil
@@ -123,8 +159,9 @@ func (d *decision) giveUpStart(cause string) {
 	}
 }
 
-func (d *decision) stopIdle() {
+func (d *decision) stopIfIdle() {
 	switch h := d.next; {
+	case !d.Idle():
 	case !h.Verified:
 		d.waitForIdentity()
 	case d.IdleSince.IsZero() || !d.reached(d.IdleSince.Add(d.Timing.Idle)):
@@ -132,9 +169,13 @@ func (d *decision) stopIdle() {
 		h.PowerManaged, h.Stops = false, 0
 		d.note("left on: it was still on after %d tries to power it off", MaxAttempts)
 	default:
-		h.Stopping, h.Stops, d.out.Call = d.Now, h.Stops+1, PowerOff
-		d.note("powering off, as no cluster needs it")
+		d.stop("as no cluster needs it")
 	}
+}
+
+func (d *decision) stop(why string) {
+	d.next.Stopping, d.next.Stops, d.out.Call = d.Now, d.next.Stops+1, PowerOff
+	d.note("powering off, %s", why)
 }
 
 // continueStop holds the machine until the host is off, or the call can no longer arrive.

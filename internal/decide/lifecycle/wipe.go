@@ -12,16 +12,17 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// Leaving reports whether a member's removal has gone too far to be called off.
-func Leaving(member *fleet.Member) bool {
+// leaving reports whether a member's removal has gone too far to be called off.
+func leaving(member *fleet.Member) bool {
 	return member != nil && member.Operation != nil && member.Operation.Action == fleet.ActionRemove && member.Operation.Committed
 }
 
 func (d *decision) continueWipe() {
 	h, w, m := d.next, d.next.Wipe, d.Machine
-	w.Stalled = w.Evict && m.Member != nil && !Leaving(m.Member) && d.cannotComeBack() != ""
+	w.Stalled = w.Evict && m.Member != nil && !leaving(m.Member) && d.cannotComeBack() != ""
+	bmcHadItsSay := d.Spec.Bmc == nil || h.Inventory != nil
 	switch {
-	case !Leaving(m.Member) && d.reached(w.Expires):
+	case !leaving(m.Member) && d.reached(w.Expires):
 		d.expireWipe()
 	case w.Stalled:
 		d.wait(fleet.WaitBMC, fmt.Sprintf("its machine stays in cluster %s for now: %s", m.Member.Cluster, d.cannotComeBack()), "").
@@ -35,7 +36,7 @@ func (d *decision) continueWipe() {
 		d.park("it was to be wiped as machine %s, which it no longer is", w.Machine)
 	case d.foreign():
 		d.park("it runs a Talos config that is not from this Roost, so it was not wiped")
-	case w.Purpose == fleet.WipeRelease && !h.Verified && d.doubt == "" && (d.Spec.Bmc == nil || h.Inventory != nil):
+	case w.Purpose == fleet.WipeRelease && !h.Verified && d.doubt == "" && bmcHadItsSay:
 		h.Wipe = nil
 		d.note("reset, and not wiped: no BMC is known to be its machine's")
 	case w.Purpose == fleet.WipeRelease && d.Spec.Paused:
@@ -79,7 +80,9 @@ func (in Input) cannotComeBack() string {
 
 func (d *decision) expireWipe() {
 	h, w := d.next, d.next.Wipe
-	if d.Machine.Member != nil || (w.Purpose == fleet.WipeReimage || w.Purpose == fleet.WipeOverwrite) && w.ListedOn == "" {
+	// After a release or for a decommission, disks that were not wiped must keep the host out of use.
+	optional := w.Purpose == fleet.WipeReimage || w.Purpose == fleet.WipeOverwrite
+	if harmless := optional && w.ListedOn == ""; harmless || d.Machine.Member != nil {
 		h.Wipe = nil
 		d.note("the request to %s it expired, and no disk was wiped", w.Purpose)
 	} else if left := describeDisks(w.Disks, fleet.DiskPending, fleet.DiskFailed); left != "" {
@@ -192,10 +195,12 @@ func (d *decision) wipeDisk(index int, present []fleet.Disk) {
 		d.wait(fleet.WaitBMC, "with its system disk wiped, Roost would have no way to boot it", BootRemedy)
 	default:
 		entry.Attempts, entry.At = entry.Attempts+1, d.Now
-		d.out.Call, d.out.Disk, d.out.Path = WipeDisk, index, disk.Path
+		d.out.Disk, d.out.Path = index, disk.Path
 		if disk.System || entry.Disk.System {
 			d.out.Call, d.out.EarlierResetBoot = WipeSystem, h.ResetBoot
 			h.ResetBoot = d.boot()
+		} else {
+			d.out.Call, d.out.Zeroes = WipeDisk, w.Zeroes
 		}
 	}
 }
@@ -209,8 +214,7 @@ func (d *decision) stopToLook() {
 		d.park("it was still on after %d tries to power it off, so its system disk could not be seen to be blank", MaxAttempts)
 		return
 	}
-	h.Stopping, h.Stops, d.out.Call = d.Now, h.Stops+1, PowerOff
-	d.note("powering off, to see on the next boot that its system disk is blank")
+	d.stop("to see on the next boot that its system disk is blank")
 }
 
 func describeDisks(disks []fleet.DiskWipe, results ...fleet.WipeResult) string {

@@ -25,6 +25,9 @@ func (m Machine) unprotected() *fleet.Hardware {
 	return &hardware
 }
 
+// Touched reports whether the machine is a member that has been sent a config.
+func (m Machine) Touched() bool { return m.Member != nil && m.Member.Touched }
+
 // wipedOnLeaving says what a member loses by leaving its cluster.
 func (m Machine) wipedOnLeaving() string {
 	switch {

@@ -8,6 +8,7 @@ package execute
 
 import (
 	"context"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"log/slog"
 	"sync"
 	"time"
@@ -62,25 +63,27 @@ type Engine struct {
 	Config
 	ctx        context.Context
 	started    time.Time
-	running    tasks.Group
-	poolBell   tasks.Bell
+	running    reconcile.Runner
+	loops      reconcile.Set[*loop]
+	allocator  *reconcile.Loop
 	installers installers
 	installing tasks.Gate
 
 	mu        sync.RWMutex
-	loops     map[string]*loop
 	listeners []func(cluster string)
 	hosts     hostOutlook
 }
 
 // New starts an engine that runs until ctx ends.
 func New(ctx context.Context, config Config) *Engine {
-	e := &Engine{Config: config, ctx: ctx, started: time.Now(), poolBell: tasks.NewBell(), loops: map[string]*loop{}}
+	e := &Engine{Config: config, ctx: ctx, started: time.Now()}
+	e.running = reconcile.Runner{Context: ctx, Store: e.Store, Logger: e.Logger}
+	e.allocator = e.running.NewLoop("the allocator")
 	e.installing = tasks.NewGate(maxInstalling, installHold)
 	e.installers = installers{engine: e, attempts: map[string]*attempt{}, slots: make(chan struct{}, maxRegistrations)}
 	e.Observer.OnChange(e.observed)
 	e.Store.Subscribe(e.stored)
-	e.running.Go(func() { tasks.Persist(ctx, "the allocator", e.tendPool) })
+	e.startAllocator()
 	e.startRequests()
 	e.startSnapshots()
 	return e
@@ -104,6 +107,11 @@ type Report struct {
 	Input     plan.Input
 	Plan      plan.Plan
 	Snapshots fleet.SnapshotState
+
+	// The plan rests on the cluster's row, which every change of intent writes, and each of its
+	// steps also on its member's.
+	cluster reconcile.Premise
+	members map[string]reconcile.Premise
 }
 
 // Report returns a plan that takes every finished write into account, or nil if there is no such
@@ -115,17 +123,9 @@ func (e *Engine) Report(cluster string) *Report {
 	return nil
 }
 
-func (e *Engine) loop(cluster string) *loop {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	return e.loops[cluster]
-}
+func (e *Engine) loop(cluster string) *loop { return e.loops.Get(cluster) }
 
-func (e *Engine) wake(cluster string) {
-	if l := e.loop(cluster); l != nil {
-		l.wake()
-	}
-}
+func (e *Engine) wake(cluster string) { e.loops.Wake(cluster) }
 
 func (e *Engine) notify(cluster string) {
 	e.mu.RLock()
@@ -140,8 +140,7 @@ func (e *Engine) stored(commit store.Commit) {
 	defer e.hostsChanged(commit)
 	defer e.discardThrowaways(commit)
 	for change := range store.Clusters.Changes(commit) {
-		e.keepLoop(change.ID, change.After != nil)
-		e.wake(change.ID)
+		e.loops.Keep(change.ID, change.After != nil, e.startLoop)
 		if change.After == nil {
 			e.notify(change.ID)
 		}
@@ -149,7 +148,7 @@ func (e *Engine) stored(commit store.Commit) {
 	for change := range store.Members.Changes(commit) {
 		e.wake(change.Latest().Cluster)
 		if change.After == nil {
-			e.poolBell.Ring()
+			e.allocator.Wake()
 		}
 	}
 	for change := range store.Machines.Changes(commit) {
@@ -166,20 +165,7 @@ func (e *Engine) stored(commit store.Commit) {
 	}
 	for change := range store.ResourceChanges(commit) {
 		e.wake(intent.ClusterAffectedBy(commit.Snapshot, change.Latest()))
-		e.poolBell.Ring()
-	}
-}
-
-// keepLoop starts or ends a cluster's loop.
-func (e *Engine) keepLoop(cluster string, wanted bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	switch l := e.loops[cluster]; {
-	case wanted && l == nil:
-		e.loops[cluster] = e.startLoop(cluster)
-	case !wanted && l != nil:
-		l.cancel()
-		delete(e.loops, cluster)
+		e.allocator.Wake()
 	}
 }
 
@@ -191,5 +177,5 @@ func (e *Engine) machineChanged(r store.Reader, id string) {
 		return
 	}
 	e.wake(intent.ClusterNaming(r, id))
-	e.poolBell.Ring()
+	e.allocator.Wake()
 }

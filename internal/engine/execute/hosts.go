@@ -56,11 +56,10 @@ func (e *Engine) Expect(coming Coming) {
 	e.mu.Lock()
 	changed := !maps.EqualFunc(e.hosts.coming, coming, slices.Equal)
 	e.hosts.coming = coming
-	clusters := slices.Collect(maps.Keys(e.loops))
 	e.mu.Unlock()
 	if changed {
-		for _, cluster := range clusters {
-			e.wake(cluster)
+		for _, l := range e.loops.All() {
+			l.Wake()
 		}
 	}
 }

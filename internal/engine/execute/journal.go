@@ -2,11 +2,11 @@ package execute
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
@@ -21,19 +21,10 @@ const (
 	freshFor = 2 * time.Second
 )
 
-var errStale = errors.New("the plan is out of date")
+var errStale = reconcile.ErrStale
 
-// act does what a plan asks.
-func (l *loop) act(report *Report) error {
-	wanted := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
-	l.tendTurn(wanted, report.Plan.Status)
-	verified := l.verify(wanted)
-	if len(verified) > 0 {
-		l.wake()
-		if report = l.report(); report == nil || l.ctx.Err() != nil {
-			return l.ctx.Err()
-		}
-	}
+// Act does what a plan asks.
+func (l *loop) Act(report *Report, verified map[string]bool) (again time.Time, err error) {
 	for _, id := range report.Plan.Observe {
 		l.Observer.Poll(id)
 	}
@@ -44,14 +35,16 @@ func (l *loop) act(report *Report) error {
 		l.startTask(report.Input, task)
 	}
 	steps, whole := l.admit(report, verified)
-	if !whole || len(steps) == 0 && report.Plan.Cluster == nil {
-		return nil
+	unchanged := len(steps) == 0 && report.Plan.Cluster == nil
+	if !whole || unchanged {
+		return report.Plan.Again, nil
 	}
-	err := l.Store.Update(l.ctx, func(tx *store.Tx) error { return journal(tx, report, steps) })
-	if errors.Is(err, errStale) {
-		return nil // the write that outdated it has rung the bell
-	} else if err != nil {
-		return err
+	premises := []reconcile.Premise{report.cluster}
+	for _, step := range steps {
+		premises = append(premises, report.members[step.Machine])
+	}
+	if err := l.Journal(premises, func(tx *store.Tx) error { storeSteps(tx, report, steps); return nil }); err != nil {
+		return time.Time{}, err
 	}
 	for _, step := range steps {
 		if step.Note != "" {
@@ -64,11 +57,17 @@ func (l *loop) act(report *Report) error {
 	if note := report.Plan.Note; note != "" {
 		l.Logger.Info(note, "cluster", l.name)
 	}
-	l.wake()
-	return nil
+	l.Wake()
+	return report.Plan.Again, nil
 }
 
-// verify reads the machines that the steps depend on, and returns them.
+// Verify reads the machines that a plan's steps depend on, and returns them.
+func (l *loop) Verify(report *Report) map[string]bool {
+	steps := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
+	l.tendTurn(steps, report.Plan.Status)
+	return l.verify(steps)
+}
+
 func (l *loop) verify(steps []plan.Step) map[string]bool {
 	verified := map[string]bool{}
 	for _, step := range l.withinLimit(steps) {
@@ -105,7 +104,7 @@ func (l *loop) refreshStatus(machines map[string]bool) {
 	}
 }
 
-// withinLimit leaves out the calls for which there is no room, or no turn. Getting either rings the bell.
+// withinLimit leaves out the calls for which there is no room, or no turn. Getting either wakes the loop.
 func (l *loop) withinLimit(steps []plan.Step) []plan.Step {
 	l.state.Lock()
 	room, mayInstall := maxCalls-len(l.busy), l.turn.leave != nil
@@ -137,12 +136,9 @@ func (l *loop) admit(report *Report, verified map[string]bool) (steps []plan.Ste
 	return steps, true
 }
 
-func journal(tx *store.Tx, report *Report, steps []plan.Step) error {
+func storeSteps(tx *store.Tx, report *Report, steps []plan.Step) {
 	in, now := report.Input, time.Now()
 	name := in.Cluster.Name
-	if store.Clusters.Get(tx, name) != in.Cluster {
-		return errStale
-	}
 	if next := report.Plan.Cluster; next != nil {
 		store.Clusters.Put(tx, name, next)
 	}
@@ -151,9 +147,6 @@ func journal(tx *store.Tx, report *Report, steps []plan.Step) error {
 	}
 	released := false
 	for _, step := range steps {
-		if store.Members.Get(tx, step.Machine) != in.Machine(step.Machine).Member {
-			return errStale
-		}
 		if step.Note != "" {
 			store.Record(tx, fleet.Event{Cluster: name, Machine: step.Machine, Text: step.Note, At: now})
 		}
@@ -176,5 +169,4 @@ func journal(tx *store.Tx, report *Report, steps []plan.Step) error {
 	if released {
 		intent.Sweep(tx, name, now)
 	}
-	return nil
 }

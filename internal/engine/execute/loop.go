@@ -1,30 +1,29 @@
 package execute
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/engine/inventory"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
-// loop reconciles one cluster.
+// loop reconciles one cluster. It is a reconcile.Subject whose decisions are Reports.
 type loop struct {
 	*Engine
-	name   string
-	ctx    context.Context
-	cancel context.CancelFunc
-	bell   tasks.Bell
-	// changes counts the reasons to plan again.
-	changes   atomic.Uint64
+	*reconcile.Loop
+	name string
+	// ctx is the loop's, which ends when the cluster is gone.
+	ctx       context.Context
 	snapshots snapshotKeeper
 
 	// planning guards the last plan, and makes those who want a new one share it.
@@ -41,73 +40,98 @@ type loop struct {
 }
 
 func (e *Engine) startLoop(name string) *loop {
-	l := &loop{Engine: e, name: name, bell: tasks.NewBell(), busy: map[string]bool{}, taskRuns: map[plan.Task]plan.TaskRun{}}
+	l := &loop{Engine: e, name: name, Loop: e.running.NewLoop("cluster " + name), busy: map[string]bool{}, taskRuns: map[plan.Task]plan.TaskRun{}}
 	l.snapshots.bell, l.snapshots.turn = tasks.NewBell(), make(chan struct{}, 1)
-	l.ctx, l.cancel = context.WithCancel(e.ctx)
-	e.running.Go(func() { tasks.Persist(l.ctx, "cluster "+name, l.run) })
+	l.ctx = l.Context()
+	reconcile.Tend(l.Loop, l)
 	return l
 }
 
-func (l *loop) wake() {
-	l.changes.Add(1)
-	l.bell.Ring()
+func (l *loop) wake() { l.Wake() }
+
+func (l *loop) try(work func() error) error { return l.Try(work) }
+
+// Decide plans, and tells the listeners.
+func (l *loop) Decide() *Report {
+	report := l.report()
+	if report != nil {
+		l.notify(l.name)
+	}
+	return report
 }
 
-func (l *loop) run() {
-	var again time.Time
-	for l.bell.Wait(l.ctx, again) {
-		began := time.Now()
-		if !again.IsZero() && !began.Before(again) {
-			l.changes.Add(1)
-		}
-		report := l.report()
-		if report == nil {
-			again = time.Time{}
-			continue
-		}
-		cost := time.Since(began)
-		l.notify(l.name)
-		again = report.Plan.Again
-		if err := l.try(func() error { return l.act(report) }); err != nil && l.ctx.Err() == nil {
-			l.Logger.Warn("cannot record a cluster's next steps", "cluster", l.name, "error", err)
-			again = time.Now().Add(time.Second)
-		}
-		// Resting as long as it planned keeps a large, busy cluster to half a core.
-		tasks.Sleep(l.ctx, min(cost, time.Second))
+// ShowFault stands until the next plan.
+func (l *loop) ShowFault() {
+	defer l.notify(l.name)
+	l.planning.Lock()
+	defer l.planning.Unlock()
+	if l.last != nil {
+		l.keep(l.faultReport(l.last.Input))
 	}
 }
 
+// report returns the current plan. Requests ask for it too, so it contains its own panics.
 func (l *loop) report() *Report {
 	l.planning.Lock()
 	defer l.planning.Unlock()
-	changes := l.changes.Load()
-	if l.last != nil && l.lastAfter == changes {
+	wakes := l.Wakes()
+	if l.last != nil && l.lastAfter == wakes {
 		return l.last
 	}
-	report := l.reportOrFault()
-	if report == nil {
-		return nil
+	var in plan.Input
+	var report *Report
+	if tasks.Contain("cluster "+l.name, func() { report = l.replan(&in) }) != nil {
+		report = l.faultReport(in)
 	}
+	l.keep(report)
+	l.lastAfter = wakes
+	return report
+}
+
+// keep makes a report the last one. It needs l.planning.
+func (l *loop) keep(report *Report) {
 	var previous plan.Plan
 	if l.last != nil {
 		previous = l.last.Plan
 	}
-	report.Plan.JudgeWaits(report.Input, previous)
-	l.last, l.lastAfter = report, changes
-	return report
+	if l.last = report; report != nil {
+		report.Plan.JudgeWaits(report.Input, previous)
+	}
 }
 
 // replan fills in a plan's input as it goes, and returns nil if the cluster is gone.
 func (l *loop) replan(in *plan.Input) *Report {
 	// A call ends by storing its outcome and then clearing busy, so they are read the other way round.
 	held := l.memory()
-	if *in = held.Input; !l.gather(in, l.Store.Snapshot(), l.name, held.busy) {
+	r := l.Store.Snapshot()
+	if *in = held.Input; !l.gather(in, r, l.name, held.busy) {
 		return nil
 	}
-	report := &Report{Input: *in, Plan: plan.Make(*in)}
+	report := &Report{Input: *in, Plan: plan.Make(*in), cluster: reconcile.Unchanged(r, store.Clusters, l.name), members: map[string]reconcile.Premise{}}
+	for _, step := range report.Plan.Steps {
+		report.members[step.Machine] = reconcile.Unchanged(r, store.Members, step.Machine)
+	}
 	report.Plan.Waits = l.withHosts(l.name, report.Plan.Waits)
 	l.mentionSnapshots(report)
 	return report
+}
+
+// faultReport returns a plan that does nothing and says why, from as much of its input as there is.
+func (l *loop) faultReport(in plan.Input) *Report {
+	if in.Cluster = store.Clusters.Get(l.Store.Snapshot(), l.name); in.Cluster == nil {
+		return nil
+	}
+	in.Now, in.Intent = time.Now(), cmp.Or(in.Intent, &fleet.Intent{Name: l.name})
+	p := plan.Plan{Again: in.Now.Add(reconcile.FaultPause), Waits: []fleet.Wait{reconcile.FaultWait("cluster")}}
+	for _, m := range in.Machines {
+		if m.Member != nil {
+			p.Status.Members = append(p.Status.Members, plan.MemberStatus{
+				ID: m.ID, Set: m.Member.Set, ControlPlane: m.Member.ControlPlane, Joined: m.Member.Joined,
+				Connected: m.Seen.Connected, Stage: m.Seen.Status.Stage,
+			})
+		}
+	}
+	return &Report{Input: in, Plan: p}
 }
 
 // memory is the part of a plan's input that a loop holds.

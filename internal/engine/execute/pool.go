@@ -19,24 +19,31 @@ import (
 // something changes sooner.
 const retryAllocation = time.Second
 
-// tendPool is the fleet's one allocator.
-func (e *Engine) tendPool() {
-	var again time.Time
+// startAllocator starts the fleet's one allocator.
+func (e *Engine) startAllocator() {
 	wiping := map[string]time.Time{}
-	for e.poolBell.Wait(e.ctx, again) {
+	e.allocator.Start(func() (time.Time, error) {
 		began, r := time.Now(), e.Store.Snapshot()
-		var result allocate.Result
-		result, again = e.allocation(r, began)
-		if next := e.wipeQuarantined(r, wiping); again.IsZero() || !next.IsZero() && next.Before(again) {
-			again = next
-		}
+		result, again := e.allocation(r, began)
+		again = sooner(again, e.wipeQuarantined(r, wiping))
 		cost := time.Since(began)
 		if !e.commitByCluster(r, result) {
 			again = time.Now().Add(retryAllocation)
 		}
 		// While thousands of machines join, this keeps the allocator to a fifth of a core.
-		tasks.Sleep(e.ctx, min(4*cost, time.Second))
+		e.allocator.Rest(4 * cost)
+		return again, nil
+	})
+}
+
+// sooner takes the zero time for never.
+func sooner(a, b time.Time) time.Time {
+	if b.IsZero() {
+		return a
+	} else if a.IsZero() || b.Before(a) {
+		return b
 	}
+	return a
 }
 
 // allocation returns what the allocator would do, and when a cluster that is still being edited
@@ -45,9 +52,7 @@ func (e *Engine) allocation(r store.Reader, now time.Time, asleep ...allocate.Ma
 	var sets []allocate.Set
 	for _, cluster := range store.Clusters.All(r) {
 		if now.Before(cluster.QuietUntil) {
-			if again.IsZero() || cluster.QuietUntil.Before(again) {
-				again = cluster.QuietUntil
-			}
+			again = sooner(again, cluster.QuietUntil)
 			continue
 		}
 		// A cluster that cannot be loaded gets nothing, and keeps what it has.
@@ -87,7 +92,7 @@ func (e *Engine) candidate(r store.Reader, id string, labelled bool) allocate.Ma
 	} else if c.Usable = plan.Unclaimed(m).Code == fleet.WaitWorking; c.Usable {
 		c.Preferred, c.Obstacle = plan.Installable(m.Seen.Hardware), DiskObstacle(r, m)
 	}
-	if labelled && (c.Claimed || c.Usable) {
+	if inPlay := c.Claimed || c.Usable; labelled && inPlay {
 		c.Labels = inventory.Labels(r, m.Identity, m.Seen)
 	}
 	return c

@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/testkit/storetest"
-	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
@@ -58,7 +58,9 @@ func TestTroubleWithOneClaimCostsNoOther(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
-				e := &Engine{ctx: ctx, poolBell: tasks.NewBell(), Config: Config{Store: storetest.Open(t), Logger: slog.New(slog.DiscardHandler)}}
+				e := &Engine{ctx: ctx, Config: Config{Store: storetest.Open(t), Logger: slog.New(slog.DiscardHandler)}}
+				e.running = reconcile.Runner{Context: ctx, Store: e.Store, Logger: e.Logger}
+				e.allocator = e.running.NewLoop("the allocator")
 				defer func() { cancel(); e.running.Wait() }()
 				require.NoError(t, e.Store.Update(ctx, func(tx *store.Tx) error {
 					nameMachines(tx, "a", "neighbour", "troubled")
@@ -75,8 +77,8 @@ func TestTroubleWithOneClaimCostsNoOther(t *testing.T) {
 					}
 					assert.NoError(t, tt.trouble(e.Store))
 				}}
-				e.poolBell.Ring()
-				e.running.Go(e.tendPool)
+				e.allocator.Wake()
+				e.startAllocator()
 				synctest.Wait()
 				var claimed []string
 				for _, member := range store.Members.All(e.Store.Snapshot()) {

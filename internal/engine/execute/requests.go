@@ -5,16 +5,15 @@ import (
 
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // startRequests starts the loop that keeps the requests to providers in step with the sets.
 func (e *Engine) startRequests() {
-	bell := tasks.NewBell()
+	requests := e.running.NewLoop("the requests to providers")
 	e.Observer.OnChange(func(id string) {
 		r := e.Store.Snapshot()
 		if request := intent.RequestOf(r, store.Machines.Get(r, id)); request != nil && request.Pending() {
-			bell.Ring()
+			requests.Wake()
 		}
 	})
 	e.Store.Subscribe(func(commit store.Commit) {
@@ -32,22 +31,12 @@ func (e *Engine) startRequests() {
 			}
 			break
 		}
-		bell.Ring()
+		requests.Wake()
 	})
-	e.running.Go(func() {
-		var again time.Time
-		for bell.Wait(e.ctx, again) {
-			began := time.Now()
-			err := tasks.Try("the requests to providers", func() (err error) {
-				again, err = e.tendRequests()
-				return err
-			})
-			if err != nil && e.ctx.Err() == nil {
-				e.Logger.Warn("cannot record the requests to providers", "error", err)
-				again = time.Now().Add(time.Second)
-			}
-			tasks.Sleep(e.ctx, min(4*time.Since(began), time.Second))
-		}
+	requests.Start(func() (time.Time, error) {
+		began := time.Now()
+		defer func() { requests.Rest(4 * time.Since(began)) }()
+		return e.tendRequests()
 	})
 }
 

@@ -38,7 +38,7 @@ func (l *loop) tendTurn(steps []plan.Step, status plan.Status) {
 			l.state.Lock()
 			l.turn.leave = leave
 			l.state.Unlock()
-			l.wake()
+			l.Wake()
 		})
 	case !wanted && l.turn.leave != nil && !slices.ContainsFunc(status.Members, func(m plan.MemberStatus) bool { return m.Action == fleet.ActionInstall }):
 		l.turn.leave()

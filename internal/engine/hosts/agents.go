@@ -93,12 +93,12 @@ func (c *Controller) TakeCommands(ctx context.Context, name string, request *roo
 	defer c.agents.with(name, func(s *agent) { s.polling, s.lastSeen = s.polling-1, time.Now() })
 	if request.Greeting {
 		c.Logger.Info("a site's agent connected", "site", name, "networkBoot", request.NetworkBoot)
-		c.demandBell.Ring()
+		c.demand.Wake()
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, site.PollTime)
 	defer cancel()
-	defer context.AfterFunc(c.ctx, cancel)()
+	defer context.AfterFunc(c.running.Context, cancel)()
 	for {
 		c.agents.with(name, func(s *agent) {
 			for _, e := range s.open {

@@ -64,7 +64,7 @@ func (c *Controller) DecideBoot(ctx context.Context, site string, request *roost
 func (c *Controller) hostWith(r store.Reader, mac string) *host {
 	records := store.Hosts.By(r, store.MAC(mac))
 	if at := slices.IndexFunc(records, func(h *fleet.Host) bool { return h.BootMAC == mac }); at >= 0 {
-		return c.host(records[at].Name)
+		return c.hosts.Get(records[at].Name)
 	}
 	if len(records) == 0 {
 		for _, id := range c.machinesWith(mac) {
@@ -74,7 +74,7 @@ func (c *Controller) hostWith(r store.Reader, mac string) *host {
 	if len(records) != 1 {
 		return nil
 	}
-	return c.host(records[0].Name)
+	return c.hosts.Get(records[0].Name)
 }
 
 func (c *Controller) decideStranger(r store.Reader, mac string, discover bool) (roost.DecideBootResponse_Verdict, string) {
@@ -82,7 +82,7 @@ func (c *Controller) decideStranger(r store.Reader, mac string, discover bool) (
 		return roost.DecideBootResponse_IGNORE, "it belongs to no host, and discovery is off"
 	}
 	for _, id := range c.machinesWith(mac) {
-		if m := c.Engine.Machine(r, id); m.Seen.Hardware.Installed() || m.Member != nil && m.Member.Touched {
+		if m := c.Engine.Machine(r, id); m.Seen.Hardware.Installed() || m.Touched() {
 			return roost.DecideBootResponse_DISK, "Talos is installed on machine " + id
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -26,36 +27,57 @@ const (
 	maxListed  = 256
 )
 
-// call makes a step's call. Only what the next decision cannot observe is stored.
+// call makes a step's call. A reading goes into the next decision, and any other call's outcome into the store.
 func (h *host) call(in input, step lifecycle.Step) {
-	var err error
 	switch step.Call {
 	case lifecycle.ReadPower:
-		_, _ = h.readPower(h.ctx, in) // a failure is a reading too
+		_, _ = h.readPower(h.Context(), in) // a failure is a reading too
 	case lifecycle.ReadInventory:
 		h.readInventory(in)
-	case lifecycle.PowerOn:
-		err = h.powerOn(h.ctx, in)
-	case lifecycle.PowerOff:
-		err = h.powerOff(h.ctx, in)
-	case lifecycle.Eject:
-		_, err = h.command(h.ctx, in, &roost.BMCCommand{Action: roost.BMCCommand_EJECT})
-		h.record(func(next *fleet.Host) { next.Media = next.Start != nil })
-	case lifecycle.WipeDisk, lifecycle.WipeSystem:
-		h.wipe(in, step)
-	case lifecycle.ResetQuarantined:
-		if _, err = h.Engine.Reinstall(h.ctx, in.Host.Machine); err != nil {
-			h.record(func(next *fleet.Host) { next.Wipe, next.Parked = nil, "its quarantined machine could not be reset" })
-		}
-	}
-	if err != nil {
-		h.record(func(next *fleet.Host) { next.Note(time.Now(), fmt.Sprintf("could not %s: %v", step.Call, err)) })
+	default:
+		h.Call(func() error { return h.send(h.Context(), in, step) }, func(tx *store.Tx, outcome error) {
+			if stored := store.Hosts.Get(tx, h.name); stored != nil {
+				next := stored.Clone()
+				if recordOutcome(next, step, outcome); !reflect.DeepEqual(next, stored) {
+					store.Hosts.Put(tx, h.name, next)
+				}
+			}
+		})
 	}
 }
 
-// record stores an outcome. If that fails, the call is made again or settled by observation.
-func (h *host) record(change func(next *fleet.Host)) {
-	_ = h.edit(h.ctx, func(_ *store.Tx, _ input, next *fleet.Host) error { change(next); return nil })
+func (h *host) send(ctx context.Context, in input, step lifecycle.Step) (err error) {
+	switch step.Call {
+	case lifecycle.PowerOn:
+		err = h.powerOn(ctx, in)
+	case lifecycle.PowerOff:
+		err = h.powerOff(ctx, in)
+	case lifecycle.Eject:
+		_, err = h.command(ctx, in, &roost.BMCCommand{Action: roost.BMCCommand_EJECT})
+	case lifecycle.WipeDisk, lifecycle.WipeSystem:
+		err = h.wipe(ctx, in, step)
+	case lifecycle.ResetQuarantined:
+		_, err = h.Engine.Reinstall(ctx, in.Host.Machine)
+	default:
+		err = errors.New("this Roost cannot make that call")
+	}
+	return err
+}
+
+// recordOutcome notes only what the next decision cannot observe.
+func recordOutcome(next *fleet.Host, step lifecycle.Step, err error) {
+	switch {
+	case step.Call == lifecycle.WipeDisk || step.Call == lifecycle.WipeSystem:
+		recordWipe(next, step, err)
+		return
+	case step.Call == lifecycle.Eject:
+		next.Media = next.Start != nil
+	case step.Call == lifecycle.ResetQuarantined && err != nil:
+		next.Wipe, next.Parked = nil, "its quarantined machine could not be reset"
+	}
+	if err != nil {
+		next.Note(time.Now(), fmt.Sprintf("could not %s: %v", step.Call, err))
+	}
 }
 
 // command has the host's site speak to its BMC.
@@ -99,12 +121,12 @@ func (h *host) sawPower(in input, reading lifecycle.Power, err error) {
 	h.locked(func() {
 		if reading.At.After(h.power.At) && in.Now.After(h.redeclared) {
 			if reading.On != h.power.On || reading.Known() != h.power.Known() {
-				h.demandBell.Ring()
+				h.demand.Wake()
 			}
 			h.power = reading
 		}
 	})
-	h.bell.Ring()
+	h.Wake()
 }
 
 func (h *host) powerOn(ctx context.Context, in input) error {
@@ -130,10 +152,10 @@ func (h *host) powerOff(ctx context.Context, in input) error {
 }
 
 func (h *host) readInventory(in input) {
-	result, err := h.command(h.ctx, in, &roost.BMCCommand{Action: roost.BMCCommand_READ_INVENTORY})
+	result, err := h.command(h.Context(), in, &roost.BMCCommand{Action: roost.BMCCommand_READ_INVENTORY})
 	if err == nil {
-		err = h.edit(h.ctx, func(_ *store.Tx, now input, next *fleet.Host) error {
-			if now.declared == in.declared {
+		err = h.edit(h.Context(), func(tx *store.Tx, _ input, next *fleet.Host) error {
+			if in.sameResource(tx) {
 				next.Inventory = inventoryOf(result.Inventory)
 			}
 			return nil
@@ -144,44 +166,44 @@ func (h *host) readInventory(in input) {
 	}
 }
 
-// wipe makes one call to wipe a disk, on the boot that named it, and stores the answer.
-func (h *host) wipe(in input, step lifecycle.Step) {
-	zeroes, limit := in.Host.Wipe.Zeroes && step.Call == lifecycle.WipeDisk, commandTime
-	if zeroes {
+// wipe makes one call to wipe a disk, on the boot that named it.
+func (h *host) wipe(ctx context.Context, in input, step lifecycle.Step) error {
+	limit := commandTime
+	if step.Zeroes {
 		limit = zeroesTime
 	}
-	ctx, cancel := context.WithTimeout(h.ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	var err error
 	switch node := h.Inventory.Node(in.Host.Machine); {
 	case node == nil || !node.Maintenance() || h.Inventory.Get(in.Host.Machine).Boot != in.Machine.Seen.Boot:
-		err = errors.New("its machine went away")
+		return errors.New("its machine went away")
 	case step.Call == lifecycle.WipeSystem:
-		err = talos.WipeSystemDisk(ctx, node, step.Path)
+		return talos.WipeSystemDisk(ctx, node, step.Path)
 	default:
-		err = talos.WipeDisk(ctx, node, step.Path, zeroes)
+		return talos.WipeDisk(ctx, node, step.Path, step.Zeroes)
 	}
-	h.record(func(next *fleet.Host) {
-		w, now := next.Wipe, time.Now()
-		if w == nil || step.Disk >= len(w.Disks) {
-			return
+}
+
+func recordWipe(next *fleet.Host, step lifecycle.Step, err error) {
+	w, now := next.Wipe, time.Now()
+	if w == nil || step.Disk >= len(w.Disks) {
+		return
+	}
+	entry := &w.Disks[step.Disk]
+	entry.At, entry.Detail = now, ""
+	switch {
+	case err != nil:
+		entry.Detail = err.Error()
+		if step.Call == lifecycle.WipeSystem && errors.Is(err, talos.ErrFailed) {
+			next.ResetBoot = step.EarlierResetBoot // Talos refused, so this call wrote nothing
 		}
-		entry := &w.Disks[step.Disk]
-		entry.At, entry.Detail = now, ""
-		switch {
-		case err != nil:
-			entry.Detail = err.Error()
-			if step.Call == lifecycle.WipeSystem && errors.Is(err, talos.ErrFailed) {
-				next.ResetBoot = step.EarlierResetBoot // Talos refused, so this call wrote nothing
-			}
-			return
-		case step.Call == lifecycle.WipeSystem:
-			entry.WrittenOn = in.Host.ResetBoot
-		case zeroes:
-			entry.Result = fleet.DiskZeroed
-		default:
-			entry.Result = fleet.DiskWiped
-		}
-		w.Expires = now.Add(w.Lifetime)
-	})
+		return
+	case step.Call == lifecycle.WipeSystem:
+		entry.WrittenOn = step.Host.ResetBoot
+	case step.Zeroes:
+		entry.Result = fleet.DiskZeroed
+	default:
+		entry.Result = fleet.DiskWiped
+	}
+	w.Expires = now.Add(w.Lifetime)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
@@ -28,35 +27,27 @@ type survey struct {
 	again    time.Time
 }
 
-func (c *Controller) allHosts() []*host {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return slices.SortedFunc(maps.Values(c.hosts), func(a, b *host) int { return cmp.Compare(a.name, b.name) })
-}
-
 // tendDemand tells each host whether a cluster waits for it.
-func (c *Controller) tendDemand() {
-	for again := (time.Time{}); c.demandBell.Wait(c.ctx, again); {
-		c.giveTokens()
-		began, r := time.Now(), c.Store.Snapshot()
-		found := c.survey(r, began)
-		for _, h := range c.allHosts() {
-			var demand *lifecycle.Demand
-			if name := found.clusters[h.name]; name != "" {
-				demand = &lifecycle.Demand{Cluster: name}
-				demand.Talos, _ = version.Parse(resource.Clusters.Spec(store.Resources(resource.Clusters.Type).Get(r, name)).GetTalosVersion())
-			}
-			h.locked(func() {
-				if !reflect.DeepEqual(h.demand, demand) {
-					h.demand = demand
-					h.bell.Ring()
-				}
-			})
+func (c *Controller) tendDemand() (time.Time, error) {
+	c.giveTokens()
+	began, r := time.Now(), c.Store.Snapshot()
+	found := c.survey(r, began)
+	for _, h := range c.hosts.All() {
+		var wanted *lifecycle.Demand
+		if name := found.clusters[h.name]; name != "" {
+			wanted = &lifecycle.Demand{Cluster: name}
+			wanted.Talos, _ = version.Parse(resource.Clusters.Spec(store.Resources(resource.Clusters.Type).Get(r, name)).GetTalosVersion())
 		}
-		c.Engine.Expect(found.coming)
-		again = found.again
-		tasks.Sleep(c.ctx, min(max(4*time.Since(began), 10*time.Millisecond), time.Second))
+		h.locked(func() {
+			if !reflect.DeepEqual(h.wanted, wanted) {
+				h.wanted = wanted
+				h.Wake()
+			}
+		})
 	}
+	c.Engine.Expect(found.coming)
+	c.demand.Rest(max(4*time.Since(began), 10*time.Millisecond))
+	return found.again, nil
 }
 
 func (c *Controller) foresee(sandbox store.Reader) execute.Coming {
@@ -65,10 +56,10 @@ func (c *Controller) foresee(sandbox store.Reader) execute.Coming {
 
 // eachSleeper visits the hosts that a cluster could have, and whose machines are not in the pool yet.
 func (c *Controller) eachSleeper(r store.Reader, visit func(in input)) {
-	for _, h := range c.allHosts() {
-		h.contain(func() {
+	for _, h := range c.hosts.All() {
+		_ = tasks.Contain("host "+h.name, func() { // its own loop shows the fault
 			in, ok := h.gather(r)
-			if !ok || h.isFaulted() || !in.Allocatable() {
+			if !ok || h.Faulted() || !in.Allocatable() {
 				return
 			}
 			if inPool := in.Up() && plan.Unclaimed(in.Machine).Code == fleet.WaitWorking; !inPool {
@@ -103,7 +94,7 @@ func (c *Controller) survey(r store.Reader, now time.Time) survey {
 		machine := allocate.Machine{ID: id, Usable: true, Labels: expectedLabels(r, in), Obstacle: execute.DiskObstacle(r, in.Machine)}
 		asleep, hosts[id] = append(asleep, machine), coming
 	})
-	if len(asleep) == 0 && !c.anyForeignDisks() {
+	if len(asleep) == 0 && !c.anyForeignDisks(len(c.hosts.All()) > 0) {
 		return found
 	}
 	var result allocate.Result

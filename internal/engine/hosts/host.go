@@ -1,58 +1,51 @@
 package hosts
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
-var errStale = errors.New("the decision is out of date")
-
-// host is the loop of one host.
+// host is the loop of one host. It is a reconcile.Subject.
 type host struct {
 	*Controller
+	*reconcile.Loop
 	name    string
-	ctx     context.Context
-	cancel  context.CancelFunc
-	bell    tasks.Bell
 	showing sync.Mutex
 	// turn is held to change the BMC. A change takes several calls, and the loop's must not land
 	// among those of a person's request: it would eject the ISO of a host that is being cycled.
 	turn *semaphore.Weighted
+	// writing means that a call to wipe a disk is about to be made, or has not returned.
+	writing atomic.Bool
 
 	// state guards what is known only in memory.
 	state  sync.Mutex
 	power  lifecycle.Power
-	demand *lifecycle.Demand
+	wanted *lifecycle.Demand
 	wait   fleet.Wait
 	// redeclared is when the resource last changed. Earlier readings may be of another BMC.
 	redeclared time.Time
 	idleSince  time.Time
 	// watchUntil ends the close watch on a host that was asked to shut down.
 	watchUntil time.Time
-	// writing means that a call to wipe a disk is about to be made, or has not returned.
-	writing bool
-	// faulted means that its latest step panicked.
-	faulted bool
 }
 
 func (c *Controller) startHost(name string) *host {
-	h := &host{Controller: c, name: name, bell: tasks.NewBell(), turn: semaphore.NewWeighted(1)}
-	h.ctx, h.cancel = context.WithCancel(c.ctx)
-	c.running.Go(func() {
-		for again := (time.Time{}); h.bell.Wait(h.ctx, again); {
-			again = h.stepOrShowFault()
-		}
-	})
+	h := &host{Controller: c, Loop: c.running.NewLoop("host " + name), name: name, turn: semaphore.NewWeighted(1)}
+	reconcile.Tend(h.Loop, h)
 	return h
 }
 
@@ -64,13 +57,20 @@ func (h *host) locked(change func()) {
 
 func (h *host) forgetPower() {
 	h.locked(func() { h.power, h.redeclared = lifecycle.Power{}, time.Now() })
-	h.bell.Ring()
+	h.Wake()
 }
 
-func (h *host) decide() (input, lifecycle.Step, bool) {
+// decision is a host's next step, with what it was decided from.
+type decision struct {
+	in   input
+	step lifecycle.Step
+}
+
+// Decide also keeps track of how long the host has been idle.
+func (h *host) Decide() *decision {
 	in, ok := h.gather(h.Store.Snapshot())
 	if !ok {
-		return in, lifecycle.Step{}, false
+		return nil
 	}
 	if !in.Idle() {
 		in.IdleSince = time.Time{}
@@ -78,86 +78,96 @@ func (h *host) decide() (input, lifecycle.Step, bool) {
 		in.IdleSince = in.Now
 	}
 	h.locked(func() { h.idleSince = in.IdleSince })
-	return in, lifecycle.Decide(in.Input), true
+	return &decision{in, lifecycle.Decide(in.Input)}
 }
 
-// step takes the host one call further, and returns when to look again.
-func (h *host) step() time.Time {
-	in, step, ok := h.decide()
-	bootChecked := ok && step.Call == lifecycle.WipeSystem
-	if bootChecked {
-		if err := h.checkBoot(h.ctx, in); err != nil {
+// Verify reads the BMC and the machine for a destructive call, and names that call.
+func (h *host) Verify(d *decision) map[string]bool {
+	ctx, call := h.Context(), d.step.Call
+	if !call.Destructive() {
+		return nil
+	}
+	if call == lifecycle.WipeSystem {
+		if err := h.checkBoot(ctx, d.in); err != nil {
 			h.show(fleet.Wait{
-				Code: fleet.WaitBMC, Machine: in.Host.Machine, Remedy: "correct that; Roost keeps trying",
+				Code: fleet.WaitBMC, Machine: d.in.Host.Machine, Remedy: "correct that; Roost keeps trying",
 				Message: "its system disk is not wiped, since it could not be booted again: " + err.Error(),
 			})
-			tasks.Sleep(h.ctx, h.Timing.Poll) // the check's own reading has rung the bell
-			return time.Now()
+			tasks.Sleep(ctx, h.Timing.Poll) // the check's own reading has woken the loop
+			return nil
 		}
 	}
-	if ok && step.Call.Destructive() {
-		_, _ = h.readPower(h.ctx, in) // a failure is a reading too
-		_ = h.Inventory.Refresh(h.ctx, in.Host.Machine)
-		in, step, ok = h.decide()
-	}
-	if !ok {
-		return time.Time{}
-	}
-	if step.Call == lifecycle.WipeSystem && !bootChecked {
-		return time.Now()
+	_, _ = h.readPower(ctx, d.in) // a failure is a reading too
+	_ = h.Inventory.Refresh(ctx, d.in.Host.Machine)
+	return map[string]bool{string(call): true}
+}
+
+// Act takes the host one call further.
+func (h *host) Act(d *decision, verified map[string]bool) (again time.Time, err error) {
+	in, step := d.in, d.step
+	if step.Call.Destructive() && !verified[string(step.Call)] {
+		return time.Now(), nil
 	}
 	if step.Call == lifecycle.PowerOn {
 		// An image that cannot be had is no fault of the host's, and uses up none of its tries.
-		if _, err := h.bootFiles(h.ctx, in, step.Host.Start); err != nil {
+		if _, err := h.bootFiles(h.Context(), in, step.Host.Start); err != nil {
 			h.show(fleet.Wait{Code: fleet.WaitFactory, Message: "it cannot be booted: " + err.Error(), Remedy: "correct that; Roost keeps trying"})
-			return time.Now().Add(h.Timing.Poll)
+			return time.Now().Add(h.Timing.Poll), nil
 		}
 	}
 	if step.Call.ChangesBMC() {
 		if !h.turn.TryAcquire(1) {
-			return time.Time{} // the request rings when it is done
+			return time.Time{}, nil // the request wakes the loop when it is done
 		}
 		defer h.turn.Release(1)
 	}
-	h.locked(func() { h.writing = step.Call == lifecycle.WipeDisk || step.Call == lifecycle.WipeSystem })
-	defer h.locked(func() { h.writing = false })
+	h.writing.Store(step.Call == lifecycle.WipeDisk || step.Call == lifecycle.WipeSystem)
+	defer h.writing.Store(false)
 	if step.Host != nil || step.Call.Destructive() || step.Call.ChangesBMC() {
 		if err := h.journal(in, step); err != nil {
-			if !errors.Is(err, errStale) && h.ctx.Err() == nil {
-				h.Logger.Warn("cannot record a host's next step", "host", h.name, "error", err)
-			}
-			return time.Now().Add(h.Timing.Poll)
+			return time.Time{}, err
 		}
 	}
-	if step.Host != nil {
-		in.Host = step.Host
-	}
+	in.Host = cmp.Or(step.Host, in.Host)
 	h.show(step.Wait)
 	if step.Call != "" {
 		h.call(in, step)
-		h.bell.Ring()
+		h.Wake()
 	}
-	return step.Again
+	return step.Again, nil
 }
 
 func (h *host) journal(in input, step lifecycle.Step) error {
-	err := h.Store.Update(h.ctx, func(tx *store.Tx) error {
-		if !in.current(tx, step) {
-			return errStale
+	premises := []reconcile.Premise{in.sameResource, in.sameRecord}
+	if step.Call != "" {
+		premises = append(premises, in.sameClaim)
+	}
+	next := cmp.Or(step.Host, in.Host)
+	err := h.Journal(premises, func(tx *store.Tx) error {
+		if _, other := intent.HostOf(tx, next.Machine); next.Machine != in.Host.Machine && other != nil {
+			return reconcile.ErrStale
 		}
 		if step.Host != nil {
 			store.Hosts.Put(tx, h.name, step.Host)
 		}
 		return nil
 	})
-	if err == nil && step.Host != nil {
-		for _, event := range step.Host.History {
-			if !slices.Contains(in.Host.History, event) {
-				h.Logger.Info(event.Text, "host", h.name)
-			}
+	for _, event := range next.History {
+		if err == nil && !slices.Contains(in.Host.History, event) {
+			h.Logger.Info(event.Text, "host", h.name)
 		}
 	}
 	return err
+}
+
+// ShowFault also lets another host take this one's place.
+func (h *host) ShowFault() {
+	h.demand.Wake()
+	wait := reconcile.FaultWait("host")
+	if tasks.Contain("host "+h.name, func() { h.show(wait) }) != nil {
+		// Its own status is what cannot be made.
+		h.publish(&Status{Spec: &roost.HostStatusSpec{Phase: string(lifecycle.Unknown), Power: "unknown"}, Wait: wait})
+	}
 }
 
 // edit stores what change does to a copy of the host's record.
@@ -200,9 +210,9 @@ func (h *host) showLatest() {
 
 // publish drops the status of a host that is gone.
 func (h *host) publish(status *Status) {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	if h.hosts[h.name] == h {
+	h.publishing.RLock()
+	defer h.publishing.RUnlock()
+	if h.hosts.Get(h.name) == h {
 		h.Publish(h.name, status)
 	}
 }

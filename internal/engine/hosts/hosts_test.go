@@ -310,9 +310,10 @@ func TestABMCThatFailsIsShownAndTriedAgain(t *testing.T) {
 func TestAHostThatStaysOnIsGivenUp(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.bmc = func(action roost.BMCCommand_Action, obey func()) error {
-			if action != roost.BMCCommand_POWER_OFF {
-				obey()
+			if action == roost.BMCCommand_POWER_OFF {
+				return errors.New("the host is not off")
 			}
+			obey()
 			return nil
 		}
 		r.start()

@@ -122,7 +122,7 @@ func (c *Controller) register(order media.Order) *image {
 	c.running.Go(func() {
 		defer close(made.done)
 		made.err = tasks.Try("a host's image", func() error {
-			schematic, talos, err := c.Factory.Create(c.ctx, order)
+			schematic, talos, err := c.Factory.Create(c.running.Context, order)
 			made.schematic, made.talos = schematic.ID, talos
 			return err
 		})

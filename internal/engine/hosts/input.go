@@ -1,6 +1,7 @@
 package hosts
 
 import (
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ type input struct {
 	lifecycle.Input
 	declared *resource.Resource
 	password string
+	// The premises are that the host's resource, its record and its machine's claim stay as they are.
+	sameResource, sameRecord, sameClaim reconcile.Premise
 }
 
 // gather reports false if the host is gone.
@@ -24,6 +27,8 @@ func (h *host) gather(r store.Reader) (in input, ok bool) {
 	if in.declared, in.Host = intent.Host(r, h.name); in.Host == nil {
 		return in, false
 	}
+	in.sameResource = reconcile.Unchanged(r, store.Resources(resource.Hosts.Type), h.name)
+	in.sameRecord, in.sameClaim = reconcile.Unchanged(r, store.Hosts, h.name), reconcile.Unchanged(r, store.Members, in.Host.Machine)
 	in.Now, in.Timing, in.Spec = time.Now(), h.Timing, resource.Hosts.Spec(in.declared)
 	if password := store.HostPasswords.Get(r, h.name); password != nil {
 		in.password = *password
@@ -50,7 +55,7 @@ func (h *host) gather(r store.Reader) (in input, ok bool) {
 
 	h.state.Lock()
 	defer h.state.Unlock()
-	in.Power, in.Demand, in.IdleSince = h.power, h.demand, h.idleSince
+	in.Power, in.Demand, in.IdleSince = h.power, h.wanted, h.idleSince
 	if in.Now.Before(h.watchUntil) {
 		in.Timing.Rest = in.Timing.Poll
 	}
@@ -59,27 +64,15 @@ func (h *host) gather(r store.Reader) (in input, ok bool) {
 
 func (c *Controller) source(in input) roost.BMCCommand_Source {
 	address, err := bmcconfig.ParseAddress(in.Spec.GetBmc().GetAddress())
+	knowsCard := in.Spec.BootMac != "" || len(in.Host.Inventory.Cards()) > 0
 	switch {
 	case err != nil:
 		return roost.BMCCommand_SOURCE_DEFAULT
 	case address.VirtualMedia:
 		return roost.BMCCommand_SOURCE_VIRTUAL_MEDIA
-	case c.servesBoot(in.Spec.Site) && (in.Spec.BootMac != "" || len(in.Host.Inventory.Cards()) > 0):
+	case c.servesBoot(in.Spec.Site) && knowsCard:
 		return roost.BMCCommand_SOURCE_NETWORK
 	default:
 		return roost.BMCCommand_SOURCE_DEFAULT
 	}
-}
-
-// current reports whether a step that was decided from in may still be stored.
-func (in input) current(r store.Reader, step lifecycle.Step) bool {
-	declared, record := intent.Host(r, in.Host.Name)
-	if declared != in.declared || record != in.Host || step.Call != "" && store.Members.Get(r, in.Host.Machine) != in.Machine.Member {
-		return false
-	}
-	if step.Host != nil && step.Host.Machine != in.Host.Machine {
-		_, other := intent.HostOf(r, step.Host.Machine)
-		return other == nil
-	}
-	return true
 }

@@ -1,15 +1,15 @@
 // Package hosts takes physical hosts through their life: power, network boot and wipes. Package
 // lifecycle decides each step, and package site reaches the hardware.
 //
-// Each host has its own loop, so a slow BMC holds up no other. A step is stored before its call is
-// made, and only if the host and its machine's claim are as they were when it was decided. One that
-// cuts power or writes a disk is decided a second time, from readings taken for it.
+// Each host has its own reconcile.Loop, so a slow BMC holds up no other. A step is stored before its
+// call is made, and only if the host and its machine's claim are as they were when it was decided.
+// One that cuts power or writes a disk is decided a second time, from readings taken for it.
 package hosts
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 
@@ -20,6 +20,7 @@ import (
 	"github.com/roostmetal/roost/internal/driver/site"
 	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/intent"
@@ -51,18 +52,21 @@ type Config struct {
 // Controller tends every host.
 type Controller struct {
 	Config
-	ctx        context.Context
-	running    tasks.Group
-	demandBell tasks.Bell
-	local      *site.Site
-	agents     agents
-	images     images
-	trails     *trails
+	running reconcile.Runner
+	hosts   reconcile.Set[*host]
+	// demand tells each host whether a cluster waits for it.
+	demand *reconcile.Loop
+	local  *site.Site
+	agents agents
+	images images
+	trails *trails
 	// stopping lets one cluster member at a time be checked and shut down.
 	stopping sync.Mutex
 
-	mu    sync.RWMutex
-	hosts map[string]*host
+	// publishing is held by a host to show its status, and exclusively to take one away.
+	publishing sync.RWMutex
+
+	mu sync.RWMutex
 	// cards has the machines that report each MAC.
 	cards map[string][]string
 	// foreign has the machines with a foreign disk, and for each whether Roost booted it.
@@ -71,41 +75,32 @@ type Controller struct {
 
 // New starts a controller that runs until ctx ends. Call Run afterwards.
 func New(ctx context.Context, config Config) (c *Controller, err error) {
-	c = &Controller{
-		Config: config, ctx: ctx, demandBell: tasks.NewBell(), trails: newTrails(),
-		hosts: map[string]*host{}, cards: map[string][]string{}, foreign: map[string]bool{},
-	}
+	c = &Controller{Config: config, trails: newTrails(), cards: map[string][]string{}, foreign: map[string]bool{}}
+	c.running = reconcile.Runner{Context: ctx, Store: c.Store, Logger: c.Logger}
+	c.demand = c.running.NewLoop("the demand for hosts")
 	if c.local, err = site.Open(config.NetworkBoot, ownSite{c}, config.Logger); err != nil {
 		return nil, err
 	}
 	c.Engine.ForeseeWith(c.foresee)
 	c.Inventory.OnChange(func(id string) { c.machineChanged(c.Store.Snapshot(), id) })
 	c.Store.Subscribe(c.stored)
-	c.running.Go(func() { tasks.Persist(ctx, "the demand for hosts", c.tendDemand) })
+	c.demand.Start(c.tendDemand)
 	return c, nil
 }
 
 // Run serves network boot, and returns once the controller has stopped or that has failed.
 func (c *Controller) Run() error {
-	if err := c.local.Run(c.ctx); err != nil && c.ctx.Err() == nil {
+	if err := c.local.Run(c.running.Context); err != nil && c.running.Context.Err() == nil {
 		return err
 	}
-	<-c.ctx.Done()
+	<-c.running.Context.Done()
 	c.running.Wait()
 	return nil
 }
 
-func (c *Controller) host(name string) *host {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.hosts[name]
-}
-
-func (c *Controller) wake(records ...*fleet.Host) {
+func (c *Controller) wake(records []*fleet.Host) {
 	for _, record := range records {
-		if h := c.host(record.Name); h != nil {
-			h.bell.Ring()
-		}
+		c.hosts.Wake(record.Name)
 	}
 }
 
@@ -127,52 +122,47 @@ func (c *Controller) stored(commit store.Commit) {
 		c.machineChanged(commit.Snapshot, change.ID)
 	}
 	for change := range store.ResourceChanges(commit) {
-		if h := c.host(change.ID); h != nil && change.Latest().Type == resource.Hosts.Type {
+		if h := c.hosts.Get(change.ID); h != nil && change.Latest().Type == resource.Hosts.Type {
 			h.forgetPower()
 		}
-		c.demandBell.Ring()
+		c.demand.Wake()
 	}
 }
 
 func (c *Controller) hostChanged(r store.Reader, change store.Change[fleet.Host]) {
-	c.keepLoop(change.ID, change.After != nil)
-	c.wake(change.Latest())
-	if before := change.Before; before != nil && before.Machine != "" && (change.After == nil || change.After.Machine != before.Machine) {
+	c.hosts.Keep(change.ID, change.After != nil, c.startHost)
+	before, after := cmp.Or(change.Before, &fleet.Host{}), cmp.Or(change.After, &fleet.Host{})
+	if before.Machine != "" && before.Machine != after.Machine {
 		c.machineChanged(r, before.Machine) // another host may have it now
 	}
+	c.demand.Wake()
 	if change.After == nil {
+		c.publishing.Lock()
+		defer c.publishing.Unlock()
 		c.Publish(change.ID, nil)
-	}
-	c.demandBell.Ring()
-}
-
-// keepLoop starts or ends a host's loop, so that there is one exactly while the host exists.
-func (c *Controller) keepLoop(name string, exists bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if h := c.hosts[name]; h != nil && !exists {
-		h.cancel()
-		delete(c.hosts, name)
-	} else if h == nil && exists {
-		c.hosts[name] = c.startHost(name)
 	}
 }
 
 func (c *Controller) machineChanged(r store.Reader, id string) {
 	_ = tasks.Contain("the hosts of machine "+id, func() { // they look again by themselves
-		c.wake(store.Hosts.By(r, store.OnMachine(id))...)
+		c.wake(store.Hosts.By(r, store.OnMachine(id)))
 		if identity := store.Machines.Get(r, id); identity != nil {
-			c.wake(intent.LikelyHosts(r, identity, c.Inventory.Get(id).Hardware)...)
+			c.wake(intent.LikelyHosts(r, identity, c.Inventory.Get(id).Hardware))
 		}
 	})
-	c.demandBell.Ring()
+	c.demand.Wake()
 }
 
 // anyForeignDisks reports whether a machine in the pool may be waiting for consent.
-func (c *Controller) anyForeignDisks() bool {
+func (c *Controller) anyForeignDisks(anyHosts bool) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return len(c.foreign) > 0 && (len(c.hosts) > 0 || slices.Contains(slices.Collect(maps.Values(c.foreign)), true))
+	for _, bootedByRoost := range c.foreign {
+		if bootedByRoost || anyHosts {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Controller) indexHardware(change store.Change[fleet.Hardware]) {

@@ -120,7 +120,7 @@ func stillConsented(m plan.Machine, named []fleet.Disk) []fleet.Disk {
 // noteConsent adds to the history of the machine's host, if it has one. With wipeTalos it also has
 // another owner's Talos wiped: that cannot be installed over, and would not come home from the disk.
 func (c *Controller) noteConsent(tx *store.Tx, m plan.Machine, text string, wipeTalos bool) error {
-	h := c.host(m.Host.Host)
+	h := c.hosts.Get(m.Host.Host)
 	if h == nil || !m.Host.Bound {
 		return nil
 	}
@@ -132,7 +132,7 @@ func (c *Controller) noteConsent(tx *store.Tx, m plan.Machine, text string, wipe
 	next.Note(in.Now, text)
 	if wipeTalos && m.Member == nil && in.Spec.Bmc != nil {
 		w := &fleet.Wipe{Purpose: fleet.WipeOverwrite, Machine: m.ID, Lifetime: intent.WipeLifetime, Expires: in.Now.Add(intent.WipeLifetime)}
-		if err := checkWipe(in, w, h.isWriting()); err != nil {
+		if err := checkWipe(in, w, h.writing.Load()); err != nil {
 			return err
 		}
 		next.Wipe, next.Wiped = w, nil

@@ -37,7 +37,7 @@ func (c *Controller) Power(ctx context.Context, name string, action roost.PowerA
 	if err := h.awaitTurn(ctx); err != nil {
 		return false, err
 	}
-	defer h.bell.Ring()
+	defer h.Wake()
 	defer h.turn.Release(1)
 	return h.switchPower(ctx, action, force, by)
 }
@@ -97,7 +97,7 @@ func (h *host) cutPower(ctx context.Context, force bool, by string) error {
 		if in.Host.Inventory == nil && !force {
 			return refusef("the BMC of host %s has not said which machine it is, so that may be in a cluster; try again, or add --force to cut its power anyway", h.name)
 		}
-		if h.isWriting() && !force {
+		if h.writing.Load() && !force {
 			return refusef("a disk of host %s is being wiped; wait, or add --force to cut its power anyway", h.name)
 		}
 		planned, next.Start, next.Stopping = in, nil, in.Now
@@ -137,11 +137,6 @@ func (h *host) restorePower(ctx context.Context, planned input, by string) error
 		return err
 	}
 	return h.powerOn(ctx, planned)
-}
-
-func (h *host) isWriting() (writing bool) {
-	h.locked(func() { writing = h.writing })
-	return writing
 }
 
 // verifiedHost returns the host whose BMC is known to be a machine's.
@@ -196,7 +191,7 @@ func (c *Controller) ShutDown(ctx context.Context, id string, force bool, by str
 			return false, refusef("machine %s stays on: %v; add --force to shut it down anyway", id, err)
 		}
 	}
-	return false, c.shutDown(ctx, m, node, c.host(name), by)
+	return false, c.shutDown(ctx, m, node, c.hosts.Get(name), by)
 }
 
 func (c *Controller) checkStop(ctx context.Context, m plan.Machine) error {
@@ -240,9 +235,9 @@ func (c *Controller) shutDown(ctx context.Context, m plan.Machine, node talos.No
 	}
 	if h != nil {
 		h.locked(func() { h.watchUntil = time.Now().Add(c.Timing.Settle) })
-		h.bell.Ring()
+		h.Wake()
 	}
-	wait, cancel := context.WithTimeout(c.ctx, shutdownStart)
+	wait, cancel := context.WithTimeout(c.running.Context, shutdownStart)
 	defer cancel()
 	for seen := c.Inventory.Get(m.ID); seen.Reachable && seen.Status.Stage == m.Seen.Status.Stage && tasks.Sleep(wait, 20*time.Millisecond); {
 		seen = c.Inventory.Get(m.ID)

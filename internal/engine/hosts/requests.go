@@ -38,7 +38,7 @@ func noHost(name string) error {
 }
 
 func (c *Controller) find(name string) (*host, input, error) {
-	if h := c.host(name); h != nil {
+	if h := c.hosts.Get(name); h != nil {
 		if in, ok := h.gather(c.Store.Snapshot()); ok {
 			return h, in, nil
 		}
@@ -48,7 +48,7 @@ func (c *Controller) find(name string) (*host, input, error) {
 
 // ask stores a person's request. When it returns, the host's status reflects it.
 func (c *Controller) ask(ctx context.Context, name string, change func(h *host, tx *store.Tx, in input, next *fleet.Host) error) error {
-	h := c.host(name)
+	h := c.hosts.Get(name)
 	if h == nil {
 		return noHost(name)
 	}
@@ -71,7 +71,7 @@ func (c *Controller) Wipe(ctx context.Context, request *roost.WipeHostRequest, b
 		return "", err
 	}
 	err = c.ask(ctx, request.Host, func(h *host, tx *store.Tx, in input, next *fleet.Host) error {
-		if err := checkWipe(in, w, h.isWriting()); err != nil {
+		if err := checkWipe(in, w, h.writing.Load()); err != nil {
 			return err
 		}
 		if err := makeWay(tx, in, w); err != nil {
@@ -93,7 +93,7 @@ func (c *Controller) checkBeforeLeaving(ctx context.Context, name string, w flee
 		return err
 	}
 	// These refusals come at once, and the check of the boot may have to download an image.
-	if err := checkWipe(in, &w, h.isWriting()); err != nil {
+	if err := checkWipe(in, &w, h.writing.Load()); err != nil {
 		return err
 	}
 	if err := makeWay(c.Store.Sandbox(), in, &w); err != nil {
@@ -181,7 +181,7 @@ func (c *Controller) Resume(ctx context.Context, name, by string) (outcome strin
 		switch {
 		case w == nil && next.Parked == "" && !next.Retired:
 			return refusef("host %s is not being wiped, parked or decommissioned; see `roost explain host %[1]s`", name)
-		case h.isWriting() || w != nil && in.Up() && in.Machine.Identity.Peer.Boot == next.ResetBoot:
+		case h.writing.Load() || w != nil && in.Up() && in.Machine.Identity.Peer.Boot == next.ResetBoot:
 			return refusef("a disk of host %s is being wiped now, which cannot be stopped; try again when it is done", name)
 		case w != nil && w.ListedOn != "":
 			next.Wiped = w.Disks

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -34,7 +35,7 @@ func PowerWord(on bool) string {
 func statusOf(in input, wait fleet.Wait) *Status {
 	h := in.Host
 	spec := &roost.HostStatusSpec{
-		Phase: in.Phase(), Power: "unknown", Site: in.Spec.Site, Machine: h.Machine, Verified: h.Verified, Inventory: wireInventory(h.Inventory),
+		Phase: string(in.Phase()), Power: "unknown", Site: in.Spec.Site, Machine: h.Machine, Verified: h.Verified, Inventory: wireInventory(h.Inventory),
 	}
 	if in.Power.Known() {
 		spec.Power = PowerWord(in.Power.On)
@@ -64,7 +65,7 @@ type Explanation struct {
 
 // Explain takes a host's name, or the MAC of any network card that has asked to boot.
 func (c *Controller) Explain(name string) (Explanation, error) {
-	r, h := c.Store.Snapshot(), c.host(name)
+	r, h := c.Store.Snapshot(), c.hosts.Get(name)
 	if mac, err := net.ParseMAC(name); h == nil && err == nil {
 		if h = c.hostWith(r, mac.String()); h == nil {
 			trail := c.trails.of(mac.String())
@@ -83,7 +84,7 @@ func (c *Controller) Explain(name string) (Explanation, error) {
 	}
 	status := statusOf(in, fleet.Wait{}).Spec
 	out := Explanation{Summary: fmt.Sprintf("Host %s is %s. Its power is %s.", h.name, strings.ReplaceAll(status.Phase, "-", " "), status.Power)}
-	if status.Phase == "unknown" {
+	if in.Phase() == lifecycle.Unknown {
 		out.Summary = fmt.Sprintf("Host %s has no BMC that answers, so its state is unknown.", h.name)
 	}
 	switch {

@@ -29,7 +29,7 @@ func (c *Controller) giveToken(ctx context.Context, site string) error {
 // token that their machines will join with.
 func (c *Controller) giveTokens() {
 	for _, declared := range store.Resources(resource.Hosts.Type).All(c.Store.Snapshot()) {
-		if c.giveToken(c.ctx, resource.Hosts.Spec(declared).GetSite()) != nil {
+		if c.giveToken(c.running.Context, resource.Hosts.Spec(declared).GetSite()) != nil {
 			return // the boot that needs it tries again, and shows the error
 		}
 	}
