@@ -83,10 +83,19 @@ func New(ctx context.Context, config Config) *Engine {
 	e.installers = installers{engine: e, attempts: map[string]*attempt{}, slots: make(chan struct{}, maxRegistrations)}
 	e.Observer.OnChange(e.observed)
 	e.Store.Subscribe(e.stored)
+	e.Store.SubscribeToEvents(e.logEvent)
 	e.startAllocator()
 	e.startRequests()
 	e.startSnapshots()
 	return e
+}
+
+func (e *Engine) logEvent(event fleet.Event) {
+	log := e.Logger.With("type", event.Type, "cluster", event.Cluster)
+	if event.Machine != "" {
+		log = log.With("machine", event.Machine)
+	}
+	log.Info(event.Text)
 }
 
 // Wait returns once ctx has ended and every call has.

@@ -47,15 +47,9 @@ func (l *loop) Act(report *Report, verified map[string]bool) (again time.Time, e
 		return time.Time{}, err
 	}
 	for _, step := range steps {
-		if step.Note != "" {
-			l.Logger.Info(step.Note, "cluster", l.name, "machine", step.Machine)
-		}
 		if step.Call != "" {
 			l.startCall(report.Input, step)
 		}
-	}
-	if note := report.Plan.Note; note != "" {
-		l.Logger.Info(note, "cluster", l.name)
 	}
 	l.Wake()
 	return report.Plan.Again, nil
@@ -143,12 +137,12 @@ func storeSteps(tx *store.Tx, report *Report, steps []plan.Step) {
 		store.Clusters.Put(tx, name, next)
 	}
 	if note := report.Plan.Note; note != "" {
-		store.Record(tx, fleet.Event{Cluster: name, Text: note, At: now})
+		store.Record(tx, fleet.Event{Type: report.Plan.Event, Cluster: name, Text: note, At: now})
 	}
 	released := false
 	for _, step := range steps {
 		if step.Note != "" {
-			store.Record(tx, fleet.Event{Cluster: name, Machine: step.Machine, Text: step.Note, At: now})
+			store.Record(tx, fleet.Event{Type: step.Event, Cluster: name, Machine: step.Machine, Text: step.Note, At: now})
 		}
 		if step.Member != nil {
 			store.Members.Put(tx, step.Machine, step.Member)

@@ -139,7 +139,7 @@ func commitAllocation(tx *store.Tx, before store.Reader, result allocate.Result,
 		store.Members.Put(tx, a.Machine, &fleet.Member{
 			Machine: a.Machine, Cluster: a.Set.Cluster, Set: a.Set.ID, ControlPlane: a.Set.ControlPlane, Since: now,
 		})
-		store.Record(tx, fleet.Event{Cluster: a.Set.Cluster, Machine: a.Machine, Text: fmt.Sprintf("claimed for set %s", a.Set.ID), At: now})
+		store.Record(tx, fleet.Event{Type: fleet.EventMachineClaimed, Cluster: a.Set.Cluster, Machine: a.Machine, Text: fmt.Sprintf("claimed for set %s", a.Set.ID), At: now})
 		return true
 	}
 	for _, a := range result.Claim {

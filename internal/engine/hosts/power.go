@@ -226,7 +226,7 @@ func (c *Controller) readControlPlanes(ctx context.Context, cluster string) {
 // shutDown returns once the machine no longer looks healthy, so that no other is stopped on its account.
 func (c *Controller) shutDown(ctx context.Context, m plan.Machine, node talos.Node, h *host, by string) error {
 	if m.Member != nil {
-		if err := c.Engine.Note(ctx, fleet.Event{Cluster: m.Member.Cluster, Machine: m.ID, Text: fmt.Sprintf("shutting down, as %q asked", by)}); err != nil {
+		if err := c.Engine.Note(ctx, fleet.Event{Type: fleet.EventShutdownRequested, Cluster: m.Member.Cluster, Machine: m.ID, Text: fmt.Sprintf("shutting down, as %q asked", by)}); err != nil {
 			return err
 		}
 	}
