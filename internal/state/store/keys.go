@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 const keyIDSize = 4
@@ -48,7 +50,7 @@ type Keys []MasterKey
 // ParseKeys reads a key file, which has one key on each line.
 func ParseKeys(text string) (Keys, error) {
 	var keys Keys
-	for i, line := range strings.Split(strings.TrimPrefix(text, "\uFEFF"), "\n") {
+	for i, line := range strings.Split(string(yamlfile.UTF8([]byte(text))), "\n") {
 		if strings.TrimSpace(line) == "" {
 			continue
 		}

@@ -1,7 +1,7 @@
 // Package yamlfile is the one place that reads YAML written by people.
 //
-// The same content gives the same nodes however it was saved: UTF-8 or UTF-16, with or without
-// a byte order mark, with any line ends, with or without anchors. Whatever is wrong is reported
+// The same content gives the same nodes however it was saved: UTF-8, or UTF-16 with its byte
+// order mark, with any line ends, with or without anchors. Whatever is wrong is reported
 // as Problems, with file, line and fix. Messages quote keys and never values, which may be secret.
 // Work is bounded by MaxSize, MaxDepth and MaxNodes.
 package yamlfile

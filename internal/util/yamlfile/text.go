@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // ReadFile returns the bytes of a file, refusing one larger than MaxSize without reading it all.
@@ -41,8 +42,14 @@ func tooLarge(name string) Problem {
 	return Problem{File: name, Message: fmt.Sprintf("the file is larger than the limit of %d MiB", MaxSize>>20), Fix: "split it"}
 }
 
-// Text returns data as UTF-8 with LF line ends and no byte order mark. It reads UTF-8 and
-// UTF-16 of either byte order. Its error is Problems with no file name.
+// UTF8 decodes a file that starts with a byte order mark, of UTF-8 or UTF-16, and drops the mark.
+// It returns any other file as it is.
+func UTF8(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // what it cannot decode becomes U+FFFD
+	return text
+}
+
+// Text is UTF8 with LF line ends, for text that must be printable. Its error is Problems with no file name.
 func Text(data []byte) ([]byte, error) {
 	text, problem := decodeText(data)
 	if problem != nil {
@@ -51,46 +58,25 @@ func Text(data []byte) ([]byte, error) {
 	return text, nil
 }
 
-const byteOrderMark = "\ufeff"
+const byteOrderMark, replacement = "\ufeff", "\ufffd"
 
 func decodeText(data []byte) ([]byte, *Problem) {
 	if len(data) > MaxSize {
 		return nil, new(tooLarge(""))
 	}
-	if order, ok := utf16Order(data); ok {
-		decoded, err := unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder().Bytes(data)
-		if err != nil || len(data)%2 != 0 {
-			return nil, &Problem{Message: "the file is damaged UTF-16", Fix: "save it as UTF-8"}
+	text := UTF8(data)
+	if cutShort := bytes.HasSuffix(text, []byte(replacement)) && !bytes.HasSuffix(data, []byte(replacement)); cutShort {
+		return nil, &Problem{Message: "the file is damaged UTF-16", Fix: "save it as UTF-8"}
+	}
+	// The first comes of converting to CRLF twice, and the last of joining files with cat.
+	for _, lineEnd := range []string{"\r\r\n", "\r\n", "\r", "\n" + byteOrderMark} {
+		if bytes.Contains(text, []byte(lineEnd)) {
+			text = bytes.ReplaceAll(text, []byte(lineEnd), []byte("\n"))
 		}
-		data = decoded
 	}
-	if bytes.IndexByte(data, '\r') >= 0 {
-		data = bytes.ReplaceAll(data, []byte("\r\r\n"), []byte("\n")) // converted to CRLF twice
-		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-		data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-	}
-	for bytes.HasPrefix(data, []byte(byteOrderMark)) {
-		data = data[len(byteOrderMark):]
-	}
-	if mark := []byte("\n" + byteOrderMark); bytes.Contains(data, mark) { // files joined with cat
-		data = bytes.ReplaceAll(data, mark, []byte("\n"))
-	}
-	if bytes.HasSuffix(data, []byte("\x1a")) { // appended by "copy a+b" on Windows
-		data = data[:len(data)-1]
-	}
-	return data, checkCharacters(data)
-}
-
-// utf16Order recognises UTF-16 by its mark, or by the zero byte beside a first ASCII character.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		return unicode.LittleEndian, true
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.BigEndian, false
+	text = bytes.TrimLeft(text, byteOrderMark)    // marked twice
+	text = bytes.TrimSuffix(text, []byte("\x1a")) // appended by "copy a+b" on Windows
+	return text, checkCharacters(text)
 }
 
 // checkCharacters finds what the YAML scanner would refuse without saying where.

@@ -25,16 +25,15 @@ func TestEverySavedFormReadsTheSame(t *testing.T) {
 	const clean = "a:\n    x: é\n    y: |\n        one\n        two\nb:\n    x: é\n    y: 2\n"
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	for name, text := range map[string]string{
-		"BOM":                byteOrderMark + clean,
-		"CRLF":               windows,
-		"CR":                 strings.ReplaceAll(clean, "\n", "\r"),
-		"UTF-16 LE":          utf16(t, windows, unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 BE":          utf16(t, clean, unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 with no BOM": utf16(t, clean, unicode.LittleEndian, unicode.IgnoreBOM),
-		"empty documents":    "# note\n---\n---\n" + clean + "---\n# note\n",
-		"joined files":       "---\n" + byteOrderMark + clean,
-		"merge key":          "a: &a\n  x: é\n  y: |\n    one\n    two\nb:\n  <<: *a\n  y: 2\n",
-		"first merge wins":   "a:\n  x: &x é\n  y: |\n    one\n    two\nb:\n  <<: [{x: *x}, {x: no, y: 2}]\n",
+		"BOM":              byteOrderMark + clean,
+		"CRLF":             windows,
+		"CR":               strings.ReplaceAll(clean, "\n", "\r"),
+		"UTF-16 LE":        utf16(t, windows, unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 BE":        utf16(t, clean, unicode.BigEndian, unicode.UseBOM),
+		"empty documents":  "# note\n---\n---\n" + clean + "---\n# note\n",
+		"joined files":     "---\n" + byteOrderMark + clean,
+		"merge key":        "a: &a\n  x: é\n  y: |\n    one\n    two\nb:\n  <<: *a\n  y: 2\n",
+		"first merge wins": "a:\n  x: &x é\n  y: |\n    one\n    two\nb:\n  <<: [{x: *x}, {x: no, y: 2}]\n",
 	} {
 		nodes, err := Parse("f", []byte(text))
 		require.NoError(t, err, name)
@@ -72,6 +71,7 @@ var mistakes = map[string]string{
 	"a: {<<: 1}":                          "<< merges a number",
 	"a: 1\nb: caf\xe9":                    "f:2: the text is neither UTF-8 nor UTF-16",
 	"a: 1\nb: \x1b[0m":                    "f:2: the text holds the control character U+001B",
+	"a\x00:\x00":                          "save the file as UTF-8",
 	"\xff\xfea":                           "damaged UTF-16",
 	"```yaml\na: 1\n```":                  "Markdown code fence",
 }

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/auth/people"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 // OIDCCallbackPath ends the redirect URI.
@@ -52,7 +53,7 @@ func NewOIDC(config OIDCConfig, labels Labels, client *http.Client) (*OIDC, erro
 		if err != nil {
 			return nil, fmt.Errorf("--oidc-client-secret-file: %w", err)
 		}
-		if config.ClientSecret = strings.TrimSpace(strings.TrimPrefix(string(secret), "\ufeff")); config.ClientSecret == "" {
+		if config.ClientSecret = strings.TrimSpace(string(yamlfile.UTF8(secret))); config.ClientSecret == "" {
 			return nil, fmt.Errorf("--oidc-client-secret-file: %s is empty; leave the flag out for a client without a secret", config.ClientSecretFile)
 		}
 	}
