@@ -31,7 +31,11 @@ import (
 )
 
 // limit bounds every wait. It is only ever reached by a test that fails.
-var limit = flag.Duration("limit", 3*time.Minute, "how long one wait of an end-to-end test may take")
+var limit = &testtool.Patience
+
+func init() {
+	flag.DurationVar(limit, "limit", 3*time.Minute, "how long one wait of an end-to-end test may take")
+}
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so more of them fit than there are cores.
@@ -189,11 +193,7 @@ func (l *lab) labels(m *sim.Machine) resource.Labels {
 
 func (l *lab) until(what string, done func() bool) {
 	l.t.Helper()
-	for deadline := time.Now().Add(*limit); !done(); time.Sleep(40 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			l.t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	testtool.Await(l.t, what, done)
 }
 
 // result is how a command ended.

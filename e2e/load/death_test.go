@@ -26,14 +26,14 @@ func TestADeadMachineShowsAsDisconnected(t *testing.T) {
 
 	// The worst case is a machine that was heard from just before it died.
 	for _, m := range doomed {
-		s.until("it shows as connected", func() bool { return connected(m) && s.version(m.UUID()) == nil })
+		s.Await("it shows as connected", func() bool { return connected(m) && s.version(m.UUID()) == nil })
 		m.PowerOff()
 	}
 	died := time.Now()
 	for transport, m := range doomed {
-		s.until("it shows as disconnected", func() bool { return !connected(m) })
+		s.Await("it shows as disconnected", func() bool { return !connected(m) })
 		t.Logf("over %s, disconnected after %s", transport, time.Since(died).Round(100*time.Millisecond))
 		assert.ErrorContains(t, s.version(m.UUID()), "offline")
 	}
-	s.until("the survivor still answers", func() bool { return connected(survivor) && s.version(survivor.UUID()) == nil })
+	s.Await("the survivor still answers", func() bool { return connected(survivor) && s.version(survivor.UUID()) == nil })
 }

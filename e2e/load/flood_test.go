@@ -40,16 +40,16 @@ func TestAFloodIsThrottledAndHoldsUpNoOtherMachine(t *testing.T) {
 
 			for _, tunnel := range transports {
 				id := s.join(tunnel, 0).UUID()
-				s.until("its events arrive", func() bool { return s.labels(id).Has(resource.LabelReportingEvents) })
-				s.until("its log arrives", func() bool { return s.lastLogLine(id) != nil })
+				s.Await("its events arrive", func() bool { return s.labels(id).Has(resource.LabelReportingEvents) })
+				s.Await("its log arrives", func() bool { return s.lastLogLine(id) != nil })
 				assert.NoError(t, s.version(id))
 			}
 
 			accepted, refused, stalls := f.eventsAccepted.Load(), f.eventsRefused.Load(), f.logStalls.Load()
-			s.until("the flood has outlasted them, still throttled", func() bool {
+			s.Await("the flood has outlasted them, still throttled", func() bool {
 				return f.eventsAccepted.Load() > accepted && f.eventsRefused.Load() > refused && f.logStalls.Load() > stalls
 			})
-			s.until("it has logged more than is kept", func() bool { return logged() > logStorage+logBytesPerSecond })
+			s.Await("it has logged more than is kept", func() bool { return logged() > logStorage+logBytesPerSecond })
 
 			// A slow host only loosens these bounds.
 			bytes, events := logged(), f.eventsAccepted.Load()

@@ -56,7 +56,7 @@ func (s *site) puppet(tunnel bool) *puppet {
 	var running sync.WaitGroup
 	running.Go(func() { p.link.Run(s.tb.Context(), s.tb.Context()) })
 	s.tb.Cleanup(running.Wait)
-	s.until("the puppet has a link", p.link.Connected)
+	s.Await("the puppet has a link", p.link.Connected)
 	return p
 }
 
@@ -107,7 +107,7 @@ func (p *puppet) flood() *flood {
 	publish := p.eventSink()
 	senders.Go(func() { f.sendBulk(ctx, publish) })
 
-	p.site.until("the flood is throttled", func() bool { return f.eventsRefused.Load() > 0 && f.logStalls.Load() > 0 })
+	p.site.Await("the flood is throttled", func() bool { return f.eventsRefused.Load() > 0 && f.logStalls.Load() > 0 })
 	return f
 }
 

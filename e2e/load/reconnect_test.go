@@ -36,13 +36,13 @@ func TestReconnectsLeaveNothingBehind(t *testing.T) {
 		udp.powerCycle(t)
 		tunnel.powerCycle(t)
 		for _, id := range all {
-			s.until(id+" is back", func() bool {
+			s.Await(id+" is back", func() bool {
 				return s.record(id).Peer.Boot != boots[id] && s.version(id) == nil && s.labels(id).Has(resource.LabelConnected)
 			})
 		}
 		box.dropAll()
 		for _, id := range tunnel.ids {
-			s.until(id+" answers over a new stream", func() bool { return s.version(id) == nil })
+			s.Await(id+" answers over a new stream", func() bool { return s.version(id) == nil })
 		}
 	}
 

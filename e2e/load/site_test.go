@@ -49,15 +49,6 @@ func newSite(tb testing.TB, deadAfter time.Duration) *site {
 	})}
 }
 
-func (s *site) until(what string, done func() bool) {
-	s.tb.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.tb.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func (s *site) kernelArgs(tunnel bool) string {
 	config, err := s.Admin.Management().JoinConfig(s.tb.Context(), client.JoinOptions{GRPCTunnel: tunnel})
 	require.NoError(s.tb, err)
@@ -79,7 +70,7 @@ func (s *site) join(tunnel bool, timerSpeed float64) *sim.Machine {
 
 func (s *site) awaitJoined(id string) {
 	s.tb.Helper()
-	s.until(id+" has joined", func() bool { return s.record(id).Proven && s.version(id) == nil })
+	s.Await(id+" has joined", func() bool { return s.record(id).Proven && s.version(id) == nil })
 }
 
 func (s *site) record(id string) *fleet.Machine {

@@ -27,7 +27,9 @@ import (
 )
 
 // limit bounds every wait. It is only ever reached by a test that fails.
-var limit = flag.Duration("limit", 4*time.Minute, "how long one wait may take")
+var limit = &testtool.Patience
+
+func init() { flag.DurationVar(limit, "limit", 4*time.Minute, "how long one wait may take") }
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so more of them fit than there are cores.
@@ -136,11 +138,7 @@ func (s *site) agent(provider string, flags ...string) string {
 
 func (s *site) until(what string, done func() bool) {
 	s.t.Helper()
-	for deadline := time.Now().Add(*limit); !done(); time.Sleep(40 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	testtool.Await(s.t, what, done)
 }
 
 func (s *site) status(i int) *roost.HostStatusSpec {

@@ -42,7 +42,7 @@ func TestKeepalivedFollowsTheActiveReplica(t *testing.T) {
 	const etcdURL = "http://" + serverIP + ":2379"
 	site.start(etcd, "--data-dir", filepath.Join(l.dir, "etcd"), "--log-level", "error", "--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL)
 	site.start(l.binary, "sim", "factory", "--listen", factoryAddress)
-	until(t, "etcd listens", func() error { return site.reach("tcp", serverIP+":2379") })
+	testtool.AwaitNoError(t, "etcd listens", func() error { return site.reach("tcp", serverIP+":2379") })
 
 	startReplica := func(name, address, awaited string) replica {
 		r, dir := replica{host: newHost(t, name)}, filepath.Join(l.dir, name)
@@ -53,7 +53,7 @@ func TestKeepalivedFollowsTheActiveReplica(t *testing.T) {
 			"--advertise", "https://"+sharedIP+":8443", "--wireguard-listen", sharedIP+":50180", "--image-factory", "http://"+factoryAddress)
 		r.start(keepalived, "--dont-fork", "--log-console", "--no-syslog", "--vrrp", "--pid", dir+".pid", "--vrrp_pid", dir+".vrrp.pid",
 			"--use-file", filepath.Join(testtool.Root(), "deploy", "keepalived", "keepalived.conf"))
-		until(t, name+" has started", func() error { return contains(r.serve.stderr.String(), awaited) })
+		testtool.AwaitNoError(t, name+" has started", func() error { return contains(r.serve.stderr.String(), awaited) })
 		return r
 	}
 	a, b := startReplica("a", "198.51.100.2", "Roost is ready"), startReplica("b", "198.51.100.3", "standing by")
@@ -61,7 +61,7 @@ func TestKeepalivedFollowsTheActiveReplica(t *testing.T) {
 	require.NoError(t, err)
 	site.env = append(site.env, strings.Fields(string(credentials))...)
 	awaitAddress := func(active, other replica) {
-		until(t, "only "+active.role+" has the address", func() error {
+		testtool.AwaitNoError(t, "only "+active.role+" has the address", func() error {
 			if !active.holdsTheAddress() || other.holdsTheAddress() {
 				return errors.New("keepalived has not moved it")
 			}
@@ -78,11 +78,11 @@ func TestKeepalivedFollowsTheActiveReplica(t *testing.T) {
 	awaitAddress(b, a)
 	require.False(t, a.servesWireGuard())
 	require.True(t, b.servesWireGuard())
-	until(t, "a says why", func() error { return contains(a.serve.stderr.String(), "lost its lease") })
+	testtool.AwaitNoError(t, "a says why", func() error { return contains(a.serve.stderr.String(), "lost its lease") })
 	l.awaitPool(m)
 
 	a.nft("delete table ip partition")
-	until(t, "a sees that b is active", func() error { return contains(a.serve.stderr.String(), "active=") })
+	testtool.AwaitNoError(t, "a sees that b is active", func() error { return contains(a.serve.stderr.String(), "active=") })
 	require.Equal(t, 1, a.said("Roost is ready"))
 	b.serve.kill()
 	awaitAddress(a, b)

@@ -67,7 +67,7 @@ func newBootSite(t *testing.T) *bootSite {
 	s.server.configure("eth0", siteRoostIP)
 	s.dnsmasq = s.rack.start(dnsmasq, "--no-daemon", "--conf-file=/dev/null", "--port=0", "--no-ping", "--leasefile-ro",
 		"--interface=lan", "--dhcp-range=10.30.0.100,10.30.0.200", "--dhcp-range=fd30::,ra-only")
-	until(t, "dnsmasq serves", func() error { return contains(s.dnsmasq.stderr.String(), "IP range") })
+	testtool.AwaitNoError(t, "dnsmasq serves", func() error { return contains(s.dnsmasq.stderr.String(), "IP range") })
 	s.serveFactory(kernel)
 	return s
 }

@@ -23,6 +23,8 @@ import (
 // patience bounds every wait. It is far above what any should take.
 const patience = 3 * time.Minute
 
+func init() { testtool.Patience = patience }
+
 // host is a network namespace. Its programs see only env, and end with the test.
 type host struct {
 	t               *testing.T
@@ -142,17 +144,4 @@ func (d *daemon) kill() {
 		assert.EqualError(d.host.t, d.cmd.Wait(), "signal: killed", "%s ran until it was killed", d.args[0])
 		d.cmd = nil
 	}
-}
-
-// until waits for check to succeed.
-func until(t *testing.T, what string, check func() error) {
-	t.Helper()
-	start := time.Now()
-	for err := check(); err != nil; err = check() {
-		if time.Since(start) > patience {
-			t.Fatalf("gave up waiting until %s: %v", what, err)
-		}
-		time.Sleep(250 * time.Millisecond)
-	}
-	t.Logf("%s, after %v", what, time.Since(start).Round(100*time.Millisecond))
 }

@@ -56,10 +56,10 @@ func newLab(t *testing.T) *lab {
 
 	data := filepath.Join(l.dir, "data")
 	l.server.start(l.binary, "sim", "factory", "--listen", factoryAddress)
-	until(t, "the factory listens", func() error { return l.server.reach("tcp", factoryAddress) })
+	testtool.AwaitNoError(t, "the factory listens", func() error { return l.server.reach("tcp", factoryAddress) })
 	l.serve = l.server.start(l.binary, "serve", "--data-dir", data, "--listen", serverAddress,
 		"--wireguard-listen", wireGuardAddress, "--image-factory", "http://"+factoryAddress)
-	until(t, "Roost is ready", func() error { return contains(l.serve.stderr.String(), "Roost is ready") })
+	testtool.AwaitNoError(t, "Roost is ready", func() error { return contains(l.serve.stderr.String(), "Roost is ready") })
 	credentials, err := os.ReadFile(filepath.Join(data, "admin.env"))
 	require.NoError(t, err)
 	l.server.env = append(l.server.env, strings.Split(strings.TrimSpace(string(credentials)), "\n")...)
@@ -82,7 +82,7 @@ func (l *lab) roost(args ...string) string {
 func (l *lab) boot(h *host, kernelArgs string) machine {
 	h.env = append(h.env, "ROOST_SIM_NETWORK_DIR="+filepath.Join(l.dir, "lan"))
 	m := machine{daemon: h.start(l.binary, "sim", "machines", "--kernel-args", kernelArgs, "--speed", "10", "--image-factory", "http://"+factoryAddress)}
-	until(l.t, "the machine at "+h.role+" is on", func() error { return contains(m.stdout.String(), "\n") })
+	testtool.AwaitNoError(l.t, "the machine at "+h.role+" is on", func() error { return contains(m.stdout.String(), "\n") })
 	m.id = strings.TrimSpace(m.stdout.String())
 	return m
 }
@@ -114,7 +114,7 @@ func (l *lab) link(m machine) view {
 
 func (l *lab) awaitPool(m machine) {
 	l.t.Helper()
-	until(l.t, "the machine at "+m.host.role+" is in the pool", func() error {
+	testtool.AwaitNoError(l.t, "the machine at "+m.host.role+" is in the pool", func() error {
 		v, err := l.get("machinestatus", m)
 		_, available := v.Metadata.Labels["omni.sidero.dev/available"]
 		if err == nil && (!available || !v.Spec.Connected || !v.Spec.Maintenance) {
@@ -136,7 +136,7 @@ func (l *lab) askTalosctl(m machine) error {
 func (l *lab) awaitTalosctl(when string, machines ...machine) {
 	l.t.Helper()
 	for _, m := range machines {
-		until(l.t, "the machine at "+m.host.role+" answers talosctl "+when, func() error { return l.askTalosctl(m) })
+		testtool.AwaitNoError(l.t, "the machine at "+m.host.role+" answers talosctl "+when, func() error { return l.askTalosctl(m) })
 	}
 }
 
@@ -200,7 +200,7 @@ func TestMachinesBehindNATAndAProxyJoinAndReturn(t *testing.T) {
 	require.Error(t, err, "the proxy is the only way to the office")
 	l.proxy.start()
 	l.awaitTalosctl("after the proxy's restart", proxied)
-	until(t, "Roost follows the new mapping", func() error {
+	testtool.AwaitNoError(t, "Roost follows the new mapping", func() error {
 		endpoint := l.link(natted).Spec.LastEndpoint
 		if !slices.Contains(l.senders(), endpoint) {
 			return errors.New("the kernel saw no packet from " + endpoint)

@@ -41,7 +41,7 @@ func (s *bootSite) startRoost() (roost func(...string) string) {
 	roost = func(args ...string) string { return s.server.run(append([]string{binary}, args...)...) }
 	serve := s.server.start(binary, "serve", "--data-dir", data, "--listen", siteRoostIP+":443",
 		"--wireguard-listen", siteRoostIP+":50180", "--image-factory", "http://"+siteFactory)
-	until(t, "Roost is ready", func() error { return contains(serve.stderr.String(), "Roost is ready") })
+	testtool.AwaitNoError(t, "Roost is ready", func() error { return contains(serve.stderr.String(), "Roost is ready") })
 	credentials, err := os.ReadFile(filepath.Join(data, "admin.env"))
 	require.NoError(t, err)
 	s.server.env = append(s.server.env, strings.Fields(string(credentials))...)
@@ -49,7 +49,7 @@ func (s *bootSite) startRoost() (roost func(...string) string) {
 	provider := *s.server
 	provider.env = append(provider.env[:len(provider.env):len(provider.env)], assignment.FindAllString(roost("infraprovider", "create", "rack"), -1)...)
 	agent := provider.start(binary, "metal", "agent", "--netboot-listen", siteNetboot)
-	until(t, "the agent serves", func() error { return contains(agent.stderr.String(), "serving network boot") })
+	testtool.AwaitNoError(t, "the agent serves", func() error { return contains(agent.stderr.String(), "serving network boot") })
 	return roost
 }
 
@@ -102,7 +102,7 @@ func (s *bootSite) requireOneInterface(roost func(...string) string) {
 		require.NoError(s.t, err)
 		return string(packet.ToBytes())
 	}
-	until(s.t, "the site's broadcast is heard", func() error {
+	testtool.AwaitNoError(s.t, "the site's broadcast is heard", func() error {
 		s.send("10.31.0.255:67", discover(pxeMAC))
 		s.send("10.30.0.255:67", discover(biosMAC))
 		return contains(roost("explain", "host", "bios"), "cannot start Talos")
@@ -131,7 +131,7 @@ func TestRealFirmwareBootsAKernelWithTheJoinArguments(t *testing.T) {
 		{"pxe", pxeMAC, "TFTP: sent snponly.efi", s.uefi(pxeMAC, true)},
 	} {
 		vm := tt.vm
-		until(t, "host "+tt.name+" runs the kernel", func() error { return contains(vm.stdout.String(), "] ACPI: ") })
+		testtool.AwaitNoError(t, "host "+tt.name+" runs the kernel", func() error { return contains(vm.stdout.String(), "] ACPI: ") })
 		vm.kill()
 		consoles += vm.stdout.String()
 		cmdline, memory := commandLine.FindStringSubmatch(vm.stdout.String()), ramdisk.FindStringSubmatch(vm.stdout.String())
@@ -142,7 +142,7 @@ func TestRealFirmwareBootsAKernelWithTheJoinArguments(t *testing.T) {
 		last, _ := strconv.ParseUint(memory[2], 16, 64)
 		require.EqualValues(t, initramfsBytes, last-first+1)
 		require.Regexp(t, `DHCPACK\(lan\) 10\.30\.0\.\d+ `+tt.mac, s.dnsmasq.stderr.String())
-		until(t, "its trail is whole", func() error { return contains(roost("explain", "host", tt.name), "HTTP: sent the initramfs") })
+		testtool.AwaitNoError(t, "its trail is whole", func() error { return contains(roost("explain", "host", tt.name), "HTTP: sent the initramfs") })
 		require.Contains(t, roost("explain", "host", tt.name), tt.step)
 	}
 	assert.Contains(t, consoles, "tries again", "the factory refused the first kernel")
@@ -152,9 +152,9 @@ func TestRealFirmwareBootsAKernelWithTheJoinArguments(t *testing.T) {
 
 	verdicts := map[string]string{occupiedMAC: "DHCP: left to boot from its disk", strangerMAC: "DHCP: ignored"}
 	for mac, vm := range map[string]*daemon{occupiedMAC: s.bios(occupiedMAC), strangerMAC: s.bios(strangerMAC)} {
-		until(t, mac+" goes on to its disk", func() error { return contains(vm.stdout.String(), "Booting from Hard Disk") })
+		testtool.AwaitNoError(t, mac+" goes on to its disk", func() error { return contains(vm.stdout.String(), "Booting from Hard Disk") })
 		vm.kill()
 		require.Contains(t, vm.stdout.String(), "Nothing to boot")
-		until(t, "its trail says why", func() error { return contains(roost("explain", "host", mac), verdicts[mac]) })
+		testtool.AwaitNoError(t, "its trail says why", func() error { return contains(roost("explain", "host", mac), verdicts[mac]) })
 	}
 }

@@ -80,7 +80,7 @@ func newNetwork(t *testing.T) *network {
 	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil,
 		"Listen %s\nPort 3128\nTimeout 600\nMaxClients 100\nLogLevel Connect\nBasicAuth site %s\nConnectPort 443\n", officeProxyIP, proxyPassword), 0o600))
 	n.proxy = n.gateway.start(tinyproxy, "-d", "-c", config)
-	until(t, "the proxy listens", func() error { return n.office.reach("tcp", proxyAddress) })
+	testtool.AwaitNoError(t, "the proxy listens", func() error { return n.office.reach("tcp", proxyAddress) })
 	return n
 }
 

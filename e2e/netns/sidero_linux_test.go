@@ -40,11 +40,11 @@ func TestSiderosServerAdmitsASimulatedMachine(t *testing.T) {
 			server := h.start(testtool.Program(t, "sh"), "-c", `"$0" -t tmpfs tmpfs /run && exec "$@"`, testtool.Program(t, "mount"),
 				talosctl, "siderolink-launch", "--sidero-link-join-token", token, "--sidero-link-api-endpoint", api,
 				"--sidero-link-wireguard-endpoint", "127.0.0.1:"+wireGuardPort, "--event-sink-endpoint", ":4002", "--log-receiver-endpoint", ":4003")
-			until(t, "Sidero's server listens", func() error { return h.reach("tcp", api) })
+			testtool.AwaitNoError(t, "Sidero's server listens", func() error { return h.reach("tcp", api) })
 			machine := h.start(binary, "sim", "machines", "--speed", "10", "--kernel-args", "siderolink.api=grpc://"+api+query)
 
 			var address string
-			until(t, "it admits the machine", func() error {
+			testtool.AwaitNoError(t, "it admits the machine", func() error {
 				match := peerAdded.FindStringSubmatch(server.stderr.String())
 				if match == nil {
 					return errors.New("it has logged no peer")
@@ -53,7 +53,7 @@ func TestSiderosServerAdmitsASimulatedMachine(t *testing.T) {
 				return nil
 			})
 			var answer string
-			until(t, "talosctl reads the machine through the link", func() (err error) {
+			testtool.AwaitNoError(t, "talosctl reads the machine through the link", func() (err error) {
 				answer, err = h.try(10*time.Second, talosctl, "get", "systeminformation", "--insecure", "--nodes", address, "-o", "yaml")
 				return err
 			})

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/siderolink"
 )
 
@@ -69,7 +70,7 @@ func TestAnUploadRegainsItsSpeedAfterAnOutage(t *testing.T) {
 	rand.Read(sent)
 	_, err := conn.Write(sent)
 	require.NoError(t, err)
-	require.Eventually(t, func() bool { return s.RetransmissionTimeouts() > before }, patience, time.Millisecond)
+	testtool.Await(t, "a retransmission", func() bool { return s.RetransmissionTimeouts() > before })
 	m.wire.cut.Store(false)
 
 	_, err = io.ReadFull(conn, echoed)
@@ -185,7 +186,7 @@ func TestQuietPeerIsProbedAndNotDisconnected(t *testing.T) {
 	s := startServer(t, link.Config{DeadAfter: 9 * time.Second})
 	m := s.join(t, false) // it has no keepalive timer, so it speaks only when spoken to
 	joined := s.LastSeen(m.Address)
-	require.Eventually(t, func() bool { return s.LastSeen(m.Address).After(joined.Add(time.Second)) }, patience, 10*time.Millisecond)
+	testtool.Await(t, "a later packet", func() bool { return s.LastSeen(m.Address).After(joined.Add(time.Second)) })
 	assert.Empty(t, s.changes)
 }
 

@@ -21,10 +21,10 @@ func TestAServerThatLostItsDatabaseComesBackFromItsOwnBackups(t *testing.T) {
 	s := servertest.Start(t, func(c *server.Config) { c.MasterKeyFile = filepath.Join(t.TempDir(), "apart.key") })
 	dir := s.Config.DataDir
 	database, backups := filepath.Join(dir, "etcd"), filepath.Join(dir, "backups")
-	require.Eventually(t, func() bool {
+	testtool.Await(t, "a backup of the first start", func() bool {
 		listed, err := s.Admin.ListBackups(t.Context())
 		return err == nil && len(listed.Backups) > 0
-	}, time.Minute, 10*time.Millisecond, "the first start is backed up")
+	})
 	madeJustBeforeTheStop := s.Key("Reader")
 	s.Stop()
 	_, err := server.Restore(t.Context(), s.Config, backups)

@@ -1,18 +1,19 @@
 package cli_test
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/testkit/logintest"
 	"github.com/roostmetal/roost/internal/testkit/servertest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 var loginLink = regexp.MustCompile(`https://\S+/authenticate\S+`)
@@ -20,7 +21,12 @@ var loginLink = regexp.MustCompile(`https://\S+/authenticate\S+`)
 // answerLogin presses a button on the page whose link a command prints.
 func (j *job) answerLogin(b *logintest.Browser, button string) *job {
 	j.t.Helper()
-	require.Eventually(j.t, func() bool { return loginLink.MatchString(j.stderr.String()) }, patience, 5*time.Millisecond, "no link in %s", &j.stderr)
+	testtool.AwaitNoError(j.t, "a link", func() error {
+		if said := j.stderr.String(); !loginLink.MatchString(said) {
+			return errors.New(said)
+		}
+		return nil
+	})
 	b.Open(loginLink.FindString(j.stderr.String())).Submit(button)
 	return j
 }

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/sim"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 // site is a server with simulated machines, and a template that names them: the first is the
@@ -59,19 +61,17 @@ func (s site) build() {
 }
 
 // until repeats a command until its standard output holds text, and returns that output.
-func (s shell) until(text, line string, more ...string) string {
+func (s shell) until(text, line string, more ...string) (printed string) {
 	s.t.Helper()
-	for deadline := time.After(patience); ; {
+	testtool.AwaitNoError(s.t, fmt.Sprintf("%s to print %q", line, text), func() error {
 		j := s.start(line, more...)
-		if j.wait(); strings.Contains(j.stdout.String(), text) {
-			return j.stdout.String()
+		j.wait()
+		if printed = j.stdout.String(); !strings.Contains(printed, text) {
+			return errors.New(printed + j.stderr.String())
 		}
-		select {
-		case <-deadline:
-			s.t.Fatalf("%s never printed %q; last:\n%s%s", line, text, &j.stdout, &j.stderr)
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+		return nil
+	})
+	return printed
 }
 
 func TestPlan(t *testing.T) {
@@ -209,8 +209,7 @@ func TestForcedOutMachineIsReinstalledOnRequest(t *testing.T) {
 	s.until("[quarantined]", "explain machine", worker.UUID())
 
 	worker.PowerOn()
-	require.Eventually(t, func() bool { return s.start("machine reinstall", worker.UUID()).wait() == 0 }, patience, 50*time.Millisecond,
-		"it is refused only until the machine answers")
+	testtool.Await(t, "a reinstall, which is refused until the machine answers", func() bool { return s.start("machine reinstall", worker.UUID()).wait() == 0 })
 	s.until("is free", "explain machine", worker.UUID())
 	require.Equal(t, 1, worker.State().Resets)
 }

@@ -8,11 +8,11 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/testkit/servertest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 // adminShell starts a real server, and returns a shell that has loaded its admin.env.
@@ -35,8 +35,12 @@ func (s shell) sourcing(envFile string) shell {
 
 func (j *job) await(text string) {
 	j.t.Helper()
-	require.Eventually(j.t, func() bool { return strings.Contains(j.stdout.String(), text) }, patience, 5*time.Millisecond,
-		"no %q in:\n%s%s", text, &j.stdout, &j.stderr)
+	defer func() {
+		if j.t.Failed() {
+			j.t.Log(&j.stderr)
+		}
+	}()
+	testtool.AwaitText(j.t, &j.stdout, text)
 }
 
 func class(id string) string { return strings.Replace(largeClass, "id: large", "id: "+id, 1) }

@@ -46,10 +46,10 @@ func startEtcd(t *testing.T, dir string) string {
 	address := testtool.Address(t)
 	s3test.Daemon(t, "etcd", "--data-dir", dir, "--listen-client-urls", "http://"+address, "--advertise-client-urls", "http://"+address,
 		"--listen-peer-urls", "http://"+testtool.Address(t), "--heartbeat-interval=20", "--election-timeout=100")
-	require.Eventually(t, func() bool {
+	testtool.Await(t, "etcd", func() bool {
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
-	}, time.Minute, 20*time.Millisecond)
+	})
 	return "--endpoints=" + address
 }
 

@@ -51,7 +51,10 @@ func Start(program string, fail func(error)) (*Browser, func()) {
 	b, messages := &Browser{ctx: ctx, fail: fail}, chromedp.Console(ctx)
 	go func() {
 		for message, err := range messages {
-			if err == nil && (message.IsException() || message.Type == "error" || message.Type == "warning") {
+			if err != nil {
+				continue
+			}
+			if message.IsException() || message.Type == "error" || message.Type == "warning" {
 				b.mu.Lock()
 				b.errors = append(b.errors, message.Text+" "+message.URL)
 				b.mu.Unlock()

@@ -151,7 +151,9 @@ func (p *Page) Form(button string, pairs ...string) (action string, values url.V
 
 func buttonOf(form *html.Node, text string) *html.Node {
 	for node := range form.Descendants() {
-		if node.Data == "button" && textOf(node) == text || attribute(node, "type") == "submit" && attribute(node, "value") == text {
+		button := node.Data == "button" && textOf(node) == text
+		input := attribute(node, "type") == "submit" && attribute(node, "value") == text
+		if button || input {
 			return node
 		}
 	}
@@ -172,7 +174,8 @@ func fieldsOf(form *html.Node) url.Values {
 			values.Add(name, strings.ReplaceAll(cmp.Or(control.FirstChild, &html.Node{}).Data, "\n", "\r\n"))
 		case control.Data == "select":
 			for option := range control.Descendants() {
-				if option.Data == "option" && (!values.Has(name) || has(option, "selected")) {
+				chosen := !values.Has(name) || has(option, "selected")
+				if option.Data == "option" && chosen {
 					values.Set(name, attribute(option, "value"))
 				}
 			}

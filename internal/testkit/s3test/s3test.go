@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -61,10 +60,10 @@ func Start(tb testing.TB) string {
 	Daemon(tb, "weed", args...)
 	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), MaxRetries: 1})
 	require.NoError(tb, err)
-	require.Eventually(tb, func() bool {
+	testtool.Await(tb, "SeaweedFS to take a write", func() bool {
 		_ = client.MakeBucket(tb.Context(), Bucket, minio.MakeBucketOptions{}) // it may exist by now
 		_, err := client.PutObject(tb.Context(), Bucket, "probe", strings.NewReader("ready"), 5, minio.PutObjectOptions{})
 		return err == nil
-	}, 3*time.Minute, 100*time.Millisecond, "SeaweedFS takes a write")
+	})
 	return "http://" + address
 }

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -53,11 +52,7 @@ func (s *Server) AwaitMachines(selector string, count int) (found []*resource.Re
 // Await fails the test unless a condition comes to hold.
 func (s *Server) Await(what string, holds func() bool) {
 	s.tb.Helper()
-	for deadline := time.Now().Add(90 * time.Second); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.tb.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testtool.Await(s.tb, what, holds)
 }
 
 // Log collects what a server logs, at every level. The zero value is empty.

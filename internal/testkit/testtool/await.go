@@ -2,12 +2,16 @@ package testtool
 
 import (
 	"errors"
+	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
 
-// Patience is far more than anything needs. It only ends a test that would otherwise hang.
-const Patience = 2 * time.Minute
+// Patience is far more than anything needs. It only ends a test that would otherwise hang. A package
+// of slow tests may raise it before they run.
+var Patience = 2 * time.Minute
 
 // Await returns once a condition holds. It asks on the test's own goroutine, so the condition may use require.
 func Await(tb testing.TB, what string, holds func() bool) {
@@ -31,7 +35,18 @@ func AwaitNoError(tb testing.TB, what string, check func() error) {
 		if waited > Patience {
 			tb.Fatalf("waited for %s: %v", what, err)
 		}
-		// What is quick is seen at once, and what is slow costs little to watch.
-		time.Sleep(min(2*time.Millisecond+waited/10, 200*time.Millisecond))
+		// What is quick is seen at once, and a state that a simulated machine passes through is not missed.
+		time.Sleep(min(2*time.Millisecond+waited/10, 40*time.Millisecond))
 	}
+}
+
+// AwaitText returns once a log or a program's output holds some text.
+func AwaitText(tb testing.TB, output fmt.Stringer, text string) {
+	tb.Helper()
+	AwaitNoError(tb, strconv.Quote(text), func() error {
+		if got := output.String(); !strings.Contains(got, text) {
+			return fmt.Errorf("there is only:\n%s", got)
+		}
+		return nil
+	})
 }

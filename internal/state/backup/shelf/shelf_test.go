@@ -21,6 +21,7 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/testkit/s3test"
 	"github.com/roostmetal/roost/internal/testkit/storetest"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func open(t *testing.T, location string) shelf.Shelf {
@@ -124,7 +125,7 @@ func testShelf(t *testing.T, s shelf.Shelf) {
 		var running sync.WaitGroup
 		running.Go(func() { schedule.Run(ctx) })
 		seen := map[time.Time]bool{}
-		require.Eventually(t, func() bool { seen[schedule.Latest()] = true; return len(seen) > 6 }, time.Minute, 5*time.Millisecond)
+		testtool.Await(t, "seven backups", func() bool { seen[schedule.Latest()] = true; return len(seen) > 6 })
 		stop()
 		running.Wait()
 		items, err := schedule.List(t.Context())
