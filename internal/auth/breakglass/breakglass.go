@@ -6,12 +6,8 @@
 package breakglass
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"net/netip"
 	"slices"
@@ -23,6 +19,7 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/kubeconfig"
+	"github.com/roostmetal/roost/internal/util/pki"
 )
 
 // Talos roles. Only an admin can read a machine's config, and with it the keys of the CAs.
@@ -119,22 +116,18 @@ func (g Grant) issue(authority func() (*config.Authority, error), group string) 
 	if err != nil {
 		return credentials{}, err
 	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return credentials{}, err
-	}
-	certificate, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+	key := pki.NewKey()
+	certificate, err := ca.Sign(x509.ExtKeyUsageClientAuth, x509.Certificate{
 		Subject:   pkix.Name{CommonName: "break-glass:" + g.Holder, Organization: []string{group}},
 		NotBefore: time.Now().Add(-backdate), NotAfter: g.Expires,
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, ca.Certificate, key.Public(), ca.Key)
+	}, key.Public())
 	if err != nil {
 		return credentials{}, err
 	}
-	keyDER, err := x509.MarshalECPrivateKey(key)
-	return credentials{encode("CERTIFICATE", ca.Certificate.Raw), encode("CERTIFICATE", certificate), encode("EC PRIVATE KEY", keyDER)}, err
-}
-
-func encode(kind string, der []byte) kubeconfig.Base64 {
-	return kubeconfig.Encode(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+	keyPEM, err := pki.KeyPEM(key)
+	return credentials{
+		CA:          kubeconfig.Encode(pki.CertificatePEM(ca.Certificate)),
+		Certificate: kubeconfig.Encode(pki.CertificatePEM(certificate)),
+		Key:         kubeconfig.Encode(keyPEM),
+	}, err
 }

@@ -5,9 +5,6 @@ package trustd
 import (
 	"context"
 	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"crypto/tls"
@@ -29,6 +26,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/util/pki"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/talos/security"
 )
@@ -58,12 +56,7 @@ type Trust struct {
 // and returns nil. trustOf returns the Trust of the cluster that a source is a member of;
 // any other source does not get past the TLS handshake.
 func Serve(ctx context.Context, listener net.Listener, trustOf func(source netip.Addr) (Trust, bool)) error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		listener.Close()
-		return fmt.Errorf("cannot make a key for trustd: %w", err)
-	}
-	service := &trustd{trustOf: trustOf, key: key}
+	service := &trustd{trustOf: trustOf, key: pki.NewKey()}
 	server := link.NewGRPCServer(
 		grpc.Creds(credentials.NewTLS(&tls.Config{
 			MinVersion:             tls.VersionTLS13,
@@ -94,11 +87,14 @@ func (t *trustd) serverCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate
 	if !member {
 		return nil, errors.New("the machine is in no cluster")
 	}
-	der, err := trust.sign(&x509.Certificate{
+	certificate, err := trust.sign(x509.Certificate{
 		Subject:     pkix.Name{CommonName: "trustd"},
 		IPAddresses: []net.IP{link.ServerAddress.AsSlice()},
 	}, t.key.Public())
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: t.key}, err
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{certificate.Raw}, PrivateKey: t.key}, nil
 }
 
 func (t *trustd) Certificate(ctx context.Context, request *security.CertificateRequest) (*security.CertificateResponse, error) {
@@ -112,11 +108,11 @@ func (t *trustd) Certificate(ctx context.Context, request *security.CertificateR
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot read the signing request: %v", err)
 	}
-	der, err := trust.sign(workerIdentity(csr, source), csr.PublicKey)
+	certificate, err := trust.sign(workerIdentity(csr, source), csr.PublicKey)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot sign the request: %v", err)
 	}
-	return &security.CertificateResponse{Ca: append(certificatePEM(trust.CA.Raw), trust.Standby...), Crt: certificatePEM(der)}, nil
+	return &security.CertificateResponse{Ca: append(pki.CertificatePEM(trust.CA), trust.Standby...), Crt: pki.CertificatePEM(certificate)}, nil
 }
 
 func parseSigningRequest(text []byte) (*x509.CertificateRequest, error) {
@@ -134,14 +130,14 @@ func parseSigningRequest(text []byte) (*x509.CertificateRequest, error) {
 // workerIdentity keeps the names that a worker may have. An Organization would be a Talos
 // role, and another link address another's identity. They are left out rather than refused,
 // because an honest worker asks for every address it has ever had, and has no API without us.
-func workerIdentity(csr *x509.CertificateRequest, source netip.Addr) *x509.Certificate {
+func workerIdentity(csr *x509.CertificateRequest, source netip.Addr) x509.Certificate {
 	foreign := func(address netip.Addr) bool { return joinargs.LinkPrefix.Contains(address) && address != source }
 	foreignName := func(name string) bool {
 		address, err := netip.ParseAddr(name)
 		return err == nil && foreign(address)
 	}
 
-	identity := &x509.Certificate{}
+	var identity x509.Certificate
 	if !foreignName(csr.Subject.CommonName) {
 		identity.Subject.CommonName = csr.Subject.CommonName
 	}
@@ -165,16 +161,10 @@ func (t Trust) accepts(token string) bool {
 }
 
 // sign issues a certificate that is good for serving and for nothing else.
-func (t Trust) sign(identity *x509.Certificate, key crypto.PublicKey) ([]byte, error) {
+func (t Trust) sign(identity x509.Certificate, key crypto.PublicKey) (*x509.Certificate, error) {
 	now := time.Now()
 	identity.NotBefore, identity.NotAfter = now.Add(-certificateBackdate), now.Add(certificateLifetime)
-	identity.KeyUsage = x509.KeyUsageDigitalSignature
-	identity.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
-	return x509.CreateCertificate(rand.Reader, identity, t.CA, key, t.Key)
-}
-
-func certificatePEM(der []byte) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	return pki.Pair{Certificate: t.CA, Key: t.Key}.Sign(x509.ExtKeyUsageServerAuth, identity, key)
 }
 
 // greet is serverCertificate for the handshake, which runs outside any call and its recovery.

@@ -25,6 +25,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/testkit/testtool"
+	"github.com/roostmetal/roost/internal/util/pki"
 	"github.com/roostmetal/roost/proto/talos/security"
 )
 
@@ -97,7 +98,7 @@ func TestTrustd(t *testing.T) {
 
 	reply, err := ask(worker, ours, "ours", csr)
 	require.NoError(t, err)
-	assert.Equal(t, certificatePEM(ours.Raw), reply.GetCa())
+	assert.Equal(t, pki.CertificatePEM(ours), reply.GetCa())
 	block, _ := pem.Decode(reply.GetCrt())
 	issued, err := x509.ParseCertificate(block.Bytes)
 	require.NoError(t, err)

@@ -2,9 +2,7 @@ package config
 
 import (
 	"crypto"
-	"crypto/ecdsa"
 	"crypto/ed25519"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -16,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roostmetal/roost/internal/util/pki"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
@@ -93,8 +92,7 @@ func (s *Secrets) MachineToken() string { return s.Trustd.Token }
 
 // Authority is a certificate authority that can sign.
 type Authority struct {
-	Certificate *x509.Certificate
-	Key         crypto.Signer
+	pki.Pair
 	// PEM is the certificate.
 	PEM []byte
 }
@@ -113,7 +111,6 @@ const (
 	authorityLifetime = 10 * 365 * 24 * time.Hour
 	// Talos files its Ed25519 keys, which are PKCS #8, under a label of its own.
 	ed25519Label = "ED25519 PRIVATE KEY"
-	ecdsaLabel   = "EC PRIVATE KEY"
 )
 
 // NewSecrets makes the secrets of a new cluster.
@@ -152,12 +149,9 @@ func randomToken() string {
 }
 
 func newECDSAKey() (crypto.Signer, PEM, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	der, err := x509.MarshalECPrivateKey(key)
-	return key, pem.EncodeToMemory(&pem.Block{Type: ecdsaLabel, Bytes: der}), err
+	key := pki.NewKey()
+	text, err := pki.KeyPEM(key)
+	return key, text, err
 }
 
 func newEd25519Key() (crypto.Signer, PEM, error) {
@@ -174,17 +168,17 @@ func newAuthority(now time.Time, newKey func() (crypto.Signer, PEM, error), orga
 	if err != nil {
 		return KeyPair{}, err
 	}
-	template := &x509.Certificate{
-		Subject:               pkix.Name{Organization: organization},
-		NotBefore:             now.Add(-authorityBackdate),
-		NotAfter:              now.Add(authorityLifetime),
-		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
-		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-		BasicConstraintsValid: true,
-		IsCA:                  true,
+	ca, err := pki.NewAuthority(x509.Certificate{
+		Subject:     pkix.Name{Organization: organization},
+		NotBefore:   now.Add(-authorityBackdate),
+		NotAfter:    now.Add(authorityLifetime),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	}, key)
+	if err != nil {
+		return KeyPair{}, err
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	return KeyPair{Certificate: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), Key: keyPEM}, err
+	return KeyPair{Certificate: pki.CertificatePEM(ca.Certificate), Key: keyPEM}, nil
 }
 
 // ParseSecrets reads a secrets.yaml, and checks that it is whole and that each key fits its certificate.
@@ -250,7 +244,7 @@ func (p KeyPair) authority(name string) (*Authority, error) {
 	if public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool }); !ok || !public.Equal(certificate.PublicKey) {
 		return nil, fmt.Errorf("%s.key is not the key of %[1]s.crt", name)
 	}
-	return &Authority{Certificate: certificate, Key: key, PEM: p.Certificate}, nil
+	return &Authority{Pair: pki.Pair{Certificate: certificate, Key: key}, PEM: p.Certificate}, nil
 }
 
 func parseKey(text PEM) (crypto.Signer, bool) {
