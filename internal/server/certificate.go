@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"slices"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/roostmetal/roost/internal/server/frontdoor"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/pki"
 )
 
 // certificate returns the TLS settings, and the root that callers must be given to trust them.
@@ -87,7 +87,7 @@ func (s *Server) rootOfFiles() (string, error) {
 		c.Logger.Warn("the certificate is not from a CA that this host trusts, so machines may refuse it; name its CA with --tls-ca", "error", err)
 		return "", nil
 	}
-	trusted := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: last.Raw}))
+	trusted := string(pki.CertificatePEM(last))
 	if err := verify(&pair, hostOf(s.URL), trusted); err != nil {
 		return "", fmt.Errorf("--tls-cert %s would be refused by machines: %w", c.TLSCert, err)
 	}

@@ -44,6 +44,7 @@ type Config struct {
 	ACMEEmail            string
 	ACMEDirectory        string
 	ACMECA               string
+	ACMEDNS              ACMEDNS
 	ImageFactory         string
 	ImageFactoryRegistry string
 	ImageFactoryPXE      string
@@ -82,7 +83,8 @@ func (c *Config) complete() error {
 	if c.DataDir == "" {
 		problems = append(problems, errors.New("--data-dir is needed: there is no home directory to default to"))
 	}
-	if (c.TLSCert == "") != (c.TLSKey == "") || c.TLSCA != "" && c.TLSCert == "" && !c.ACME {
+	rootOfNothing := c.TLSCA != "" && c.TLSCert == "" && !c.ACME
+	if (c.TLSCert == "") != (c.TLSKey == "") || rootOfNothing {
 		problems = append(problems, errors.New("--tls-cert and --tls-key go together, and --tls-ca needs both, or --acme"))
 	}
 	switch {
@@ -92,6 +94,8 @@ func (c *Config) complete() error {
 		problems = append(problems, errors.New("--acme needs --advertise, with the DNS name to certify"))
 	case !c.ACME && cmp.Or(c.ACMEEmail, c.ACMEDirectory, c.ACMECA) != "":
 		problems = append(problems, errors.New("--acme-email, --acme-directory and --acme-ca need --acme"))
+	case !c.ACME && c.ACMEDNS != ACMEDNS{}:
+		problems = append(problems, errors.New("the --acme-dns flags need --acme"))
 	}
 	for _, address := range []struct{ flag, value string }{{"listen", c.Listen}, {"wireguard-listen", c.WireGuardListen}} {
 		_, port, err := net.SplitHostPort(address.value)
@@ -99,7 +103,7 @@ func (c *Config) complete() error {
 			problems = append(problems, fmt.Errorf("--%s %q is not a host and a port; write it like 0.0.0.0:8443", address.flag, address.value))
 		}
 	}
-	if host, port, err := net.SplitHostPort(c.WireGuardAdvertise); c.WireGuardAdvertise != "" && (err != nil || !dialable(host) || !validPort(port)) {
+	if c.WireGuardAdvertise != "" && !dialableHostPort(c.WireGuardAdvertise) {
 		problems = append(problems, fmt.Errorf("--wireguard-advertise %q is no host and port that a machine can dial; write it like 203.0.113.7:50180", c.WireGuardAdvertise))
 	}
 	if c.Advertise != "" {
@@ -118,7 +122,7 @@ func cleanURL(raw string) (string, error) {
 	if err != nil || u.Scheme != "https" || u.Hostname() == "" || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.User != nil {
 		return "", fmt.Errorf("--advertise %q must be an https URL with only a host and a port, such as https://roost.example.com:8443", raw)
 	}
-	if !dialable(u.Hostname()) || u.Port() != "" && !validPort(u.Port()) {
+	if !dialable(u.Hostname()) || !validPort(cmp.Or(u.Port(), "443")) {
 		return "", fmt.Errorf("--advertise %q is no address that a machine can dial; name this host", raw)
 	}
 	return "https://" + u.Host, nil
@@ -132,6 +136,11 @@ func dialable(host string) bool {
 		return !ip.IsUnspecified() && ip.Zone() == ""
 	}
 	return len(host) <= 253 && hostName.MatchString(host)
+}
+
+func dialableHostPort(address string) bool {
+	host, port, err := net.SplitHostPort(address)
+	return err == nil && dialable(host) && validPort(port)
 }
 
 func validPort(port string) bool {

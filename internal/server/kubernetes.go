@@ -37,10 +37,11 @@ func (k *Kubernetes) complete() error {
 	given := k.WorkloadDomain
 	k.WorkloadDomain = strings.Trim(strings.TrimPrefix(strings.ToLower(given), "*."), ".")
 	_, notAddress := netip.ParseAddr(k.WorkloadDomain)
+	isName := dialable(k.WorkloadDomain) && notAddress != nil
 	switch {
-	case k.BreakGlassLife < 0 || k.BreakGlass && k.BreakGlassLife == 0:
+	case k.BreakGlassLife < 0, k.BreakGlass && k.BreakGlassLife == 0:
 		return errors.New("--break-glass-ttl must be above zero, such as 720h")
-	case given != "" && (!dialable(k.WorkloadDomain) || notAddress == nil):
+	case given != "" && !isName:
 		return fmt.Errorf("--workload-domain %q is not a DNS name; write it like apps.example.com, with no scheme or port", given)
 	case (k.WorkloadCert == "") != (k.WorkloadKey == ""):
 		return errors.New("--workload-tls-cert and --workload-tls-key go together")

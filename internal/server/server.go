@@ -157,8 +157,10 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	s.onStop(func() { listener.Close() })
+	bound := listener.Addr().(*net.TCPAddr).AddrPort()
+	s.acme.Bound = bound
 	var guessed bool
-	if s.URL, guessed = s.config.advertisedURL(listener.Addr().(*net.TCPAddr).AddrPort()); guessed {
+	if s.URL, guessed = s.config.advertisedURL(bound); guessed {
 		s.config.Logger.Warn("guessed this host's address; machines keep it for life, so set --advertise before any joins", "url", s.URL)
 	}
 	installed, err := s.installation(ctx)
@@ -196,7 +198,7 @@ func (s *Server) listen() (net.Listener, error) {
 
 // readInputs checks the settings that need no data directory, before one is made.
 func (s *Server) readInputs() (err error) {
-	if err := s.readLogin(); err != nil {
+	if err := errors.Join(s.readLogin(), s.readACME()); err != nil {
 		return err
 	}
 	if s.shelf, err = s.config.Backups.open(); err != nil {

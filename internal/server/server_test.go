@@ -30,7 +30,12 @@ import (
 const keyVariable = "OMNI_SERVICE_ACCOUNT_KEY"
 
 // Every server and machine below is stopped by its test, the refused ones too.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/caddyserver/certmagic.(*RingBufferRateLimiter).loop"), // one for each ACME account
+		goleak.IgnoreAnyFunction("github.com/caddyserver/certmagic.keepLockfileFresh"),             // ends within 5 s
+	)
+}
 
 func refusal(t *testing.T, config server.Config) error {
 	t.Helper()

@@ -31,10 +31,12 @@ func Run(ctx context.Context, config Config, ready func(*Server)) error {
 			ready(s)
 			err = s.Wait()
 		}
+		leaseLost := errors.Is(err, etcd.ErrLeaseLost)
+		interrupted := leaseLost || errors.Is(err, context.Canceled)
 		switch {
-		case ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, etcd.ErrLeaseLost)):
+		case interrupted && ctx.Err() != nil:
 			return nil
-		case !errors.Is(err, etcd.ErrLeaseLost):
+		case !leaseLost:
 			return err
 		}
 		config.Logger.Error("stood down", "reason", err)
@@ -146,7 +148,14 @@ func (s *Server) openStandbyDoor(ctx context.Context) (*standbyDoor, error) {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, standingBy, http.StatusServiceUnavailable) })
 	rpc := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return status.Error(codes.Unavailable, standingBy) }))
+	var issued *tls.Certificate
+	if c.ACME {
+		issued = s.acme.Cached() // only the active replica calls the CA
+	}
 	following := &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		if issued != nil && time.Now().Before(issued.Leaf.NotAfter) {
+			return issued, nil
+		}
 		return d.settings.Load().GetCertificate(hello)
 	}}
 	ctx, cancel := context.WithCancel(ctx)

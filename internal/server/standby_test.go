@@ -8,10 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -32,20 +30,28 @@ func TestAReplicaIsAliveWhileItWaitsForEtcd(t *testing.T) {
 		DataDir: t.TempDir(), Listen: testtool.Address(t), WireGuardListen: "127.0.0.1:0",
 		ImageFactory: "http://" + silent.Addr().String(), Etcd: server.Etcd{Endpoints: silent.Addr().String()},
 	}
-	ctx, stop := context.WithCancel(t.Context())
+	keepStarting(t, config)
+	awaitHealthy(t, config, &tls.Config{InsecureSkipVerify: true})
+}
+
+// keepStarting has a replica stand by until the test ends, though a first start gives up on etcd after some seconds.
+func keepStarting(t *testing.T, config server.Config) {
 	var running sync.WaitGroup
-	defer running.Wait()
-	defer stop()
+	t.Cleanup(running.Wait)
 	running.Go(func() {
-		for ctx.Err() == nil { // a first start gives up after some seconds
-			_, _ = server.Start(ctx, config)
+		for t.Context().Err() == nil {
+			_, _ = server.Start(t.Context(), config)
 		}
 	})
-	web := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
-	require.Eventually(t, func() bool {
+}
+
+func awaitHealthy(t *testing.T, config server.Config, trust *tls.Config) {
+	t.Helper()
+	web := &http.Client{Transport: &http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}}
+	testtool.Await(t, "a health check to pass", func() bool {
 		reply, err := web.Get("https://" + config.Listen + "/healthz")
 		return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
-	}, time.Minute, 20*time.Millisecond)
+	})
 }
 
 func TestAStandbyNeverStartsAfresh(t *testing.T) {
@@ -72,7 +78,7 @@ func TestAStandbyNeverStartsAfresh(t *testing.T) {
 	defer stop()
 	stopped := make(chan error, 1)
 	go func() { stopped <- server.Run(ctx, standby, func(*server.Server) {}) }()
-	active.Await("the standby", func() bool { return strings.Contains(log.String(), "active=") })
+	testtool.AwaitText(t, &log, "active=")
 	stop()
 	require.NoError(t, <-stopped)
 	active.Stop()

@@ -35,7 +35,7 @@ func NewACMEHosts(settings ACME) *ACMEHosts {
 func (h *ACMEHosts) Keep(ctx context.Context, host string) error {
 	settings := h.settings
 	settings.Host = host
-	if !hasCached(settings) && !h.newNames.Allow() {
+	if settings.Cached() == nil && !h.newNames.Allow() {
 		return errors.New("too many new names have asked the ACME CA for a certificate; wait some hours, or give the server a wildcard certificate with --workload-tls-cert")
 	}
 	config, err := ACMETLSConfig(ctx, settings)
@@ -53,18 +53,6 @@ func (h *ACMEHosts) Keep(ctx context.Context, host string) error {
 		}
 	})
 	return nil
-}
-
-func hasCached(settings ACME) bool {
-	if settings.complete() != nil {
-		return false
-	}
-	cache, err := openACMECache(settings)
-	if err != nil {
-		return false
-	}
-	cached, _ := cache.loadCertificate()
-	return cached != nil
 }
 
 // GetCertificate answers for the names that are kept. No client can cause an order.

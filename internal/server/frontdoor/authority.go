@@ -2,7 +2,6 @@ package frontdoor
 
 import (
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -15,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/roostmetal/roost/internal/util/pki"
 )
 
 const (
@@ -28,29 +29,20 @@ const (
 
 // Authority is Roost's own certificate authority. Its certificate travels in a kernel
 // command line, so it holds nothing that verification does not need.
-type Authority struct {
-	certificate *x509.Certificate
-	key         *ecdsa.PrivateKey
-}
+type Authority struct{ root pki.Pair }
 
 // NewAuthority makes an ECDSA P-256 authority that is valid for 20 years.
 func NewAuthority(now time.Time) *Authority {
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	id := make([]byte, 8)
 	rand.Read(id)
-	template := &x509.Certificate{
-		SerialNumber:          new(big.Int).SetBytes(id),
-		SubjectKeyId:          id,
-		Subject:               pkix.Name{CommonName: "Roost CA"},
-		NotBefore:             now.Add(-backdate),
-		NotAfter:              now.AddDate(authorityYears, 0, 0),
-		KeyUsage:              x509.KeyUsageCertSign,
-		IsCA:                  true,
-		BasicConstraintsValid: true,
-		MaxPathLenZero:        true,
-	}
-	der := must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))
-	return &Authority{certificate: must(x509.ParseCertificate(der)), key: key}
+	return &Authority{must(pki.NewAuthority(x509.Certificate{
+		SerialNumber:   new(big.Int).SetBytes(id),
+		SubjectKeyId:   id,
+		Subject:        pkix.Name{CommonName: "Roost CA"},
+		NotBefore:      now.Add(-backdate),
+		NotAfter:       now.AddDate(authorityYears, 0, 0),
+		MaxPathLenZero: true,
+	}, pki.NewKey()))}
 }
 
 // must is for calls whose inputs are all fixed here, and so cannot fail.
@@ -71,17 +63,15 @@ func ParseAuthority(certificatePEM, keyPEM []byte) (*Authority, error) {
 	if !ok || !pair.Leaf.IsCA {
 		return nil, errors.New("cannot read the certificate authority: it is not a CA with an ECDSA key")
 	}
-	return &Authority{certificate: pair.Leaf, key: key}, nil
+	return &Authority{pki.Pair{Certificate: pair.Leaf, Key: key}}, nil
 }
 
 // CertificatePEM returns the root that clients and machines must trust.
-func (a *Authority) CertificatePEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.certificate.Raw})
-}
+func (a *Authority) CertificatePEM() []byte { return pki.CertificatePEM(a.root.Certificate) }
 
 // KeyPEM returns the authority's secret key.
 func (a *Authority) KeyPEM() []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(a.key))})
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(a.root.Key))})
 }
 
 // TLSConfig returns a server configuration for the given names and IP addresses. Its
@@ -111,13 +101,7 @@ func (a *Authority) TLSConfig(hosts []string) *tls.Config {
 }
 
 func (a *Authority) issue(hosts []string, now time.Time) (*tls.Certificate, error) {
-	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "Roost"},
-		NotBefore:   now.Add(-backdate),
-		NotAfter:    now.Add(serverLifetime),
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
+	template := x509.Certificate{Subject: pkix.Name{CommonName: "Roost"}, NotBefore: now.Add(-backdate), NotAfter: now.Add(serverLifetime)}
 	for _, host := range hosts {
 		if ip, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
 			template.IPAddresses = append(template.IPAddresses, ip.AsSlice())
@@ -125,14 +109,5 @@ func (a *Authority) issue(hosts []string, now time.Time) (*tls.Certificate, erro
 			template.DNSNames = append(template.DNSNames, strings.TrimSuffix(host, "."))
 		}
 	}
-	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, key.Public(), a.key)
-	if err != nil {
-		return nil, err
-	}
-	leaf, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, err
-	}
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil
+	return a.root.Issue(x509.ExtKeyUsageServerAuth, template)
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func TestAuthorityIssuesAndRenews(t *testing.T) {
@@ -60,7 +62,7 @@ func TestFilesReloadAndSurviveAHalfDoneRenewal(t *testing.T) {
 			time.Sleep(reloadInterval)
 			got, err := config.GetCertificate(nil)
 			require.NoError(t, err)
-			assert.True(t, want.certificate.Equal(got.Leaf))
+			assert.True(t, want.root.Certificate.Equal(got.Leaf))
 		}
 
 		require.NoError(t, os.WriteFile(certFile, renewed.CertificatePEM(), 0o600))
@@ -78,7 +80,7 @@ func TestRenewedFilesAreServedWithoutARestart(t *testing.T) {
 		pair := NewAuthority(time.Now())
 		require.NoError(t, os.WriteFile(certFile, pair.CertificatePEM(), 0o600))
 		require.NoError(t, os.WriteFile(keyFile, pair.KeyPEM(), 0o600))
-		return pair.certificate
+		return pair.root.Certificate
 	}
 	old := install()
 	config, err := FileTLSConfig(certFile, keyFile, nil)
@@ -87,5 +89,5 @@ func TestRenewedFilesAreServedWithoutARestart(t *testing.T) {
 	require.True(t, old.Equal(d.served("")))
 
 	renewed := install()
-	eventually(t, func() bool { return renewed.Equal(d.served("", "h2")) && renewed.Equal(d.served("", "http/1.1")) })
+	testtool.Await(t, "the new certificate", func() bool { return renewed.Equal(d.served("", "h2")) && renewed.Equal(d.served("", "http/1.1")) })
 }

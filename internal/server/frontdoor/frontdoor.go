@@ -18,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/crypto/acme"
+	"github.com/mholt/acmez/v3"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
@@ -187,7 +187,7 @@ func (d *door) admit(ctx context.Context, conn *clientConn) {
 		return
 	}
 	switch {
-	case secured.ConnectionState().NegotiatedProtocol == acme.ALPNProto:
+	case secured.ConnectionState().NegotiatedProtocol == acmez.ACMETLS1Protocol:
 		secured.Close() // the handshake was the whole proof
 	case conn.offersOnlyH2:
 		d.grpc.give(secured)

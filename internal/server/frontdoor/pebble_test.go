@@ -1,9 +1,11 @@
 package frontdoor
 
 import (
+	"crypto"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"net"
 	"net/http"
 	"os"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/testkit/testtool"
+	"github.com/roostmetal/roost/internal/util/pki"
 )
 
 // pebble is Let's Encrypt's test CA, on loopback.
@@ -37,7 +40,7 @@ func startPebble(t *testing.T, validateAt net.Listener, lifetime time.Duration) 
 	own, err := authority.issue([]string{"127.0.0.1"}, time.Now())
 	require.NoError(t, err)
 	pairFile, configFile := filepath.Join(dir, "pair.pem"), filepath.Join(dir, "config.json")
-	require.NoError(t, os.WriteFile(pairFile, must(encodePair(own.Certificate, own.PrivateKey)), 0o600))
+	require.NoError(t, os.WriteFile(pairFile, pairPEM(own), 0o600))
 
 	startingPebble.Lock()
 	defer startingPebble.Unlock()
@@ -56,7 +59,7 @@ func startPebble(t *testing.T, validateAt net.Listener, lifetime time.Duration) 
 	t.Cleanup(func() { _ = command.Process.Kill(); _ = command.Wait() })
 
 	p := &pebble{directoryURL: "https://" + api.Addr().String() + "/dir", directoryRoots: rootsOf(authority), issuedRoots: x509.NewCertPool()}
-	eventually(t, func() bool { return accepts(api.Addr()) && accepts(management.Addr()) })
+	testtool.Await(t, "Pebble", func() bool { return accepts(api.Addr()) && accepts(management.Addr()) })
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: p.directoryRoots}, DisableKeepAlives: true}}
 	require.True(t, p.issuedRoots.AppendCertsFromPEM([]byte(get(t, client, "https://"+management.Addr().String()+"/roots/0"))))
 	return p
@@ -65,4 +68,13 @@ func startPebble(t *testing.T, validateAt net.Listener, lifetime time.Duration) 
 func accepts(address net.Addr) bool {
 	conn, err := net.Dial("tcp", address.String())
 	return err == nil && conn.Close() == nil
+}
+
+// pairPEM returns a key and then its certificate, as format 1 keeps them.
+func pairPEM(pair *tls.Certificate) []byte {
+	return append(keyPEM(pair.PrivateKey), pki.CertificatePEM(pair.Leaf)...)
+}
+
+func keyPEM(key crypto.PrivateKey) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))})
 }
