@@ -16,6 +16,8 @@ const (
 	longestPause     = 15 * time.Second
 	// maxIDs keeps a factory that never gives one answer twice from holding up every install.
 	maxIDs = 16
+	// pruneInterval is how long a stored answer that nothing uses is kept, at least.
+	pruneInterval = 24 * time.Hour
 )
 
 // installers registers recipes with the image factory. An answer is stored, so that a factory that
@@ -28,6 +30,8 @@ type installers struct {
 	attempts map[string]*attempt
 	// reminders has the latest of each recipe.
 	reminders map[string]*reminder
+	// wanted has the keys that a plan has looked up since the last pruning.
+	wanted sync.Map
 }
 
 // attempt is a registration that has not succeeded yet.
@@ -44,6 +48,7 @@ func (i *installers) key(recipe fleet.Recipe) string {
 func (i *installers) lookup(r store.Reader) func(fleet.Recipe) fleet.Installer {
 	return func(recipe fleet.Recipe) fleet.Installer {
 		key := i.key(recipe)
+		i.wanted.LoadOrStore(key, true)
 		var known []fleet.Installer
 		for _, id := range storedIDs(r, key) {
 			known = append(known, fleet.Installer{Schematic: id, Image: i.engine.Factory.Image(recipe, id), Recipe: recipe})
@@ -126,4 +131,37 @@ func (i *installers) try(recipe fleet.Recipe, key string, a *attempt) bool {
 		e.wake(cluster)
 	}
 	return again
+}
+
+// keepPruned prunes until the engine stops.
+func (i *installers) keepPruned() {
+	for e := i.engine; tasks.Sleep(e.ctx, pruneInterval); {
+		if err := e.Store.Update(e.ctx, i.prune); err != nil && e.ctx.Err() == nil {
+			e.Logger.Warn("cannot forget the installers that nothing uses", "error", err)
+		}
+		// Every cluster plans again, and so says what it still wants.
+		i.wanted.Clear()
+		for _, cluster := range store.Clusters.IDs(e.Store.Snapshot()) {
+			e.wake(cluster)
+		}
+	}
+}
+
+// prune deletes the answers that no plan wants and no machine has installed. To delete one that is
+// wanted later costs only a new registration.
+func (i *installers) prune(tx *store.Tx) error {
+	installed := map[string]bool{}
+	for _, member := range store.Members.All(tx) {
+		installed[member.Installer] = true
+	}
+	for _, hardware := range store.Hardware.All(tx) {
+		installed[hardware.Schematic.ID] = true
+	}
+	for _, key := range store.Schematics.IDs(tx) {
+		_, wanted := i.wanted.Load(key)
+		if !wanted && !slices.ContainsFunc(storedIDs(tx, key), func(id string) bool { return installed[id] }) {
+			store.Schematics.Delete(tx, key)
+		}
+	}
+	return nil
 }
