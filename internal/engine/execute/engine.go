@@ -87,6 +87,7 @@ func New(ctx context.Context, config Config) *Engine {
 	e.startAllocator()
 	e.startRequests()
 	e.startSnapshots()
+	e.running.Go(e.installers.keepPruned)
 	return e
 }
 
