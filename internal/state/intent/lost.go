@@ -24,7 +24,7 @@ func HoldForLostRows(tx *store.Tx, lost []store.BadRow, now time.Time) int {
 			cluster := *stored
 			cluster.Restored = true
 			store.Clusters.Put(tx, name, &cluster)
-			store.Record(tx, fleet.Event{Cluster: name, At: now, Text: fmt.Sprintf("a stored row of %s was damaged, and may have been this cluster's", row.Table)})
+			store.Record(tx, fleet.Event{Type: fleet.EventClusterDamaged, Cluster: name, At: now, Text: fmt.Sprintf("a stored row of %s was damaged, and may have been this cluster's", row.Table)})
 			held[name] = true
 		}
 	}

@@ -127,7 +127,9 @@ func supplyOf(r store.Reader, set *fleet.Set, pending []*fleet.MachineRequest) f
 	case step == stepProvisioned:
 		return wait(fleet.WaitProvisioning, "if this lasts, see its console and `roost get joinfailures`; "+discard, "has made %s, which has not joined", last.ID)
 	case m.AwaitingApproval:
-		return wait(fleet.WaitApproval, "roost machine approve "+m.ID, "has made %s, which has not been approved", last.ID)
+		approval := wait(fleet.WaitApproval, "", "has made %s, which has not been approved", last.ID)
+		approval.Offer(fleet.RemedyApprove.On(m.ID))
+		return approval
 	default:
 		return wait(fleet.WaitProvisioning, fmt.Sprintf("if this lasts, see `roost explain machine %s`; %s", m.ID, discard), "has made %s, which is not ready for use yet", last.ID)
 	}
