@@ -22,7 +22,7 @@ func accept(ctx context.Context, verb access.Verb, wire *cosi.Resource) (*resour
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	if access.NamedAfterMachine(r.Type) { // its machine may enter the cluster in the same edit
+	if resource.TieOf(r.Type) == resource.NamedAfterMachine { // its machine may enter the cluster in the same edit
 		return r, access.RequireType(ctx, verb, r.Type)
 	}
 	return r, access.RequireResource(ctx, verb, r)

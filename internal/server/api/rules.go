@@ -13,7 +13,7 @@ import (
 )
 
 // Rules has the least that each of Roost's own methods needs. Some ask for more once they have
-// read the request: the calls that take resources, what access.Types says.
+// read the request: the calls that take resources, what the type's intent.Kind says.
 var Rules = map[string]access.Rule{
 	siderolink.ProvisionService_Provision_FullMethodName:            {Unsigned: true, Audit: access.Quiet},
 	siderolink.WireGuardOverGRPCService_CreateStream_FullMethodName: {Unsigned: true, Audit: access.Quiet},

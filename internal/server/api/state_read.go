@@ -14,6 +14,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/server/api/view"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/roost"
@@ -208,7 +209,7 @@ func (w *watch) bootstrap(all []*resource.Resource) error {
 var errAccessChanged = errors.New("the caller's access has changed; start the watch again")
 
 // byPolicy reports whether the AccessPolicy decides what the watch shows.
-func (w *watch) byPolicy() bool { return w.caller.Role < access.Types[w.request.Type].Read }
+func (w *watch) byPolicy() bool { return w.caller.Role < intent.KindOf(w.request.Type).Read }
 
 // whileSameAccess returns a context that ends when the policy may show the caller other resources.
 func (w *watch) whileSameAccess() (context.Context, context.CancelFunc) {
