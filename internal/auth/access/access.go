@@ -53,6 +53,8 @@ const (
 	ByHandler
 )
 
+func (s Scope) namesCluster() bool { return s == ClusterHeader || s == ClusterField }
+
 // Recording says when a call that was let in goes to the audit log. Refusals always do.
 type Recording int
 

@@ -7,11 +7,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/client/siderov1"
+	"github.com/roostmetal/roost/internal/model/policy"
+	"github.com/roostmetal/roost/internal/state/grantee"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-const providerPrefix = "infra-provider:"
+const providerPrefix = intent.ProviderAccountPrefix
 
 // The kinds of Credential that FindCredential knows.
 const (
@@ -153,7 +157,8 @@ func (c Caller) Provider() string {
 }
 
 func (c Caller) reaches(cluster string) bool {
-	return cluster != "" && (c.Credential.Cluster == "" || c.Credential.Cluster == cluster)
+	confinedElsewhere := c.Credential.Cluster != "" && c.Credential.Cluster != cluster
+	return cluster != "" && !confinedElsewhere
 }
 
 // RoleOn returns the highest of the caller's own role and those that the AccessPolicy grants on a
@@ -162,7 +167,8 @@ func (c Caller) RoleOn(cluster string) Role {
 	if !c.reaches(cluster) {
 		return c.Role
 	}
-	return min(max(c.own, c.grants.role(cluster)), c.Credential.Limit)
+	granted, _ := c.grants.On(cluster)
+	return min(max(c.own, granted), c.Credential.Limit)
 }
 
 // May reports whether the caller has a role on a cluster.
@@ -170,7 +176,7 @@ func (c Caller) May(role Role, cluster string) bool { return c.RoleOn(cluster) >
 
 // HighestRole returns the most that the caller may do on any cluster.
 func (c Caller) HighestRole() Role {
-	return min(max(c.own, c.grants.highest()), c.Credential.Limit)
+	return min(max(c.own, c.grants.Highest()), c.Credential.Limit)
 }
 
 // SameAccess reports whether nothing that decides the caller's access has changed since earlier.
@@ -184,5 +190,36 @@ func (c Caller) Groups(cluster string) []string {
 	if !c.reaches(cluster) || c.Credential.Limit < Operator {
 		return nil
 	}
-	return c.grants.groups(cluster)
+	_, groups := c.grants.On(cluster)
+	return groups
 }
+
+var policies = store.Resources(resource.AccessPolicies.Type)
+
+// grants is what the AccessPolicy gives one caller.
+type grants struct {
+	policy.Grants
+	source grantSource
+}
+
+// grantSource has the revisions of the rows that grants are read from.
+type grantSource struct{ policy, names store.Revision }
+
+func grantSourceIn(r store.Reader) grantSource {
+	return grantSource{policies.Revision(r, resource.AccessPolicyID), store.GrantedNames.Revision(r, store.GrantedNamesID)}
+}
+
+func grantsTo(r store.Reader, caller *Caller, own Role) grants {
+	g := grants{source: grantSourceIn(r)}
+	// A provider has its own resources and no more, whatever pattern its name fits.
+	if stored := policies.Get(r, resource.AccessPolicyID); stored != nil && stored.Phase != resource.TearingDown && own != InfraProvider {
+		who := policy.Caller{Address: caller.Identity(), Labels: caller.Labels, ExactCase: caller.exactCase}
+		g.Grants = policy.For(resource.AccessPolicies.Spec(stored), grantee.Names(r), who)
+	}
+	return g
+}
+
+func (g grants) current(r store.Reader) bool { return g.source == grantSourceIn(r) }
+
+// OperatesByName reports whether the AccessPolicy gives the caller a cluster of exactly this name.
+func (c Caller) OperatesByName(cluster string) bool { return c.grants.OperateByName(cluster) }

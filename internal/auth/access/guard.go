@@ -156,7 +156,7 @@ func (g *Guard) serve(ctx context.Context, rules RuleFinder, method string, hand
 			return status.Error(codes.Unauthenticated, "invalid signature")
 		}
 	}
-	err := rule.lets(c.caller.Load(), path.Base(method))
+	err := rule.screen(c.caller.Load(), path.Base(method))
 	if err == nil {
 		err = handle(context.WithValue(ctx, callKey{}, c), rule)
 	}
@@ -168,14 +168,16 @@ func (g *Guard) serve(ctx context.Context, rules RuleFinder, method string, hand
 	return err
 }
 
-// lets refuses a caller whom no request could get past the rule.
-func (r Rule) lets(caller *Caller, what string) error {
+// screen refuses a caller whom no request could get past the rule.
+func (r Rule) screen(caller *Caller, what string) error {
 	has := caller.Role
 	if r.Scope != Fleet {
 		has = caller.HighestRole()
 	}
 	switch {
-	case r.Unsigned || slices.Contains(r.Only, caller.Role) || r.Only == nil && has >= r.Role:
+	case r.Unsigned || slices.Contains(r.Only, caller.Role):
+		return nil
+	case r.Only == nil && has >= r.Role:
 		return nil
 	case r.Only != nil:
 		what += " needs the role " + strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Only), "[]"), " ", " or ")
@@ -204,7 +206,8 @@ func admit(ctx context.Context, rule Rule, request any) error {
 			return err
 		}
 	}
-	if rule.Scope == ClusterHeader || rule.Scope == ClusterField && (cluster != "" || !byMachine) {
+	onlyByMachine := byMachine && cluster == ""
+	if rule.Scope.namesCluster() && !onlyByMachine {
 		if err := RequireOn(ctx, rule.Role, cluster, what); err != nil {
 			return err
 		}
@@ -280,4 +283,10 @@ func (g *Guard) verify(ctx context.Context, method string) (Credential, error) {
 		return Credential{}, fmt.Errorf("a key of %s: %w", credential.Owner, err)
 	}
 	return credential, nil
+}
+
+// Vouches reports whether a call is validly signed, before its request has been read. It grants nothing.
+func (g *Guard) Vouches(ctx context.Context, method string) bool {
+	_, err := g.verify(ctx, method)
+	return err == nil
 }

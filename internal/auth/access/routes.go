@@ -131,12 +131,13 @@ func (c *call) admitRequest(route Route, r *http.Request) error {
 			return status.Error(codes.PermissionDenied, err.Error())
 		}
 	}
-	err := rule.lets(c.caller.Load(), "this request")
-	if err == nil && (rule.Scope == ClusterField || rule.Scope == ClusterHeader) {
+	err := rule.screen(c.caller.Load(), "this request")
+	if err == nil && rule.Scope.namesCluster() {
 		err = RequireOn(ctx, rule.Role, c.record.asked.Cluster, "this request")
 	}
 	reads := slices.Contains([]string{http.MethodGet, http.MethodHead, http.MethodOptions}, r.Method) && r.Header.Get("Upgrade") == ""
-	if err != nil || rule.Audit == Quiet || rule.Audit == Changes && reads {
+	unrecordedRead := reads && rule.Audit == Changes
+	if err != nil || rule.Audit == Quiet || unrecordedRead {
 		return err
 	}
 	return c.begin(ctx, reads)

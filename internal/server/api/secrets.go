@@ -18,7 +18,6 @@ import (
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/proto/cosi"
-	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -39,25 +38,11 @@ func replyAs(ctx context.Context, r *resource.Resource, encode func(*resource.Re
 	if !intent.Writable(r.Type) {
 		hide = reportHider(ctx)
 	}
-	changed := hide.message(masked.Spec)
-	switch spec := masked.Spec.(type) {
-	case *omni.ConnectionParamsSpec:
-		if level == redact.Credentials {
-			spec.JoinToken = ""
-		}
-	case *omni.InstallationMediaConfigSpec:
-		if level == redact.Credentials {
-			// Not empty, which would mean the default token if it were written back.
-			spec.JoinToken = strings.Repeat("*", len(spec.JoinToken))
-		}
-	case *omni.ConfigPatchSpec:
-		if changed {
-			spec.CompressedData = nil
-		}
-	case *omni.KubernetesManifestGroupSpec:
-		if changed {
-			spec.CompressedData = nil
-		}
+	if changed := hide.message(masked.Spec); changed {
+		resource.DropCompressed(masked.Spec)
+	}
+	if hideToken := intent.KindOf(r.Type).HideJoinToken; hideToken != nil && level == redact.Credentials {
+		hideToken(masked.Spec)
 	}
 	wire, err := encode(masked)
 	if err != nil {

@@ -12,64 +12,17 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
-	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/proto/omni"
 )
 
 // shownSpec returns a resource's spec without the secrets that people wrote into it, unless the
 // caller may write it. The result must not be changed.
 func shownSpec(ctx context.Context, r *resource.Resource) proto.Message {
-	if withholders[r.Type] == nil || access.CallerOf(ctx).MayWrite(r) {
+	if intent.KindOf(r.Type).Withhold == nil || access.CallerOf(ctx).MayWrite(r) {
 		return r.Spec
 	}
 	return withheldSpec(r)
-}
-
-// withholders has, for each type in which people write free text, what hides its secrets in a spec.
-var withholders = map[string]func(proto.Message){
-	resource.ConfigPatches.Type: withholding(func(spec *omni.ConfigPatchSpec) {
-		if shown := config.Withhold(spec.Data); shown != spec.Data {
-			spec.Data, spec.CompressedData = shown, nil
-		}
-	}),
-	resource.KubernetesManifestGroups.Type: withholding(func(spec *omni.KubernetesManifestGroupSpec) {
-		if shown := config.WithholdManifests(spec.Data); shown != spec.Data {
-			spec.Data, spec.CompressedData = shown, nil
-		}
-	}),
-	resource.KubernetesHealthChecks.Type: withholding(func(spec *omni.KubernetesHealthCheckSpec) { spec.Job = config.Withhold(spec.Job) }),
-	resource.KernelArgs.Type:             withholding(func(spec *omni.KernelArgsSpec) { withholdArgs(spec.Args, nil) }),
-	resource.MachineClasses.Type: withholding(func(spec *omni.MachineClassSpec) {
-		if provision := spec.AutoProvision; provision != nil {
-			provision.ProviderData = config.Withhold(provision.ProviderData)
-			withholdArgs(provision.KernelArgs, provision.MetaValues)
-		}
-	}),
-	resource.MachineRequests.Type: withholding(func(spec *omni.MachineRequestSpec) {
-		spec.ProviderData = config.Withhold(spec.ProviderData)
-		withholdArgs(spec.KernelArgs, spec.MetaValues)
-	}),
-	resource.InstallationMediaConfigs.Type: withholding(func(spec *omni.InstallationMediaConfigSpec) {
-		spec.KernelArgs, spec.EmbeddedMachineConfig = config.WithholdText(spec.KernelArgs), config.Withhold(spec.EmbeddedMachineConfig)
-		if spec.Sbc != nil {
-			spec.Sbc.OverlayOptions = config.Withhold(spec.Sbc.OverlayOptions)
-		}
-	}),
-}
-
-func withholding[Spec proto.Message](hide func(Spec)) func(proto.Message) {
-	return func(spec proto.Message) { hide(spec.(Spec)) }
-}
-
-func withholdArgs(args []string, meta []*omni.MetaValue) {
-	for i, arg := range args {
-		args[i] = config.WithholdText(arg)
-	}
-	for _, entry := range meta {
-		entry.Value = config.WithholdText(entry.Value)
-	}
 }
 
 // withheldSpecs has a func() proto.Message for each weak.Pointer to a resource that has been shown.
@@ -78,7 +31,7 @@ var withheldSpecs sync.Map
 
 // withheldSpec returns r.Spec itself if it holds no secret.
 func withheldSpec(r *resource.Resource) proto.Message {
-	key, original, hide := weak.Make(r), r.Spec, withholders[r.Type]
+	key, original, hide := weak.Make(r), r.Spec, intent.KindOf(r.Type).Withhold
 	spec, known := withheldSpecs.LoadOrStore(key, sync.OnceValue(func() proto.Message {
 		shown := proto.Clone(original)
 		if hide(shown); proto.Equal(shown, original) {
@@ -130,7 +83,7 @@ const maxHiddenChanges = 50
 // a resource, or by overriding it in a machine's config. "" stands for the resources of no cluster.
 func guessedIn(ctx context.Context, stored store.Reader, change intent.Change) (clusters []string) {
 	caller := access.CallerOf(ctx)
-	if caller.Role >= access.Operator || change.After == nil || withholders[change.After.Type] == nil || withheldSpec(change.After) == change.After.Spec {
+	if caller.Role >= access.Operator || change.After == nil || intent.KindOf(change.After.Type).Withhold == nil || withheldSpec(change.After) == change.After.Spec {
 		return nil
 	}
 	if change.Before != nil && !caller.MayWrite(change.Before) {

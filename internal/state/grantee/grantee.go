@@ -62,7 +62,9 @@ func NoteHolders(tx *store.Tx) {
 func Lapsed(r store.Reader) (names []string) {
 	known, holders := Names(r), Holders(r)
 	for name := range InPolicy(r) {
-		if _, hasHolder := holders[name]; known[name] == fleet.NameLapsed || known[name] == fleet.NameHeld && !hasHolder {
+		_, hasHolder := holders[name]
+		holderGone := known[name] == fleet.NameHeld && !hasHolder
+		if known[name] == fleet.NameLapsed || holderGone {
 			names = append(names, name)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/proto/cosi"
 )
 
 // Limits on metadata, as in Omni.
@@ -115,4 +116,25 @@ func (e *Edit) checkMetadata(before, r *resource.Resource) {
 
 func fits(text string, limit int) bool {
 	return len(text) <= limit && !strings.ContainsFunc(text, unicode.IsControl)
+}
+
+// isMachineID reports whether text is a UUID as machines have it, in lower case.
+func isMachineID(text string) bool {
+	id, err := uuid.Parse(text)
+	return err == nil && id.String() == text
+}
+
+func isReservedLabel(key string) bool {
+	return strings.HasPrefix(key, resource.SystemPrefix) || strings.HasPrefix(key, resource.RoostPrefix)
+}
+
+// checkSelector returns the terms of a selector, and refuses one that is malformed or empty.
+func (e *Edit) checkSelector(r *resource.Resource, selector, ifEmpty, fix string) []*cosi.LabelTerm {
+	query, err := resource.ParseSelector(selector)
+	if err != nil {
+		e.refuse(r, err.Error(), "")
+	} else if len(query.GetTerms()) == 0 {
+		e.refuse(r, "has an empty selector, which would "+ifEmpty, fix)
+	}
+	return query.GetTerms()
 }

@@ -59,7 +59,8 @@ func (e *Edit) checkConfigs(in *fleet.Intent) {
 	for _, found := range after.findings {
 		// A running cluster may be given a machine that is yet to be made fit, which waits meanwhile.
 		waitsForKey := found.id.cause.Rule == config.RuleStateKey && started(e.tx, in.Name)
-		if onMachine := found.id.holder != ""; old[found.id] || onMachine && plannerHolds || waitsForKey {
+		leftToPlanner := plannerHolds && found.id.holder != ""
+		if old[found.id] || leftToPlanner || waitsForKey {
 			tolerated = append(tolerated, found)
 		} else {
 			refused = append(refused, before.nameFormerPatch(found))
@@ -71,7 +72,7 @@ func (e *Edit) checkConfigs(in *fleet.Intent) {
 // dismantles reports whether the edit may be one step of taking a cluster apart. Terraform and
 // Omni's clients delete its patches first, one by one, and could otherwise never get further.
 func (e *Edit) dismantles() bool {
-	onlyRemoves := len(e.Changes) > 0 && !slices.ContainsFunc(e.Changes, func(c Change) bool { return c.After != nil && !leaving(c.After) })
+	onlyRemoves := len(e.Changes) > 0 && !slices.ContainsFunc(e.Changes, func(c Change) bool { return !c.removes() })
 	return e.piecemeal && onlyRemoves && e.writer.Manager != resource.Person
 }
 
@@ -200,7 +201,8 @@ func (t *trials) trySet(set *fleet.Set, placed int) {
 	}
 	facts := t.try(set, set.Patches)
 	vacancies := set.Size - placed
-	if facts == nil || set.Class == "" || vacancies <= 0 && !set.Unlimited {
+	full := vacancies <= 0 && !set.Unlimited
+	if facts == nil || set.Class == "" || full {
 		return
 	}
 	holder := config.SetHolder(set.ID, facts, vacancies > 1 || set.Unlimited)

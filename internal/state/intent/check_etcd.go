@@ -83,7 +83,8 @@ func (e *Edit) parsable(list []fleet.Patch) (parsed []*config.Patch) {
 
 // etcdToRestore returns the version of the snapshot that a new cluster has yet to start from, or zero.
 func (e *Edit) etcdToRestore(state *fleet.Cluster, in *fleet.Intent) version.Etcd {
-	if in.Restore == nil || e.editor.Snapshots == nil || state != nil && state.Bootstrapped {
+	bootstrapped := state != nil && state.Bootstrapped
+	if in.Restore == nil || e.editor.Snapshots == nil || bootstrapped {
 		return 0
 	}
 	header, err := e.editor.Snapshots.Checked(*in.Restore)

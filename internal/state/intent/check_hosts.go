@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
-
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -33,10 +31,11 @@ func (e *Edit) takePassword(r *resource.Resource) {
 	before, kept, given := resource.Hosts.Spec(hosts.Get(e.tx, r.ID)), store.HostPasswords.Get(e.tx, r.ID), spec.Bmc.Password
 	spec.Bmc.Password, spec.Bmc.PasswordRevision = "", before.GetBmc().GetPasswordRevision()
 	switch {
-	case given != "" && (kept == nil || *kept != given):
-		spec.Bmc.PasswordRevision++
-		store.HostPasswords.Put(e.tx, r.ID, &given)
 	case given != "":
+		if kept == nil || *kept != given {
+			spec.Bmc.PasswordRevision++
+			store.HostPasswords.Put(e.tx, r.ID, &given)
+		}
 	case kept == nil:
 		e.refuse(r, "its BMC has no password", "give one")
 	case before.GetSite() != spec.Site || before.GetBmc().GetAddress() != spec.Bmc.Address:
@@ -51,7 +50,7 @@ func (e *Edit) checkHost(before, r *resource.Resource) {
 		e.refuse(r, "that is not a host's name", "use letters, digits, dots, dashes and underscores")
 	}
 	for key := range r.Labels {
-		if strings.HasPrefix(key, resource.SystemPrefix) || strings.HasPrefix(key, resource.RoostPrefix) {
+		if isReservedLabel(key) {
 			e.refuse(r, fmt.Sprintf("the label %s is Roost's to set", key), "remove it")
 		}
 	}
@@ -67,22 +66,22 @@ func (e *Edit) checkHost(before, r *resource.Resource) {
 	if spec.Preset != "" && store.Resources(resource.InstallationMediaConfigs.Type).Get(e.tx, spec.Preset) == nil {
 		e.refuse(r, fmt.Sprintf("there is no media preset %.40q", spec.Preset), "`roost media preset list` shows them")
 	}
-	if id, err := uuid.Parse(spec.Machine); spec.Machine != "" && (err != nil || id.String() != spec.Machine) {
+	if spec.Machine != "" && !isMachineID(spec.Machine) {
 		e.refuse(r, "its machine is not a UUID in lower case", "`roost get machines` lists them")
 	} else if spec.AssumeSameMachine && spec.Machine == "" {
 		e.refuse(r, "it assumes the same machine, and names none", "give the machine's ID")
 	}
 	if spec.InstallDisk != "" {
-		e.checkDiskRule(&resource.Resource{Metadata: resource.Metadata{
-			Type: r.Type, ID: r.ID, Annotations: resource.Labels{resource.AnnotationInstallDisk: spec.InstallDisk},
-		}})
+		e.checkDiskRule(r, spec.InstallDisk)
 	}
 	e.checkHostAddresses(r, spec)
 	e.recordHost(r, resource.Hosts.Spec(before), spec)
 }
 
 func (e *Edit) checkHostAddresses(r *resource.Resource, spec *roost.HostSpec) {
-	if mac, err := net.ParseMAC(spec.BootMac); spec.BootMac != "" && (err != nil || len(mac) != 6 || mac[0]&1 != 0) {
+	mac, err := net.ParseMAC(spec.BootMac)
+	isUnicast := err == nil && len(mac) == 6 && mac[0]&1 == 0
+	if spec.BootMac != "" && !isUnicast {
 		e.refuse(r, fmt.Sprintf("%.40q is not the MAC of a network card", spec.BootMac), "write it like 3c:ec:ef:10:20:30")
 		return
 	}
@@ -99,11 +98,11 @@ func (e *Edit) checkHostAddresses(r *resource.Resource, spec *roost.HostSpec) {
 			}
 		}
 	}
-	own := e.hostKeys(r)
+	own := hostKeys(r)
 	if e.hostOwners == nil {
 		e.hostOwners = map[string][]string{}
 		for _, other := range hosts.All(e.tx) {
-			for _, key := range e.hostKeys(other) {
+			for _, key := range hostKeys(other) {
 				e.hostOwners[key.value] = append(e.hostOwners[key.value], other.ID)
 			}
 		}
@@ -119,7 +118,7 @@ func (e *Edit) checkHostAddresses(r *resource.Resource, spec *roost.HostSpec) {
 // hostKey is something that no two hosts may share.
 type hostKey struct{ what, value string }
 
-func (e *Edit) hostKeys(r *resource.Resource) (keys []hostKey) {
+func hostKeys(r *resource.Resource) (keys []hostKey) {
 	spec := resource.Hosts.Spec(r)
 	if spec.BootMac != "" {
 		keys = append(keys, hostKey{"boot MAC", spec.BootMac})
@@ -155,7 +154,8 @@ func (e *Edit) recordHost(r *resource.Resource, before, spec *roost.HostSpec) {
 		e.refuse(r, fmt.Sprintf("Talos is installed on %s, and writes to it", system.Path), "protect only other disks")
 	}
 	moved := before.GetSite() != spec.Site || before.GetBmc().GetAddress() != spec.GetBmc().GetAddress() || before.GetBootMac() != spec.BootMac
-	if before != nil && (moved || before.Machine != spec.Machine || before.AssumeSameMachine != spec.AssumeSameMachine) {
+	mayBeAnother := moved || before.GetMachine() != spec.Machine || before.GetAssumeSameMachine() != spec.AssumeSameMachine
+	if before != nil && mayBeAnother {
 		if next.Wipe != nil {
 			e.refuse(r, "cannot become another machine while it is being wiped", fmt.Sprintf("wait, or run `roost metal resume %s`", r.ID))
 		}

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
-
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
@@ -32,7 +31,7 @@ func (e *Edit) checkSet(before, r *resource.Resource) {
 		e.refuse(r, "the ID does not start with its cluster's name", fmt.Sprintf("call it %s-%s", set.Cluster, r.ID))
 	}
 	e.checkBootstrapSpec(before, r)
-	if allocationOf(r) != nil {
+	if declare.ClassOf(r) != nil {
 		if class := classes.Get(e.tx, set.Class); class == nil || leaving(class) {
 			e.refuse(r, fmt.Sprintf("machine class %q does not exist", set.Class), "create it with `roost apply -f FILE`; `roost get machineclasses` lists them")
 		} else if set.Unlimited && resource.MachineClasses.Spec(class).AutoProvision != nil {
@@ -44,10 +43,10 @@ func (e *Edit) checkSet(before, r *resource.Resource) {
 	} else if set.SpreadBy != "" {
 		e.refuse(r, "names its machines, so Roost cannot spread them", "use a machine class, or remove "+resource.AnnotationSpreadBy)
 	}
-	if before != nil && (allocationOf(before) == nil) != (allocationOf(r) == nil) && e.hasNodes(r, allocationOf(before) != nil) {
+	if before != nil && (declare.ClassOf(before) == nil) != (declare.ClassOf(r) == nil) && e.hasNodes(r, declare.ClassOf(before) != nil) {
 		e.refuse(r, "cannot switch between named machines and a class while it has machines", "make a new set, then remove this one")
 	}
-	e.checkDiskRule(r)
+	e.checkDiskAnnotation(r)
 }
 
 // checkSetRemoval keeps a node's lock from being passed by way of its set. Only the deletion of
@@ -74,7 +73,7 @@ func (e *Edit) checkNode(before, r *resource.Resource) {
 	if clusterOf(r) == "" {
 		return // refused already
 	}
-	if id, err := uuid.Parse(r.ID); err != nil || id.String() != r.ID {
+	if !isMachineID(r.ID) {
 		e.refuse(r, "the ID is not a machine's UUID in lower case", "copy it from `roost get machines`")
 	} else if before == nil && store.Machines.Get(e.tx, r.ID) == nil {
 		e.warn(r, "this machine has not joined, so the cluster will wait for it", "check the UUID against `roost get machines`")
@@ -95,14 +94,14 @@ func (e *Edit) checkNode(before, r *resource.Resource) {
 		e.refuse(set, "is being deleted", "wait until it is gone")
 	case allocated != (before != nil && before.Labels.Has(resource.LabelAllocated)):
 		e.refuse(r, "the label "+resource.LabelAllocated+" is set by Roost alone", "leave it as it is")
-	case allocationOf(set) != nil && !allocated:
+	case declare.ClassOf(set) != nil && !allocated:
 		e.refuse(r, fmt.Sprintf("set %q is filled from a machine class", setID), "change the set's size, or name machines in another set")
 	case r.Labels.Has(resource.RoleLabel(!set.Labels.Has(resource.LabelControlPlane))):
 		e.refuse(r, fmt.Sprintf("its role label differs from that of set %q", setID), "use the set's")
 	case r.Annotations.Has(resource.AnnotationLocked) && set.Labels.Has(resource.LabelControlPlane):
 		e.refuse(r, "only workers can be locked", fmt.Sprintf("lock the whole cluster with `roost cluster lock %s`", clusterOf(r)))
 	}
-	e.checkDiskRule(r)
+	e.checkDiskAnnotation(r)
 }
 
 func (e *Edit) checkNodeRemoval(r *resource.Resource) {
@@ -111,11 +110,13 @@ func (e *Edit) checkNodeRemoval(r *resource.Resource) {
 	}
 }
 
-func (e *Edit) checkDiskRule(r *resource.Resource) {
-	rule, ok := r.Annotations[resource.AnnotationInstallDisk]
-	if !ok {
-		return
+func (e *Edit) checkDiskAnnotation(r *resource.Resource) {
+	if rule, ok := r.Annotations[resource.AnnotationInstallDisk]; ok {
+		e.checkDiskRule(r, rule)
 	}
+}
+
+func (e *Edit) checkDiskRule(r *resource.Resource, rule string) {
 	query, err := resource.ParseSelector(rule)
 	if err != nil {
 		e.refuse(r, "install disk: "+err.Error(), "")
@@ -140,17 +141,13 @@ func (e *Edit) checkClass(_, r *resource.Resource) {
 		e.checkProvision(r, spec.AutoProvision)
 	}
 	for _, selector := range spec.MatchLabels {
-		if query, err := resource.ParseSelector(selector); err != nil {
-			e.refuse(r, err.Error(), "")
-		} else if len(query.GetTerms()) == 0 {
-			e.refuse(r, "has an empty selector, which would take every machine", "if that is meant, use "+resource.LabelAvailable)
-		}
+		e.checkSelector(r, selector, "take every machine", "if that is meant, use "+resource.LabelAvailable)
 	}
 }
 
 func (e *Edit) checkClassRemoval(r *resource.Resource) {
 	for _, set := range sets.All(e.tx) {
-		if allocationOf(set).GetName() == r.ID && !leaving(set) {
+		if declare.ClassOf(set).GetName() == r.ID && !leaving(set) {
 			e.refuse(r, fmt.Sprintf("is used by set %q", set.ID), "change or remove that set first")
 		}
 	}
@@ -164,7 +161,7 @@ func (e *Edit) checkForceRequest(_, r *resource.Resource) {
 
 func (e *Edit) checkMachineLabels(_, r *resource.Resource) {
 	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
-		if strings.HasPrefix(key, resource.SystemPrefix) || strings.HasPrefix(key, resource.RoostPrefix) {
+		if isReservedLabel(key) {
 			e.warn(r, fmt.Sprintf("label %q is skipped: its prefix is reserved", key), "use a prefix of your own")
 		}
 	}

@@ -29,7 +29,7 @@ func (e *Edit) decide(name string) error {
 	var next fleet.Cluster
 	if stored != nil {
 		next = *stored
-	} else if err := e.found(&next, name); err != nil {
+	} else if err := e.initCluster(&next, name); err != nil {
 		return err
 	}
 	next.Generation++
@@ -48,7 +48,7 @@ func (e *Edit) decide(name string) error {
 	return nil
 }
 
-func (e *Edit) found(cluster *fleet.Cluster, name string) error {
+func (e *Edit) initCluster(cluster *fleet.Cluster, name string) error {
 	secrets, err := config.NewSecrets(e.now)
 	if err != nil {
 		return fmt.Errorf("make the secrets of cluster %q: %w", name, err)

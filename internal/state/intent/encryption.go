@@ -139,25 +139,28 @@ func (e *Edit) checkStateKeysToCome(in *fleet.Intent) {
 	vacant := vacancies(in)
 	taken := e.editor.Allocate(e.tx, vacant)
 	for _, set := range vacant {
-		written := slices.ContainsFunc(e.Changes, func(c Change) bool {
-			return c.After != nil && (c.After.Ref() == resource.MachineSets.Ref(set.ID) || c.After.Ref() == resource.Clusters.Ref(in.Name))
-		})
+		written := e.writes(resource.MachineSets.Ref(set.ID)) || e.writes(resource.Clusters.Ref(in.Name))
 		if !set.NeedsStateKey || !written {
 			continue
 		}
 		keyless := slices.DeleteFunc(slices.Clone(taken[set.ID]), func(id string) bool {
 			return store.Machines.Get(e.tx, id).BestStateKey(store.Hardware.Get(e.tx, id)) != fleet.StateKeyNone
 		})
+		moreToCome := set.Unlimited || len(taken[set.ID]) < set.Size
 		switch stored := sets.Get(e.tx, set.ID); {
 		case len(keyless) > 0:
 			why, _ := store.Hardware.Get(e.tx, keyless[0]).WhyNoTPMKey(store.Machines.Get(e.tx, keyless[0]).TPM)
 			e.refuse(stored, fmt.Sprintf("features.diskEncryption has no key for STATE, which holds the cluster's keys, on %d of the machines that class %q would give it: "+
 				"%s cannot reach Roost until STATE is open, and cannot use a TPM, as %s", len(keyless), set.Class, keyless[0], why),
 				fmt.Sprintf("have the class match only the label %s; or %s", resource.LabelStateKey, config.WaysToAStateKey))
-		case e.editor.PrivateCA && (set.Unlimited || len(taken[set.ID]) < set.Size):
+		case e.editor.PrivateCA && moreToCome:
 			e.warn(stored, "features.diskEncryption: a machine that its class is yet to bring will wait if it has no key for STATE", config.WaysToAStateKey)
 		}
 	}
+}
+
+func (e *Edit) writes(ref resource.Ref) bool {
+	return slices.ContainsFunc(e.Changes, func(c Change) bool { return c.After != nil && c.After.Ref() == ref })
 }
 
 // vacancies returns the sets that a class fills, each cut down to the places that are still empty.
@@ -185,7 +188,8 @@ func (e *Edit) checkEncryption(before, r *resource.Resource) {
 	}
 	unseen := func(member *fleet.Member) bool {
 		hardware := store.Hardware.Get(e.tx, member.Machine)
-		return member.Touched && (hardware == nil || len(hardware.Volumes) == 0)
+		volumesKnown := hardware != nil && len(hardware.Volumes) > 0
+		return member.Touched && !volumesKnown
 	}
 	if importing(e.tx, r.ID) || slices.ContainsFunc(store.Members.By(e.tx, r.ID), unseen) {
 		e.refuse(r, "features.diskEncryption cannot change once machines are installed: Talos encrypts only an empty partition",

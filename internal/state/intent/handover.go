@@ -23,7 +23,7 @@ func (e *Edit) Import(cluster fleet.Cluster, wanted []*resource.Resource) (resum
 		return true, e.checkSameImport(stored, cluster, ids)
 	}
 	var fresh fleet.Cluster
-	if err := e.found(&fresh, cluster.Name); err != nil {
+	if err := e.initCluster(&fresh, cluster.Name); err != nil {
 		return false, err
 	}
 	switch other := store.Clusters.First(e.tx, store.Port(cluster.Port)); {
@@ -99,7 +99,7 @@ func Disown(tx *store.Tx, name string, now time.Time) {
 		id, member := node.ID, store.Members.Get(tx, node.ID)
 		store.Members.Delete(tx, id)
 		destroy(tx, node)
-		if !aborted && (member == nil || !member.Touched) {
+		if touched := member != nil && member.Touched; !aborted && !touched {
 			continue
 		}
 		if request := RequestOf(tx, store.Machines.Get(tx, id)); request != nil {

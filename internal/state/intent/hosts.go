@@ -131,7 +131,8 @@ func ReleaseHost(tx *store.Tx, member *fleet.Member, reset bool, now time.Time) 
 		return
 	}
 	spec, next := resource.Hosts.Spec(declared), record.Clone()
-	next.PowerManaged = reset && (member.Touched || record.PowerManaged)
+	poweredByRoost := member.Touched || record.PowerManaged
+	next.PowerManaged = reset && poweredByRoost
 	next.Note(now, "released by cluster "+member.Cluster)
 	switch {
 	case next.Wipe != nil:

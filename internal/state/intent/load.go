@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/version"
@@ -235,14 +236,14 @@ func Demands(r store.Reader, name string) []Demand {
 
 func setOf(from store.Reader, r *resource.Resource) *fleet.Set {
 	spec := resource.MachineSets.Spec(r)
-	class := allocationOf(r)
+	class := declare.ClassOf(r)
 	definition := resource.MachineClasses.Spec(classes.Get(from, class.GetName()))
 	return &fleet.Set{
 		Selectors: definition.GetMatchLabels(), Provider: definition.GetAutoProvision().GetProviderId(),
 		ID: r.ID, Cluster: clusterOf(r), ControlPlane: r.Labels.Has(resource.LabelControlPlane),
 		Deleting: leaving(r), Created: r.Created, SpreadBy: r.Annotations[resource.AnnotationSpreadBy],
 		Class: class.GetName(), Size: int(class.GetMachineCount()),
-		Unlimited:     class.GetAllocationType() == omni.MachineSetSpec_MachineAllocation_Unlimited,
+		Unlimited:     declare.Unlimited(class),
 		UpdateBudget:  budget(spec.UpdateStrategy, spec.UpdateStrategyConfig),
 		DeleteBudget:  budget(spec.DeleteStrategy, spec.DeleteStrategyConfig),
 		UpgradeBudget: max(1, budget(spec.UpgradeStrategy, spec.UpgradeStrategyConfig)),
@@ -254,11 +255,6 @@ func budget(strategy omni.MachineSetSpec_UpdateStrategy, config *omni.MachineSet
 		return 0
 	}
 	return max(1, int(config.GetRolling().GetMaxParallelism()))
-}
-
-func allocationOf(set *resource.Resource) *omni.MachineSetSpec_MachineAllocation {
-	spec := resource.MachineSets.Spec(set)
-	return cmp.Or(spec.GetMachineClass(), spec.GetMachineAllocation())
 }
 
 func unsupportedFeatures(spec *omni.ClusterSpec) []string {

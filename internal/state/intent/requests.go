@@ -44,7 +44,8 @@ func TendRequests(tx *store.Tx, usable func(machine string) bool, now time.Time)
 	frozen := map[string]bool{}
 	for _, cluster := range store.Clusters.All(tx) {
 		settling := now.Before(cluster.QuietUntil)
-		if settling && (t.Again.IsZero() || cluster.QuietUntil.Before(t.Again)) {
+		soonest := t.Again.IsZero() || cluster.QuietUntil.Before(t.Again)
+		if settling && soonest {
 			t.Again = cluster.QuietUntil
 		}
 		if frozen[cluster.UUID] = settling || cluster.Restored || locked(clusters.Get(tx, cluster.Name)); frozen[cluster.UUID] {

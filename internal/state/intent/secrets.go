@@ -49,7 +49,8 @@ func (e *Edit) SetSecret(name, value string, scope []string) (changed bool, user
 	}
 	users = slices.DeleteFunc(slices.Clone(scope), func(cluster string) bool { return len(patchesNaming(e.tx, cluster, name)) == 0 })
 	sameValue := old != nil && old.Value == value
-	if sameValue && slices.Equal(scope, was) || len(e.problems) > 0 {
+	unchanged := sameValue && slices.Equal(scope, was)
+	if unchanged || len(e.problems) > 0 {
 		return false, users, nil
 	}
 	save(e.tx, stored, next, e.now)

@@ -73,7 +73,8 @@ type restore struct {
 // newRestore returns nil unless a write to a set gives it another bootstrapSpec.
 func (e *Edit) newRestore(before, set *resource.Resource) *restore {
 	ref, old := restoreOf(set), restoreOf(before)
-	if ref == nil || old != nil && *old == *ref {
+	unchanged := ref != nil && old != nil && *old == *ref
+	if ref == nil || unchanged {
 		return nil
 	}
 	if e.restores[set.ID] == nil {
@@ -112,7 +113,7 @@ func (e *Edit) checkBootstrapSpec(before, r *resource.Resource) {
 	switch {
 	case !r.Labels.Has(resource.LabelControlPlane):
 		e.refuse(r, "only the control planes have a bootstrapSpec", "move it there")
-	case state != nil && (state.Bootstrapped || state.Recovery != nil):
+	case state != nil && etcdStarted(state):
 		e.refuse(r, "bootstrapSpec is for a new cluster, and this one has started its etcd",
 			fmt.Sprintf("leave it as it was; `roost cluster recover %s --snapshot NAME` takes a running cluster back", name))
 	case from.err != nil:
@@ -125,6 +126,8 @@ func (e *Edit) checkBootstrapSpec(before, r *resource.Resource) {
 			fmt.Sprintf("restore it with %s, and upgrade afterwards", from.header.Kubernetes))
 	}
 }
+
+func etcdStarted(cluster *fleet.Cluster) bool { return cluster.Bootstrapped || cluster.Recovery != nil }
 
 // decrypts reports whether a cluster with these secrets can read the Secrets in a snapshot.
 func decrypts(secrets *config.Secrets, header *fleet.SnapshotHeader) bool {

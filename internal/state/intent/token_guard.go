@@ -39,7 +39,8 @@ func (e *Edit) guardToken(before, r *resource.Resource) {
 		return
 	}
 	newExpiry := !proto.Equal(was.ExpirationTime, spec.ExpirationTime)
-	if spec.Revoked || newExpiry && TokenState(e.tx, r.ID, e.now) == omni.JoinTokenStatusSpec_EXPIRED {
+	expiredByEdit := newExpiry && TokenState(e.tx, r.ID, e.now) == omni.JoinTokenStatusSpec_EXPIRED
+	if spec.Revoked || expiredByEdit {
 		e.refuseCutOff(r, fmt.Sprintf("`roost jointoken revoke %q --force`", spec.Name))
 	}
 }

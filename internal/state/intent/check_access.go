@@ -1,7 +1,9 @@
 package intent
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -47,4 +49,25 @@ func (e *Edit) takeClusterName(before, cluster *resource.Resource) {
 func (e *Edit) warnOfLapse(r *resource.Resource, name string) {
 	e.warn(r, fmt.Sprintf("the AccessPolicy's grants for %q were for an earlier holder of that name, and do not pass on", name),
 		fmt.Sprintf("an Admin passes them on with `roost grants renew %s`", name))
+}
+
+func (e *Edit) checkLabelRule(_, r *resource.Resource) {
+	const example = resource.ProviderLabelPrefix + "groups/admins"
+	spec := resource.SAMLLabelRules.Spec(r)
+	name := cmp.Or(spec.AssignRole, spec.AssignRoleOnRegistration)
+	if role, err := policy.ParseRole(name); err != nil || role == policy.InfraProvider {
+		e.refuse(r, fmt.Sprintf("a person cannot have the role %.40q", name), "set assignrole to None, Reader, Auditor, Operator or Admin")
+	} else if older := spec.AssignRoleOnRegistration; older != "" && !strings.EqualFold(older, name) {
+		e.refuse(r, "assignrole and assignroleonregistration differ", "keep only assignrole")
+	}
+	if len(spec.MatchLabels) == 0 {
+		e.refuse(r, "has no matchlabels, and would match everyone", "add one like "+example+", or start the server with --login-default-role")
+	}
+	for _, selector := range spec.MatchLabels {
+		for _, term := range e.checkSelector(r, selector, "match everyone", "write it like "+example) {
+			if rest, ours := strings.CutPrefix(term.Key, resource.ProviderLabelPrefix); !ours || !strings.Contains(rest, "/") {
+				e.refuse(r, fmt.Sprintf("no identity provider gives the label %.80q", term.Key), "write it like "+example)
+			}
+		}
+	}
 }
