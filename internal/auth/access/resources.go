@@ -14,20 +14,6 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-// Types and NamedAfterMachine go once package api reads the registry itself.
-var Types = func() map[string]intent.Kind {
-	types := map[string]intent.Kind{}
-	for _, def := range resource.Definitions() {
-		types[def.Type] = intent.KindOf(def.Type)
-	}
-	return types
-}()
-
-// NamedAfterMachine reports whether a type's resources act on the machine of their ID.
-func NamedAfterMachine(fullType string) bool {
-	return resource.TieOf(fullType) == resource.NamedAfterMachine
-}
-
 // TargetOf names a resource for the audit log. Its content stays out: that may hold secrets.
 func TargetOf(ctx context.Context, event audit.Event, r *resource.Resource) Target {
 	target := Target{Event: event, Type: r.Type}

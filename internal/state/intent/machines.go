@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -32,7 +30,8 @@ func (e *Edit) Abandon(cluster string, offline func(machine string) bool) error 
 	whole := clusters.Get(e.tx, cluster)
 	for _, member := range store.Members.By(e.tx, cluster) {
 		node, set := nodes.Get(e.tx, member.Machine), sets.Get(e.tx, member.Set)
-		if (leaving(whole) || leaving(set) || leaving(node)) && offline(member.Machine) {
+		isLeaving := leaving(whole) || leaving(set) || leaving(node)
+		if isLeaving && offline(member.Machine) {
 			if err := e.Put(resource.NodeForceDestroyRequests.New(member.Machine, &omni.NodeForceDestroyRequestSpec{})); err != nil {
 				return err
 			}
@@ -80,7 +79,7 @@ func TunnelChoice(r store.Reader, machine string) (tunnel, chosen bool) {
 }
 
 func (e *Edit) checkTunnelChoice(_, r *resource.Resource) {
-	if id, err := uuid.Parse(r.ID); err != nil || id.String() != r.ID {
+	if !isMachineID(r.ID) {
 		e.refuse(r, "the ID is not a machine's UUID in lower case", "`roost get machines` lists them")
 	} else if store.Machines.Get(e.tx, r.ID) == nil {
 		e.warn(r, "no machine has this UUID yet", "it applies once one joins")

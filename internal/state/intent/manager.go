@@ -26,7 +26,7 @@ var lockAnnotations = []string{resource.AnnotationLocked, resource.AnnotationClu
 
 // hasManager is false for what Roost makes, and for what no file declares.
 func hasManager(r *resource.Resource) bool {
-	return !r.Labels.Has(resource.LabelAllocated) && r.Type != resource.NodeForceDestroyRequests.Type && r.Type != resource.DefaultJoinTokens.Type
+	return !r.Labels.Has(resource.LabelAllocated) && !kinds[r.Type].unmanaged
 }
 
 // claim records the manager of next, and refuses a change to what another manages. A write that
