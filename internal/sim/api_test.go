@@ -72,7 +72,7 @@ func TestRule12RefusesBadConfigs(t *testing.T) {
 		spec
 		inMaintenance codes.Code
 	}{
-		"unknown keys":       {spec{install: "disk: /dev/sda, grubUseUKICmdline: true"}, codes.Unknown},
+		"keys are unknown":       {spec{install: "disk: /dev/sda, grubUseUKICmdline: true"}, codes.Unknown},
 		"not registered":     {spec{documents: "apiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable"}, codes.Unknown},
 		"duplicate document": {spec{documents: l.trustDocument()}, codes.Unknown},
 		"a worker may not have":    {spec{worker: true, cluster: "etcd: {}"}, codes.InvalidArgument},

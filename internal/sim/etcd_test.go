@@ -96,7 +96,7 @@ func TestRule21Membership(t *testing.T) {
 	nodes[2].reset(false)
 	nodes[2].awaitBoot(2, sim.StageMaintenance)
 	require.Len(t, l.members(), 3, "a reset that is not graceful leaves the member behind")
-	require.ErrorContains(t, upgrade(), "not healthy")
+	require.ErrorContains(t, upgrade(), "every member of etcd healthy")
 	require.ErrorContains(t, remove(nodes[1].admin().memberID()), "unhealthy cluster")
 
 	newcomer := l.configured(1, sim.Options{}, spec{})[0]

@@ -36,6 +36,7 @@ import (
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/factory"
 	"github.com/roostmetal/roost/internal/sim/pki"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/talos/common"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
@@ -231,9 +232,7 @@ func (l *lab) cluster(count int, o sim.Options) []node {
 
 func (l *lab) eventually(what string, condition func() bool) {
 	l.t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(tick) {
-		require.False(l.t, time.Now().After(deadline), "gave up waiting for %s", what)
-	}
+	testtool.Await(l.t, what, condition)
 }
 
 func (l *lab) never(what string, condition func() bool) {

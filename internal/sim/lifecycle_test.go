@@ -55,7 +55,7 @@ func TestRule18FailsAfterTheApply(t *testing.T) {
 		"read-only":        fmt.Sprintf("disk: /dev/sr0, image: %q", good),
 		"404":              fmt.Sprintf("disk: /dev/sda, image: %q", strings.Replace(good, l.schematic, strings.Repeat("0", 64), 1)),
 		"does not contact": fmt.Sprintf("disk: /dev/sda, image: %q", strings.Replace(good, l.factory, "factory.invalid", 1)),
-		"unknown keys":     fmt.Sprintf("disk: /dev/sda, grubUseUKICmdline: true, image: %q", l.installer("v1.11.6")),
+		"keys are unknown":     fmt.Sprintf("disk: /dev/sda, grubUseUKICmdline: true, image: %q", l.installer("v1.11.6")),
 	} {
 		n.configure(spec{install: install})
 		l.awaitFailure(common.Code_FATAL, want)

@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/roostmetal/roost/internal/sim/lan"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 func newLight(t *testing.T) Light {
@@ -61,7 +61,7 @@ func TestClientGo(t *testing.T) {
 	require.True(t, apierrors.IsConflict(err), err)
 
 	require.NoError(t, nodes.Delete(ctx, "a", metav1.DeleteOptions{}))
-	require.Eventually(t, func() bool { return len(store.ListKeys()) == 0 }, time.Minute, time.Millisecond)
+	testtool.Await(t, "the store to empty", func() bool { return len(store.ListKeys()) == 0 })
 }
 
 func TestRequestsInOrder(t *testing.T) {

@@ -10,9 +10,10 @@ import (
 	"os/exec"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 )
 
 const childVariable = "LAN_TEST_CHILD"
@@ -59,7 +60,7 @@ func TestAKilledProcessTakesItsMachinesWithIt(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, child.Start())
 
-	require.Eventually(t, func() bool { return len(hosts(segment)) == 1 }, time.Minute, pollInterval)
+	testtool.Await(t, "the host to appear", func() bool { return len(hosts(segment)) == 1 })
 	require.EqualValues(t, 7, network.EtcdClusters()[0].Leader)
 	conn, err := network.Dial(t.Context(), hosts(segment)[0], 50000)
 	require.NoError(t, err)
@@ -69,7 +70,7 @@ func TestAKilledProcessTakesItsMachinesWithIt(t *testing.T) {
 
 	require.NoError(t, child.Process.Kill())
 	require.Error(t, child.Wait())
-	require.Eventually(t, func() bool { return len(hosts(segment)) == 0 }, time.Minute, pollInterval)
+	testtool.Await(t, "the host to go", func() bool { return len(hosts(segment)) == 0 })
 	require.Zero(t, network.EtcdClusters()[0].Leader, "its data stays, but it is down")
 }
 

@@ -48,13 +48,20 @@ func (p Pair) TLS() (tls.Certificate, error) { return tls.X509KeyPair(p.Cert, p.
 
 // NewAuthority makes a self-signed authority.
 func NewAuthority(name string) (Pair, error) {
+	template := Subject{Organizations: []string{name}}.template()
+	template.IsCA, template.BasicConstraintsValid = true, true
+	template.KeyUsage |= x509.KeyUsageCertSign
+	return selfSign(template)
+}
+
+// SelfSigned makes a key and a certificate for it that no authority vouches for.
+func SelfSigned(s Subject) (Pair, error) { return selfSign(s.template()) }
+
+func selfSign(template *x509.Certificate) (Pair, error) {
 	key, keyPEM, err := NewKey()
 	if err != nil {
 		return Pair{}, err
 	}
-	template := Subject{Organizations: []string{name}}.template()
-	template.IsCA, template.BasicConstraintsValid = true, true
-	template.KeyUsage |= x509.KeyUsageCertSign
 	cert, err := (&Authority{template, key}).sign(template, key.Public())
 	return Pair{cert, keyPEM}, err
 }

@@ -8,13 +8,8 @@ package redfish
 import (
 	"cmp"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -29,6 +24,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/roostmetal/roost/internal/sim/pki"
 )
 
 // Options describe a BMC.
@@ -80,19 +77,12 @@ func (b *BMC) Serve(ctx context.Context, listener net.Listener) error {
 
 // RenewCertificate makes a new self-signed certificate for 127.0.0.1, as a firmware update may.
 func (b *BMC) RenewCertificate() {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
+	pair, signing := pki.SelfSigned(pki.Subject{CommonName: "Simulated BMC", Names: []string{"127.0.0.1"}})
+	certificate, loading := pair.TLS()
+	if err := errors.Join(signing, loading); err != nil {
 		panic(err)
 	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "Simulated BMC"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(10, 0, 0),
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		panic(err)
-	}
-	b.certificate.Store(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})
+	b.certificate.Store(&certificate)
 }
 
 // Fingerprint returns the certificate's SHA-256 in hex.
