@@ -6,8 +6,6 @@ import (
 	"io"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/proto/omni/management"
@@ -73,12 +71,14 @@ func (c *Client) ReadAuditLog(ctx context.Context, query *AuditQuery, w io.Write
 				_, err = w.Write(reply.AuditLog)
 			}
 		}
+		ended := errors.Is(err, io.EOF)
+		serverWent := ended || IsUnavailable(err)
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case errors.Is(err, io.EOF) && !following:
+		case ended && !following:
 			return nil
-		case !following || !errors.Is(err, io.EOF) && status.Code(err) != codes.Unavailable:
+		case !following || !serverWent:
 			return err
 		}
 		if err := pause(ctx, time.Second); err != nil {

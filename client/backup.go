@@ -16,16 +16,15 @@ type Backups = roost.ListBackupsResponse
 func (c *Client) CreateBackup(ctx context.Context, w io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := roost.NewBackupServiceClient(c.conn).CreateBackup(ctx, &roost.CreateBackupRequest{})
-	for err == nil {
-		var chunk *roost.CreateBackupResponse
-		if chunk, err = stream.Recv(); errors.Is(err, io.EOF) {
-			return nil
-		} else if err == nil {
+	for chunk, err := range replies(roost.NewBackupServiceClient(c.conn).CreateBackup(ctx, &roost.CreateBackupRequest{})) {
+		if err == nil {
 			_, err = w.Write(chunk.Data)
 		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // ListBackups needs the Admin role.

@@ -7,11 +7,13 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"strings"
@@ -174,3 +176,18 @@ func (c *Client) Conn() grpc.ClientConnInterface { return c.conn }
 
 // Close ends the connection and every call on it.
 func (c *Client) Close() error { return c.conn.Close() }
+
+// httpGet asks the server's port for a path, with the trust that the client's calls have.
+func (c *Client) httpGet(ctx context.Context, path string, header http.Header) (*http.Response, error) {
+	scheme := "https"
+	if c.tls == nil {
+		scheme = "http"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+"://"+c.address+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header = header
+	transport := &http.Transport{TLSClientConfig: c.tls.Clone(), Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	return transport.RoundTrip(request)
+}

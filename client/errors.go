@@ -48,6 +48,12 @@ type callError struct {
 	cause   error
 }
 
+// sentence returns an error that the client itself has found, under the code that a server would give it.
+func sentence(code codes.Code, format string, args ...any) error {
+	message := fmt.Sprintf(format, args...)
+	return &callError{status: status.New(code, message), message: message}
+}
+
 func (e *callError) Error() string              { return e.message }
 func (e *callError) GRPCStatus() *status.Status { return e.status }
 func (e *callError) Unwrap() error              { return e.cause }

@@ -3,8 +3,6 @@ package client
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
-	"io"
 
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -30,19 +28,17 @@ type Export struct {
 // Export returns a cluster's secrets, administrator's credentials and machine configs.
 func (h Handovers) Export(ctx context.Context, cluster string) (*Export, error) {
 	export := &Export{Files: map[string][]byte{}}
-	stream, err := h.rpc.ExportCluster(ctx, &roost.ExportClusterRequest{Cluster: cluster})
-	for err == nil {
-		var part *roost.ExportClusterResponse
-		switch part, err = stream.Recv(); {
-		case errors.Is(err, io.EOF):
-			return export, nil
-		case part.GetWarning() != "":
+	for part, err := range replies(h.rpc.ExportCluster(ctx, &roost.ExportClusterRequest{Cluster: cluster})) {
+		switch {
+		case err != nil:
+			return nil, err
+		case part.Warning != "":
 			export.Warnings = append(export.Warnings, part.Warning)
-		case err == nil:
+		default:
 			export.Files[part.Path] = part.Data
 		}
 	}
-	return nil, err
+	return export, nil
 }
 
 // Eject starts to move a cluster to its own endpoint, and returns what that changes. Once its

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"math"
 	"strings"
@@ -130,16 +129,9 @@ func (m Management) MachineLogs(ctx context.Context, machineID string, tail int,
 	return func(yield func([]byte, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stream, err := m.service.MachineLogs(ctx, &management.MachineLogsRequest{
-			MachineId: machineID, Follow: follow, TailLines: int32(max(AllLines, min(tail, math.MaxInt32))),
-		})
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		for {
-			line, err := stream.Recv()
-			if errors.Is(err, io.EOF) || !yield(line.GetBytes(), err) || err != nil {
+		request := &management.MachineLogsRequest{MachineId: machineID, Follow: follow, TailLines: int32(max(AllLines, min(tail, math.MaxInt32)))}
+		for line, err := range replies(m.service.MachineLogs(ctx, request)) {
+			if !yield(line.GetBytes(), err) {
 				return
 			}
 		}

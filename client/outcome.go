@@ -31,15 +31,16 @@ var (
 )
 
 func writes(method string, request any) bool {
-	rehearsal, ok := request.(interface{ GetDryRun() bool })
-	return ownMethod.MatchString(method) && !readMethod.MatchString(method) && (!ok || !rehearsal.GetDryRun())
+	if rehearsal, ok := request.(interface{ GetDryRun() bool }); ok && rehearsal.GetDryRun() {
+		return false
+	}
+	return ownMethod.MatchString(method) && !readMethod.MatchString(method)
 }
 
 // explainUnary makes an error a sentence, and says so if it leaves the outcome of a write open.
 func (c *Client) explainUnary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	if message, ok := request.(proto.Message); ok && proto.Size(message) > MaxMessageSize {
-		text := fmt.Sprintf("the request is larger than the limit of %d MiB, so it was not sent; split it", MaxMessageSize>>20)
-		return &callError{status: status.New(codes.ResourceExhausted, text), message: text}
+		return sentence(codes.ResourceExhausted, "the request is larger than the limit of %d MiB, so it was not sent; split it", MaxMessageSize>>20)
 	}
 	var reached peer.Peer
 	var trailer metadata.MD

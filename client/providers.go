@@ -2,11 +2,9 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -64,17 +62,8 @@ func (p Providers) Create(ctx context.Context, id string, lifetime time.Duration
 // RenewKey adds a key to a provider. Its earlier keys work until they expire.
 func (p Providers) RenewKey(ctx context.Context, id string, lifetime time.Duration) (IssuedKey, error) {
 	key, err := p.management.RenewServiceAccount(ctx, providerAccountPrefix+id, lifetime)
-	return key, noProvider(id, err)
-}
-
-func noProvider(id string, err error) error {
 	if IsNotFound(err) {
-		return sentence(codes.NotFound, "there is no provider %q; `roost infraprovider create %[1]s` registers it", id)
+		err = sentence(codes.NotFound, "there is no provider %q; `roost infraprovider create %[1]s` registers it", id)
 	}
-	return err
-}
-
-func sentence(code codes.Code, format string, args ...any) error {
-	message := fmt.Sprintf(format, args...)
-	return &callError{status: status.New(code, message), message: message}
+	return key, err
 }

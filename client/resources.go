@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math/rand/v2"
 	"regexp"
 	"time"
@@ -102,16 +103,9 @@ func (r Reader) List(ctx context.Context, query Query) ([]*resource.Resource, er
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := r.state.List(ctx, &cosi.ListRequest{Namespace: r.namespaceOf(query.Type), Type: query.Type, Options: options})
-	if err != nil {
-		return nil, err
-	}
 	var list []*resource.Resource
-	for {
-		reply, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return list, nil
-		} else if err != nil {
+	for reply, err := range replies(r.state.List(ctx, &cosi.ListRequest{Namespace: r.namespaceOf(query.Type), Type: query.Type, Options: options})) {
+		if err != nil {
 			return nil, err
 		}
 		item, err := resource.FromReply(reply.Resource)
@@ -120,6 +114,7 @@ func (r Reader) List(ctx context.Context, query Query) ([]*resource.Resource, er
 		}
 		list = append(list, item)
 	}
+	return list, nil
 }
 
 // Create stores a new resource and returns it as stored.
@@ -205,6 +200,24 @@ func (r Resources) TeardownAndDestroy(ctx context.Context, ref resource.Ref) err
 		Namespace: r.namespaceOf(ref.Type), Type: ref.Type, Id: ref.ID, Options: &cosi.TeardownAndDestroyOptions{},
 	})
 	return err
+}
+
+// replies yields the messages of a stream that was opened with the error err, and then the error
+// that cut it short, if any.
+func replies[T any](stream grpc.ServerStreamingClient[T], err error) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		for err == nil {
+			var reply *T
+			reply, err = stream.Recv()
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			if err == nil && !yield(reply, nil) {
+				return
+			}
+		}
+		yield(nil, err)
+	}
 }
 
 func pause(ctx context.Context, d time.Duration) error {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/roostmetal/roost/proto/auth"
@@ -66,8 +65,7 @@ func (u Users) Get(ctx context.Context, emailOrID string) (*User, error) {
 			return user, nil
 		}
 	}
-	message := "there is no user " + emailOrID + "; `roost user list` shows them"
-	return nil, &callError{status: status.New(codes.NotFound, message), message: message}
+	return nil, sentence(codes.NotFound, "there is no user %s; `roost user list` shows them", emailOrID)
 }
 
 // PasswordLink lets whoever opens it choose a user's password, once.
