@@ -30,7 +30,7 @@ func (t *translator) translateCluster() patchLevel {
 		t.checkName(doc.Name, node)
 	}
 
-	talos, kubernetes := t.version("talos", doc.Talos.Version), t.version("kubernetes", doc.Kubernetes.Version)
+	talos, kubernetes := t.readVersion("talos", doc.Talos.Version), t.readVersion("kubernetes", doc.Kubernetes.Version)
 	t.checkVersions(talos, kubernetes)
 	interval := doc.Features.BackupConfiguration.Interval
 	if interval < 0 {
@@ -61,8 +61,8 @@ func (t *translator) translateCluster() patchLevel {
 	return t.translateSettings(doc.settings, node, declare.Target{Cluster: doc.Name}, nil)
 }
 
-// version reads the version of a section of the Cluster. It is zero after a problem.
-func (t *translator) version(section, text string) version.Version {
+// readVersion reads the version of a section of the Cluster. It is zero after a problem.
+func (t *translator) readVersion(section, text string) version.Version {
 	line := yamlfile.Line(t.cluster.node, section, "version")
 	if text == "" {
 		t.refuse(line, "the Cluster has no "+section+".version", "add version under "+section)
@@ -111,7 +111,7 @@ func (t *translator) translateManifest(entry *manifestEntry, index int, node *ya
 			t.refuse(node.Line, fmt.Sprintf("the manifest %q is already on line %d", name, item(t.cluster.node, i, "kubernetes", "manifests").Line), "give one another name")
 		}
 	}
-	c := t.content("manifest", entry.attachment, "inline", node)
+	c := t.loadContent("manifest", entry.attachment, "inline", node)
 	if c == nil {
 		return
 	}
@@ -139,7 +139,7 @@ func (t *translator) translateHealthCheck(entry *healthCheckEntry, node *yaml.No
 	if entry.Interval != 0 && entry.Interval < shortestHealthInterval {
 		t.refuse(yamlfile.Line(node, "interval"), "the health check's interval is too short", fmt.Sprintf("use %s or more", shortestHealthInterval))
 	}
-	c := t.content("health check", entry.attachment, "job", node)
+	c := t.loadContent("health check", entry.attachment, "job", node)
 	if c == nil {
 		return
 	}

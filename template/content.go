@@ -35,8 +35,8 @@ func (c *content) text() string {
 	return c.data
 }
 
-// content loads what an entry gives under "file" or under inlineKey. It is nil after a problem.
-func (t *translator) content(what string, entry attachment, inlineKey string, node *yaml.Node) *content {
+// loadContent loads what an entry gives under "file" or under inlineKey. It is nil after a problem.
+func (t *translator) loadContent(what string, entry attachment, inlineKey string, node *yaml.Node) *content {
 	inline := yamlfile.Lookup(node, inlineKey)
 	var c *content
 	switch hasInline := !yamlfile.IsNull(inline); {

@@ -144,7 +144,7 @@ func (f *filling) scalar(node *yaml.Node, path string) *yaml.Node {
 	name, isValue := nameIn(f.behind(node.Value))
 	switch alone := isValue && node.Style == 0 && mark.FindString(node.Value) == node.Value; {
 	case alone:
-		if value := f.lookup(name, node.Line, path); value != nil {
+		if value := f.useValue(name, node.Line, path); value != nil {
 			return f.copyAt(value, node.Line)
 		}
 		return node
@@ -195,7 +195,7 @@ func (f *filling) word(written string, line int, path string) string {
 	case !isValue:
 		return written
 	default:
-		value := f.lookup(name, line, path)
+		value := f.useValue(name, line, path)
 		if value != nil && value.Kind != yaml.ScalarNode {
 			f.refuse(line, fmt.Sprintf("${%s} is %s, and cannot be part of text or be a key", name, yamlfile.Describe(value)), "let it stand alone as a value, without quotes")
 		} else if value != nil && f.bytes <= yamlfile.MaxSize {
@@ -213,7 +213,8 @@ func (f *filling) literalFix() string {
 	return "write $${ to keep it as it is"
 }
 
-func (f *filling) lookup(name string, line int, path string) *yaml.Node {
+// useValue returns a placeholder's value, or nil after a problem, and notes that the name is in use.
+func (f *filling) useValue(name string, line int, path string) *yaml.Node {
 	if !slices.Contains(f.t.out.placeholders, name) {
 		f.t.out.placeholders = append(f.t.out.placeholders, name)
 	}

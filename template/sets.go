@@ -25,7 +25,7 @@ func (t *translator) translateSets(clusterPatches patchLevel) {
 	machines := roster{documents: map[string]*machineDocument{}, listed: map[string]int{}}
 	var documented []string
 	for _, doc := range t.machines {
-		id := t.machineID(doc.Name, yamlfile.Line(doc.node, "name"))
+		id := t.readMachineID(doc.Name, yamlfile.Line(doc.node, "name"))
 		if first := machines.documents[id]; first != nil {
 			t.refuse(doc.node.Line, fmt.Sprintf("machine %s already has a document, on line %d", id, first.node.Line), "join the two")
 		} else if id != "" {
@@ -37,7 +37,7 @@ func (t *translator) translateSets(clusterPatches patchLevel) {
 
 	lines := map[string]int{}
 	for _, doc := range t.sets {
-		name := t.setName(doc)
+		name := t.readSetName(doc)
 		switch first, taken := lines[name]; {
 		case !taken:
 			lines[name] = doc.node.Line
@@ -60,8 +60,8 @@ func (t *translator) translateSets(clusterPatches patchLevel) {
 	}
 }
 
-// machineID returns a UUID as machines report it, in lower case, or "" after a problem.
-func (t *translator) machineID(text string, line int) string {
+// readMachineID returns a UUID as machines report it, in lower case, or "" after a problem.
+func (t *translator) readMachineID(text string, line int) string {
 	id, err := uuid.Parse(strings.TrimSpace(text))
 	if err != nil {
 		t.refuse(line, fmt.Sprintf("%.64q is not a machine's UUID", text), "use an ID from `roost get machines`")
@@ -70,7 +70,7 @@ func (t *translator) machineID(text string, line int) string {
 	return id.String()
 }
 
-func (t *translator) setName(doc *setDocument) string {
+func (t *translator) readSetName(doc *setDocument) string {
 	line := yamlfile.Line(doc.node, "name")
 	switch {
 	case doc.Kind == kindControlPlane:
@@ -100,7 +100,7 @@ func (t *translator) translateSet(doc *setDocument, name string, machines roster
 	var undocumented []string
 	for i, text := range doc.Machines {
 		line := item(doc.node, i, "machines").Line
-		machineID := t.machineID(text, line)
+		machineID := t.readMachineID(text, line)
 		if first, twice := machines.listed[machineID]; twice {
 			t.refuse(line, fmt.Sprintf("machine %s is already listed on line %d", machineID, first), "list each machine once, in one set")
 			continue

@@ -37,7 +37,7 @@ func (t *translator) translateSettings(s settings, node *yaml.Node, target decla
 	t.checkKernelArgs(s, node)
 	for i, entry := range s.Patches {
 		entryNode := item(node, i, "patches")
-		c := t.content("patch", entry.attachment, "inline", entryNode)
+		c := t.loadContent("patch", entry.attachment, "inline", entryNode)
 		patch := target.Patch(target.FirstWeight()+i, cmp.Or(entry.Name, entry.File), c.text())
 		t.attach(patch, entry.attachment, entryNode, c)
 		level = t.parsePatch(level, patch, source{entryNode.Line, c})

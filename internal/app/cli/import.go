@@ -214,15 +214,15 @@ func (a *app) importAbortCommand() *cobra.Command {
 			if timeout <= 0 {
 				return errWaitTimeout
 			}
-			strays, err := a.straysOf(ctx, c, name, f)
-			defer strays.close()
+			unreached, err := a.surveyUnreached(ctx, c, name, f)
+			defer unreached.close()
 			if err != nil {
 				return err
 			}
 			if err := c.Handovers().AbortImport(ctx, name, force); err != nil {
 				return err
 			}
-			err = strays.each(ctx, "take the link from", func(ctx context.Context, _ int, n *directNode) error {
+			err = unreached.each(ctx, "take the link from", func(ctx context.Context, _ int, n *directNode) error {
 				existing, err := config.ReadExisting("its config", n.Config)
 				if err != nil {
 					return err
@@ -241,8 +241,8 @@ func (a *app) importAbortCommand() *cobra.Command {
 	return cmd
 }
 
-// straysOf reads the nodes that an abort is to reach directly. Each must be the cluster's.
-func (a *app) straysOf(ctx context.Context, c *client.Client, name string, f talosFlags) (directNodes, error) {
+// surveyUnreached reads the nodes that an abort is to reach directly. Each must be the cluster's.
+func (a *app) surveyUnreached(ctx context.Context, c *client.Client, name string, f talosFlags) (directNodes, error) {
 	if len(f.nodes) == 0 {
 		handover, err := c.Handovers().Get(ctx, name)
 		if handover.GetPhase() == roost.Handover_IMPORTING {

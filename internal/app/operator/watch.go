@@ -13,6 +13,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // The cache's indexes: of OmniClusters, and of Machines.
@@ -34,12 +35,8 @@ type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 func (r *reconciler) watchRoost(ctx context.Context, requests queue) error {
 	for _, resourceType := range watched {
 		go func() {
-			for ctx.Err() == nil {
+			for live := true; live; live = tasks.Sleep(ctx, 5*time.Second) {
 				r.follow(ctx, resourceType, requests)
-				select {
-				case <-ctx.Done():
-				case <-time.After(5 * time.Second):
-				}
 			}
 		}()
 	}

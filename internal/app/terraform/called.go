@@ -25,6 +25,14 @@ type called[M any] struct {
 
 func gone(err error) bool { return errors.Is(err, errGone) || client.IsNotFound(err) }
 
+// unlessGone counts the removal of what does not exist as done.
+func unlessGone(err error) error {
+	if gone(err) {
+		return nil
+	}
+	return err
+}
+
 func (c *called[M]) Create(ctx context.Context, request tf.CreateRequest, response *tf.CreateResponse) {
 	m := new(M)
 	if !failed(&response.Diagnostics, request.Plan.Get(ctx, m)) &&
@@ -69,15 +77,9 @@ func (c *called[M]) Update(ctx context.Context, request tf.UpdateRequest, respon
 
 func (c *called[M]) Delete(ctx context.Context, request tf.DeleteRequest, response *tf.DeleteResponse) {
 	m := new(M)
-	if failed(&response.Diagnostics, request.State.Get(ctx, m)) {
-		return
+	if !failed(&response.Diagnostics, request.State.Get(ctx, m)) {
+		c.run(ctx, &response.Diagnostics, "Cannot remove "+typePrefix+c.name, func(ctx context.Context) error { return unlessGone(c.remove(ctx, c.server, m)) })
 	}
-	c.run(ctx, &response.Diagnostics, "Cannot remove "+typePrefix+c.name, func(ctx context.Context) error {
-		if err := c.remove(ctx, c.server, m); !gone(err) {
-			return err
-		}
-		return nil
-	})
 }
 
 func (c *called[M]) ImportState(ctx context.Context, request tf.ImportStateRequest, response *tf.ImportStateResponse) {

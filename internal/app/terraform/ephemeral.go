@@ -113,10 +113,7 @@ func (k *kubeconfig) Close(ctx context.Context, request ephemeral.CloseRequest, 
 		return
 	}
 	k.run(ctx, &response.Diagnostics, "Cannot revoke the kubeconfig's token", func(ctx context.Context) error {
-		if err := k.roost.Kubernetes().RevokeToken(ctx, id); !gone(err) {
-			return err
-		}
-		return nil
+		return unlessGone(k.roost.Kubernetes().RevokeToken(ctx, id))
 	})
 }
 

@@ -95,7 +95,8 @@ func readToken(ctx context.Context, s *server, m *tokenModel) error {
 	}
 	for _, token := range tokens {
 		spec := resource.JoinTokens.Spec(token)
-		if token.ID != m.Token.ValueString() && (!m.Token.IsNull() || spec.Name != m.Name) {
+		importedByName := m.Token.IsNull() && spec.Name == m.Name
+		if token.ID != m.Token.ValueString() && !importedByName {
 			continue
 		}
 		if spec.Revoked != value(m.Revoked) {

@@ -19,6 +19,8 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	tf "github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
+	"github.com/hashicorp/terraform-plugin-go/tfprotov6"
+	"github.com/hashicorp/terraform-plugin-go/tftypes"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
@@ -136,4 +138,19 @@ func (m *managed) Schema(_ context.Context, _ tf.SchemaRequest, response *tf.Sch
 
 func (m *managed) Configure(_ context.Context, request tf.ConfigureRequest, _ *tf.ConfigureResponse) {
 	m.server, _ = request.ProviderData.(*server)
+}
+
+// MoveState lets a moved block turn omni_NAME into roost_NAME. The attributes are the same, and
+// those that only Roost has start null.
+func (m *managed) MoveState(context.Context) []tf.StateMover {
+	return []tf.StateMover{{StateMover: func(ctx context.Context, request tf.MoveStateRequest, response *tf.MoveStateResponse) {
+		if request.SourceTypeName != "omni_"+m.name || request.SourceRawState == nil {
+			return
+		}
+		state, err := request.SourceRawState.UnmarshalWithOpts(m.schema.Type().TerraformType(ctx),
+			tfprotov6.UnmarshalOpts{ValueFromJSONOpts: tftypes.ValueFromJSONOpts{IgnoreUndefinedAttributes: true}})
+		if !fail(&response.Diagnostics, "Cannot move "+request.SourceTypeName, err) {
+			response.TargetState.Raw = state
+		}
+	}}}
 }

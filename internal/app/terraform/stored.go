@@ -19,6 +19,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/declare"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // record is what Roost, and not the configuration, says about a resource.
@@ -46,7 +47,8 @@ type model[M any] interface {
 	load(*resource.Resource)
 }
 
-// stored is the life cycle of such a resource.
+// stored is the life cycle of such a resource. Terraform keeps M in its state; every step turns
+// that into Roost's resource with build, and reads it back with load only where the two differ.
 type stored[M any, P model[M]] struct {
 	managed
 	kind *resource.Definition
@@ -111,8 +113,12 @@ func (s *server) move(ctx context.Context, from resource.Ref, item *resource.Res
 	if _, err := s.roost.Resources().Get(ctx, item.Ref()); !client.IsNotFound(err) {
 		return nil, cmp.Or(err, errors.New("it exists already; choose another name or weight"))
 	}
-	_, err := s.roost.Resources().Apply(ctx, client.ApplyRequest{Resources: []*resource.Resource{item}, Remove: []resource.Ref{from}})
-	if err != nil {
+	return s.put(ctx, item, from)
+}
+
+// put stores a resource whatever its version, removes others with it, and returns it as stored.
+func (s *server) put(ctx context.Context, item *resource.Resource, remove ...resource.Ref) (*resource.Resource, error) {
+	if _, err := s.roost.Resources().Apply(ctx, client.ApplyRequest{Resources: []*resource.Resource{item}, Remove: remove}); err != nil {
 		return s.findWritten(ctx, item, err)
 	}
 	return s.roost.Resources().Get(ctx, item.Ref())
@@ -129,10 +135,7 @@ func (s *server) findWritten(ctx context.Context, item *resource.Resource, failu
 		if !client.IsUnavailable(err) {
 			break
 		}
-		select { // Roost may be restarting
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		tasks.Sleep(ctx, time.Second) // Roost may be restarting
 	}
 	return nil, failure
 }
@@ -185,8 +188,7 @@ func (s *stored[M, P]) Create(ctx context.Context, request tf.CreateRequest, res
 		created, err := s.roost.Resources().Create(ctx, item)
 		if client.IsAlreadyExists(err) {
 			created, err = s.revive(ctx, item)
-		}
-		if err != nil {
+		} else if err != nil {
 			created, err = s.findWritten(ctx, item, err)
 		}
 		if err == nil {
@@ -207,10 +209,7 @@ func (s *server) revive(ctx context.Context, item *resource.Resource) (*resource
 	if existing.Phase != resource.TearingDown {
 		return nil, fmt.Errorf("it exists already, managed by %s; choose another name, or import it with the ID %q", resource.ManagerOf(existing).Describe(), item.ID)
 	}
-	if _, err := s.roost.Resources().Apply(ctx, client.ApplyRequest{Resources: []*resource.Resource{item}}); err != nil {
-		return nil, err
-	}
-	return s.roost.Resources().Get(ctx, item.Ref())
+	return s.put(ctx, item)
 }
 
 // seenKey holds, in private state, the version that Terraform wrote. While that stands there is no
@@ -231,7 +230,8 @@ func (s *stored[M, P]) Read(ctx context.Context, request tf.ReadRequest, respons
 	s.run(ctx, &response.Diagnostics, "Cannot read "+known.Ref().String(), func(ctx context.Context) error {
 		item, err := s.roost.Resources().Get(ctx, known.Ref())
 		// A cluster that is being deleted stays in the state, so that a second destroy waits for it.
-		if client.IsNotFound(err) || err == nil && item.Phase == resource.TearingDown && item.Type != resource.Clusters.Type {
+		leaving := err == nil && item.Phase == resource.TearingDown && item.Type != resource.Clusters.Type
+		if leaving || client.IsNotFound(err) {
 			response.State.RemoveResource(ctx)
 			return nil
 		}
@@ -317,10 +317,7 @@ func (s *stored[M, P]) Delete(ctx context.Context, request tf.DeleteRequest, res
 			response.Diagnostics.AddWarning("The last control plane keeps running for now", item.Ref().String()+" "+err.Error())
 			return nil
 		}
-		if client.IsNotFound(err) {
-			return nil
-		}
-		return err
+		return unlessGone(err)
 	})
 }
 
