@@ -13,7 +13,6 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
-	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -48,31 +47,22 @@ func (a *app) wipeCommand(use, short string, options *client.WipeOptions) *cobra
 }
 
 func (a *app) awaitWipe(ctx context.Context, c *client.Client, name string) error {
-	var shown string
-	var status *roost.HostStatusSpec
-	for event, err := range c.Resources().Watch(ctx, client.Query{Type: resource.HostStatuses.Type, ID: name}) {
-		if err != nil {
-			return fmt.Errorf("%w; the request stands, and `roost metal resume %s` calls it off", err, name)
+	tell := a.narrator("host " + name + ": ")
+	item, err := c.Resources().WaitFor(ctx, resource.HostStatuses.Ref(name), func(item *resource.Resource) bool {
+		status := resource.HostStatuses.Spec(item)
+		wiping := status.GetPhase() == "wiping"
+		if wiping && status.Wait != nil {
+			tell(client.DescribeWait(status.Wait))
 		}
-		if event.Resource != nil {
-			status = resource.HostStatuses.Spec(event.Resource)
-		}
-		wait := status.GetWait()
-		switch {
-		case event.Type == client.Destroyed || event.Type == client.Synced && status == nil:
-			return fmt.Errorf("host %s was removed before its wipe ended", name)
-		case status == nil:
-		case status.Phase != "wiping":
-			return a.reportWipe(name, status)
-		case wait != nil && wait.Message != shown:
-			if shown = wait.Message; wait.Remedy != "" {
-				a.notef("host %s: %s; %s", name, describe.OneLine(shown), wait.Remedy)
-			} else {
-				a.notef("host %s: %s", name, describe.OneLine(shown))
-			}
-		}
+		return !wiping
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w; the request stands, and `roost metal resume %s` calls it off", err, name)
+	case item == nil:
+		return fmt.Errorf("host %s was removed before its wipe ended", name)
 	}
-	return nil
+	return a.reportWipe(name, resource.HostStatuses.Spec(item))
 }
 
 func (a *app) reportWipe(name string, status *roost.HostStatusSpec) error {

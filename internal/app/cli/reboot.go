@@ -11,7 +11,6 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -51,26 +50,23 @@ func (a *app) rebootCommand() *cobra.Command {
 }
 
 func (a *app) awaitReboot(ctx context.Context, c *client.Client, id string, requested time.Time) error {
-	var shown string
-	var status *client.RebootStatus
-	for event, err := range c.Resources().Watch(ctx, client.Query{Type: resource.RebootStatuses.Type, ID: id}) {
-		if err != nil {
-			return fmt.Errorf("%w; the request stands, and `roost machine reboot %s --cancel` withdraws it", err, id)
+	tell := a.narrator("machine " + id + ": ")
+	item, err := c.Resources().WaitFor(ctx, resource.RebootStatuses.Ref(id), func(item *resource.Resource) bool {
+		status := resource.RebootStatuses.Spec(item)
+		dropped := status.GetPhase() == roost.RebootStatusSpec_EXPIRED || status.GetPhase() == roost.RebootStatusSpec_CANCELLED
+		if status == nil || dropped || client.Rebooted(status, requested) {
+			return true
 		}
-		if event.Resource != nil {
-			status = resource.RebootStatuses.Spec(event.Resource)
-		}
-		switch phase := status.GetPhase(); {
-		case client.Rebooted(status, requested):
-			return a.printf("machine %s has rebooted\n", id)
-		case event.Type == client.Destroyed || event.Type == client.Synced && status == nil:
-			return fmt.Errorf("machine %s left its cluster before it was rebooted", id)
-		case phase == roost.RebootStatusSpec_EXPIRED || phase == roost.RebootStatusSpec_CANCELLED:
-			return fmt.Errorf("machine %s was not rebooted: the request is %s; see `roost explain machine %[1]s`", id, strings.ToLower(phase.String()))
-		case status.GetMessage() != "" && status.Message != shown:
-			shown = status.Message
-			a.notef("machine %s: %s", id, describe.OneLine(shown))
-		}
+		tell(status.Message)
+		return false
+	})
+	switch status := resource.RebootStatuses.Spec(item); {
+	case err != nil:
+		return fmt.Errorf("%w; the request stands, and `roost machine reboot %s --cancel` withdraws it", err, id)
+	case status == nil:
+		return fmt.Errorf("machine %s left its cluster before it was rebooted", id)
+	case !client.Rebooted(status, requested):
+		return fmt.Errorf("machine %s was not rebooted: the request is %s; see `roost explain machine %[1]s`", id, strings.ToLower(status.Phase.String()))
 	}
-	return nil
+	return a.printf("machine %s has rebooted\n", id)
 }

@@ -12,8 +12,6 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/app/cli/output"
-	"github.com/roostmetal/roost/internal/model/describe"
-	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -79,28 +77,4 @@ func (a *app) showRotation(ctx context.Context, c *client.Client, name string, w
 		table.Add(ca.Name, fmt.Sprintf("%.16s", ca.Fingerprint), ca.Expires.AsTime().Format(time.DateOnly), cmp.Or(ca.Stage, "-"))
 	}
 	return table.Flush()
-}
-
-var errWaitTimeout = errors.New("--wait-timeout must be above zero, such as 5m")
-
-// poll looks until something is done, through a restart of the server, and shows each new message.
-// after says what the person can do if it gives up.
-func (a *app) poll(ctx context.Context, timeout time.Duration, after string, look func(context.Context) (done bool, message string, err error)) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	for shown := ""; ; tasks.Sleep(ctx, 250*time.Millisecond) {
-		done, message, err := look(ctx)
-		if message != "" && message != shown {
-			shown = message
-			a.notef("%s", describe.OneLine(message))
-		}
-		switch {
-		case err == nil && done:
-			return nil
-		case errors.Is(ctx.Err(), context.DeadlineExceeded):
-			return fmt.Errorf("gave up waiting after %s; %s", timeout, after)
-		case ctx.Err() != nil || err != nil && !client.IsUnavailable(err):
-			return fmt.Errorf("%w; %s", cmp.Or(ctx.Err(), err), after)
-		}
-	}
 }

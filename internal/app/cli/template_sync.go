@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/roostmetal/roost/client"
@@ -12,7 +11,6 @@ import (
 	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
-	"github.com/roostmetal/roost/proto/omni"
 )
 
 func (t *templateCommands) syncRequest(loaded siteTemplate, dryRun bool) client.ApplyRequest {
@@ -47,8 +45,8 @@ func (t *templateCommands) sync(ctx context.Context, c *client.Client, templates
 	var failures []error
 	for _, loaded := range templates {
 		changes, err := t.change(ctx, c, t.syncRequest(loaded, flags.dryRun), loaded.Locate, flags)
-		switch {
-		case err != nil && (len(templates) == 1 || ctx.Err() != nil):
+		switch othersGoOn := len(templates) > 1 && ctx.Err() == nil; {
+		case err != nil && !othersGoOn:
 			return err
 		case err != nil:
 			failures = append(failures, fmt.Errorf("cluster %q: %w", loaded.Cluster, err))
@@ -111,49 +109,17 @@ func (t *templateCommands) rehearse(ctx context.Context, c *client.Client, templ
 		return nil, nothingApplied(err)
 	}
 	for i, loaded := range templates {
-		if err := t.announceDepartures(ctx, c, loaded.Cluster, rehearsed[i].Changes); err != nil {
-			return nil, err
-		}
+		t.announceDepartures(loaded.Cluster, rehearsed[i].Departures)
 	}
 	return rehearsed, nil
 }
 
-func (t *templateCommands) announceDepartures(ctx context.Context, c *client.Client, cluster string, changes []client.Change) error {
-	if !slices.ContainsFunc(changes, func(change client.Change) bool { return change.Old != nil && holdsMachines(change.Old.Type) }) {
-		return nil
+func (t *templateCommands) announceDepartures(cluster string, departures []*client.Departure) {
+	var lines []string
+	for _, departure := range departures {
+		lines = append(lines, fmt.Sprintf("%s, of set %s", departure.Machine, departure.MachineSet))
 	}
-	nodes, err := c.Resources().List(ctx, client.Query{Type: resource.MachineSetNodes.Type, Selector: resource.LabelCluster + "=" + cluster})
-	if err != nil {
-		return err
+	if len(lines) > 0 {
+		t.warnf("this sync removes %s from cluster %q; removed machines are wiped:\n  %s", describe.Count(len(lines), "machine"), cluster, strings.Join(lines, "\n  "))
 	}
-	if count, lines := departures(changes, nodes); count > 0 {
-		t.warnf("this sync removes %s from cluster %q; removed machines are wiped:\n  %s", describe.Count(count, "machine"), cluster, strings.Join(lines, "\n  "))
-	}
-	return nil
-}
-
-// departures counts the nodes that changes take out of a cluster, and describes them.
-func departures(changes []client.Change, nodes []*resource.Resource) (count int, lines []string) {
-	removed, staying := map[resource.Ref]bool{}, map[string]int{}
-	for _, change := range changes {
-		removed[change.Ref()] = change.Action == client.Remove
-	}
-	for _, node := range nodes {
-		switch set := node.Labels[resource.LabelMachineSet]; {
-		case node.Phase == resource.TearingDown:
-		case removed[node.Ref()] || removed[resource.MachineSets.Ref(set)]:
-			count, lines = count+1, append(lines, fmt.Sprintf("%s, of set %s", node.ID, set))
-		default:
-			staying[set]++
-		}
-	}
-	for _, change := range changes {
-		class := resource.MachineSets.Spec(change.New).GetMachineAllocation()
-		have := staying[change.Ref().ID]
-		if surplus := have - int(class.GetMachineCount()); class != nil && class.AllocationType != omni.MachineSetSpec_MachineAllocation_Unlimited && surplus > 0 {
-			count += surplus
-			lines = append(lines, fmt.Sprintf("%d of the %d in set %s, whose size goes down; `roost cluster template plan` names them", surplus, have, change.Ref().ID))
-		}
-	}
-	return count, lines
 }

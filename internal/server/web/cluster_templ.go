@@ -592,7 +592,7 @@ func clusterOverview(v *visit, c *cluster, services []*resource.Resource, events
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = tile("Talos", c.spec.TalosVersion, choose(c.talos.GetCurrentUpgradeVersion() == "", state{text: "Declared version"}, state{ui.Busy, "From " + c.talos.GetLastUpgradeVersion()})).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = tile("Talos", c.spec.TalosVersion, c.talosState()).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -1179,7 +1179,7 @@ func rolloutCard(c *cluster) templ.Component {
 		}
 		ctx = templ.InitializeContext(ctx)
 		ctx = templ.ClearChildren(ctx)
-		steps, done, total := c.progress()
+		steps, done, total := c.progress(), c.summary.MachinesDone, max(c.summary.MachinesTotal, 1)
 		members := directoryOf(c.members)
 		templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 80, "<section class=\"card stack\" data-key=\"rollout\"><header class=\"between\"><h2>")
 		if templ_7745c5c3_Err != nil {

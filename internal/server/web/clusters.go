@@ -17,12 +17,10 @@ import (
 // cluster is what is declared for a cluster, and how it stands. Its statuses are nil at first.
 type cluster struct {
 	*resource.Resource
-	spec       *omni.ClusterSpec
-	status     *omni.ClusterStatusSpec
-	report     *roost.ClusterReportSpec
-	talos      *omni.TalosUpgradeStatusSpec
-	kubernetes *omni.KubernetesUpgradeStatusSpec
-	etcd       *omni.ControlPlaneStatusSpec
+	spec    *omni.ClusterSpec
+	status  *omni.ClusterStatusSpec
+	report  *roost.ClusterReportSpec
+	summary *roost.ClusterSummary
 	// sets are MachineSetStatuses, with the control planes first.
 	sets    []*resource.Resource
 	members []*machine
@@ -37,10 +35,7 @@ func (v *visit) clusters(declared []*resource.Resource, selector string, machine
 		all[i] = &cluster{Resource: r, spec: resource.Clusters.Spec(r)}
 		byName[r.ID] = all[i]
 	}
-	for _, fullType := range []string{
-		resource.ClusterStatuses.Type, resource.ClusterReports.Type, resource.TalosUpgradeStatuses.Type,
-		resource.KubernetesUpgradeStatuses.Type, resource.ControlPlaneStatuses.Type, resource.MachineSetStatuses.Type,
-	} {
+	for _, fullType := range []string{resource.ClusterReports.Type, resource.ClusterStatuses.Type, resource.MachineSetStatuses.Type} {
 		for _, r := range v.list(fullType, selector) {
 			if c := byName[r.Labels[resource.LabelCluster]]; c != nil {
 				c.take(r)
@@ -63,13 +58,7 @@ func (c *cluster) take(r *resource.Resource) {
 	case *omni.ClusterStatusSpec:
 		c.status = spec
 	case *roost.ClusterReportSpec:
-		c.report = spec
-	case *omni.TalosUpgradeStatusSpec:
-		c.talos = spec
-	case *omni.KubernetesUpgradeStatusSpec:
-		c.kubernetes = spec
-	case *omni.ControlPlaneStatusSpec:
-		c.etcd = spec
+		c.report, c.summary = spec, spec.Summary
 	case *omni.MachineSetStatusSpec:
 		c.sets = slices.Insert(c.sets, choose(r.Labels.Has(resource.LabelControlPlane), 0, len(c.sets)), r)
 	}
@@ -97,54 +86,60 @@ func (v *visit) edits(c *cluster) bool {
 	return v.operates(c.ID) && owner(c.Resource) == "" && !c.deleting() && !c.locked()
 }
 
+// changeWords has a word for each change, and a title for its progress.
+var changeWords = map[fleet.Change]struct{ word, title string }{
+	fleet.ChangeDelete:     {"Deleting", "Deleting"},
+	fleet.ChangeRecover:    {"Recovering", "Recovering etcd"},
+	fleet.ChangeCreate:     {"Creating", "Creating"},
+	fleet.ChangeTalos:      {"Upgrading", "Upgrading Talos to "},
+	fleet.ChangeKubernetes: {"Upgrading", "Upgrading Kubernetes to "},
+	fleet.ChangeGrow:       {"Scaling", "Adding machines"},
+	fleet.ChangeShrink:     {"Scaling", "Removing machines"},
+	fleet.ChangeImages:     {"Updating", "Updating images"},
+	fleet.ChangeConfig:     {"Reconfiguring", "Reconfiguring"},
+}
+
+func (c *cluster) change() fleet.Change { return fleet.Change(c.summary.GetChange()) }
+
 // rollout names the change that is under way, or is empty.
 func (c *cluster) rollout() string {
-	inPhase := func(phase omni.MachineSetPhase) bool {
-		return slices.ContainsFunc(c.sets, func(set *resource.Resource) bool { return resource.MachineSetStatuses.Spec(set).Phase == phase })
-	}
-	switch {
-	case c.deleting():
-		return "Deleting"
-	case slices.ContainsFunc(c.report.GetWaits(), func(w *roost.Wait) bool { return w.Code == string(fleet.WaitRecovery) }):
-		return "Recovering etcd"
-	case c.status == nil, inPhase(omni.MachineSetPhase_ScalingUp) && !c.status.Available:
-		return "Creating"
-	case c.talos.GetCurrentUpgradeVersion() != "":
-		return "Upgrading Talos to " + c.talos.CurrentUpgradeVersion
-	case c.kubernetes.GetCurrentUpgradeVersion() != "":
-		return "Upgrading Kubernetes to " + c.kubernetes.CurrentUpgradeVersion
-	case inPhase(omni.MachineSetPhase_ScalingUp):
-		return "Adding machines"
-	case inPhase(omni.MachineSetPhase_ScalingDown), inPhase(omni.MachineSetPhase_Destroying):
-		return "Removing machines"
-	case inPhase(omni.MachineSetPhase_Upgrading):
-		return "Updating images"
-	case inPhase(omni.MachineSetPhase_Reconfiguring), inPhase(omni.MachineSetPhase_Failed):
-		return "Reconfiguring"
+	switch title := changeWords[c.change()].title; c.change() {
+	case fleet.ChangeTalos:
+		return title + c.summary.Talos.Declared
+	case fleet.ChangeKubernetes:
+		return title + c.summary.Kubernetes.Declared
 	default:
-		return ""
+		return cmp.Or(title, string(c.change()))
 	}
 }
 
 func (c *cluster) state() state {
-	verb, _, _ := strings.Cut(c.rollout(), " ")
-	switch {
-	case slices.ContainsFunc(c.concerns, concern.failed):
-		return state{ui.Bad, "Rollout stopped"}
-	case verb == "" && !c.status.GetKubernetesAPIReady():
-		return state{ui.Bad, "Unavailable"}
-	case verb != "" && len(c.concerns) > 0:
-		return state{ui.Warning, choose(c.deleting(), "Deletion waits", "Waiting")}
-	case verb == "Adding" || verb == "Removing":
-		return state{ui.Busy, "Scaling"}
-	case verb != "":
-		return state{ui.Busy, verb}
-	case slices.ContainsFunc(c.members, groupBusy.has) && len(c.concerns) == 0:
-		return state{ui.Busy, "Changing"}
-	case !c.status.Ready || len(c.concerns) > 0:
-		return state{ui.Warning, "Degraded"}
-	default:
+	switch fleet.State(c.summary.GetState()) {
+	case fleet.StateReady:
 		return state{ui.Good, "Healthy"}
+	case fleet.StateChanging:
+		return state{ui.Busy, cmp.Or(changeWords[c.change()].word, "Changing")}
+	case fleet.StateHeld:
+		return state{ui.Warning, "Held"}
+	case fleet.StateDegraded:
+		return c.degradedState()
+	case fleet.StateDark:
+		return state{ui.Bad, "Dark"}
+	case fleet.StateFailed:
+		return state{ui.Bad, "Rollout stopped"}
+	default:
+		return state{ui.Warning, "Unknown"}
+	}
+}
+
+func (c *cluster) degradedState() state {
+	switch {
+	case c.change() != "":
+		return state{ui.Warning, choose(c.deleting(), "Deletion waits", "Waiting")}
+	case !c.status.GetKubernetesAPIReady():
+		return state{ui.Bad, "Unavailable"}
+	default:
+		return state{ui.Warning, "Degraded"}
 	}
 }
 
@@ -154,11 +149,9 @@ func (c *cluster) etcdState() (string, state) {
 	up := len(where(planes, func(m *machine) bool { return m.spec.Connected }))
 	online := fmt.Sprintf("%d of %d online", up, len(planes))
 	switch {
-	case slices.ContainsFunc(c.etcd.GetConditions(), func(condition *omni.ControlPlaneStatusSpec_Condition) bool {
-		return condition.Type == omni.ConditionType_Etcd && condition.Status == omni.ControlPlaneStatusSpec_Condition_Ready
-	}):
+	case c.summary.GetEtcdHealthy():
 		return count(len(planes), "member"), state{ui.Good, "Healthy"}
-	case c.rollout() == "Creating" || c.deleting():
+	case c.change() == fleet.ChangeCreate || c.deleting():
 		return online, state{ui.Idle, choose(c.deleting(), "Stopping", "Not started")}
 	case slices.ContainsFunc(planes, groupBusy.has):
 		return online, state{ui.Busy, "A member is changing"}
@@ -173,11 +166,18 @@ func (c *cluster) apiState() state {
 	switch {
 	case c.status.GetKubernetesAPIReady():
 		return state{ui.Good, "API answers"}
-	case c.rollout() == "Creating" || c.deleting():
+	case c.change() == fleet.ChangeCreate || c.deleting():
 		return state{ui.Idle, choose(c.deleting(), "Stopping", "Not started")}
 	default:
 		return state{ui.Bad, "API does not answer"}
 	}
+}
+
+func (c *cluster) talosState() state {
+	if c.change() == fleet.ChangeTalos && c.summary.Talos.Running != c.summary.Talos.Declared {
+		return state{ui.Busy, "From " + c.summary.Talos.Running}
+	}
+	return state{text: "Declared version"}
 }
 
 // progress is how far a rollout has come on one machine.
@@ -188,28 +188,23 @@ type progress struct {
 	why string
 }
 
-var stepDone = state{ui.Good, "Done"}
-
 // progress returns the members in the order of their turns. If not all fit, the finished come last.
-func (c *cluster) progress() (steps []progress, done, total int) {
-	why := map[string]string{}
-	for _, wait := range c.routine {
-		why[wait.Machine] = wait.Message
-	}
-	failed := map[string]bool{}
-	for _, wait := range c.concerns {
-		failed[wait.Machine] = failed[wait.Machine] || wait.failed()
+func (c *cluster) progress() (steps []progress) {
+	waits := map[string]concern{}
+	for _, wait := range slices.Concat(c.routine, c.concerns) {
+		waits[wait.Machine] = wait
 	}
 	for _, m := range c.members {
-		p := progress{m, m.state, why[m.id]}
+		p := progress{machine: m, step: m.state}
+		wait, waiting := waits[m.id]
+		if wait.routine {
+			p.why = wait.Message
+		}
 		switch {
-		case failed[m.id]:
+		case waiting && wait.failed():
 			p.step = state{ui.Bad, "Failed"}
-		case m.group != groupReady:
-		case p.why != "" || !m.member.ConfigUpToDate || m.talos() != strings.TrimPrefix(c.spec.TalosVersion, "v"):
-			p.step = state{ui.Idle, "Waiting"}
-		default:
-			p.step, done = stepDone, done+1
+		case m.group == groupReady:
+			p.step = choose(waiting, state{ui.Idle, "Waiting"}, state{ui.Good, "Done"})
 		}
 		steps = append(steps, p)
 	}
@@ -220,7 +215,7 @@ func (c *cluster) progress() (steps []progress, done, total int) {
 	slices.SortStableFunc(steps, func(a, b progress) int {
 		return cmp.Or(slices.Index(order, a.step.tone)-slices.Index(order, b.step.tone), int(a.spec.Role-b.spec.Role))
 	})
-	return steps, done, max(len(steps), int(c.status.GetMachines().GetRequested()), 1)
+	return steps
 }
 
 func (c *cluster) membersOf(set string) []*machine {

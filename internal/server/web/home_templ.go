@@ -541,7 +541,7 @@ func rollouts(all []*cluster) templ.Component {
 			}
 			ctx = templ.InitializeContext(ctx)
 			for _, c := range first(maxHomeClusters, all) {
-				_, done, total := c.progress()
+				done, total := c.summary.MachinesDone, max(c.summary.MachinesTotal, 1)
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 36, "<div class=\"rollout\" data-key=\"")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

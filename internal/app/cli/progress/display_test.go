@@ -96,10 +96,10 @@ func TestTerminalIsRedrawnInPlace(t *testing.T) {
 	require.Contains(t, out.String(), "\x1b[33m  booting\x1b[0m")
 }
 
-func TestReadyNeedsASettledReport(t *testing.T) {
+func TestOnlyTheSummarySaysReady(t *testing.T) {
 	s := growing(1)
 	s.put(resource.ClusterStatuses.New("demo", &omni.ClusterStatusSpec{Phase: omni.ClusterStatusSpec_RUNNING, Ready: true}))
 	require.False(t, s.ready())
-	s.put(resource.ClusterReports.New("demo", &roost.ClusterReportSpec{Settled: true}))
+	s.put(resource.ClusterReports.New("demo", &roost.ClusterReportSpec{Summary: &roost.ClusterSummary{Ready: true}}))
 	require.True(t, s.ready())
 }

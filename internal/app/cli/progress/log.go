@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
 // How long something must last to be worth a line in a log.
@@ -18,9 +20,7 @@ const (
 	rewordHold = time.Minute
 )
 
-var routineCodes = []string{"in-progress", "settling", "bootstrap", "waiting-turn", "canary"}
-
-func (n note) routine() bool { return slices.Contains(routineCodes, n.wait.GetCode()) }
+func (n note) routine() bool { return n.wait.GetSeverity() == string(fleet.SeverityRoutine) }
 
 // hold is how long a note may be part of normal work.
 func (n note) hold() time.Duration {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -57,20 +58,20 @@ func TestLogTellsWaitsThatLast(t *testing.T) {
 	s := growing(1)
 	after := logOf(s)
 	after(0)
-	waitFor := func(code, message string) {
-		s.report().Waits = []*roost.Wait{{Code: code, Machine: "z", Message: message}}
+	waitFor := func(code, message string, severity fleet.Severity) {
+		s.report().Waits = []*roost.Wait{{Code: code, Machine: "z", Message: message, Severity: string(severity)}}
 	}
 
-	waitFor("in-progress", "it is being installed")
+	waitFor("in-progress", "it is being installed", fleet.SeverityRoutine)
 	require.Empty(t, after(0)+after(waitHold))
 	require.Equal(t, "machine host-z (z): waiting [in-progress]: it is being installed\n", after(routineHold))
 
-	waitFor("etcd", "a moment")
+	waitFor("etcd", "a moment", fleet.SeverityBlocked)
 	require.Empty(t, after(0))
-	waitFor("call-failed", "once")
+	waitFor("call-failed", "once", fleet.SeverityBlocked)
 	require.Empty(t, after(waitHold))
 	require.Equal(t, "machine host-z (z): waiting [call-failed]: once\n", after(waitHold))
-	waitFor("call-failed", "twice")
+	waitFor("call-failed", "twice", fleet.SeverityBlocked)
 	require.Empty(t, after(waitHold))
 	require.Equal(t, "machine host-z (z): waiting [call-failed]: twice\n", after(rewordHold))
 }

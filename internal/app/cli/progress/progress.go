@@ -11,17 +11,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
-	// settle gathers the events of one change, which arrive on several streams.
-	settle = 50 * time.Millisecond
+	// gather is the time for the events of one change, which arrive on several streams.
+	gather = 50 * time.Millisecond
 	// tick keeps the ages of waits moving, and notices a resized window.
 	tick = time.Second
 )
@@ -33,7 +33,7 @@ func Print(ctx context.Context, c *client.Client, cluster string, terminal outpu
 		return err
 	}
 	if !s.exists() {
-		return errDeleted(cluster)
+		return fmt.Errorf("cluster %q was deleted", cluster)
 	}
 	width := unbounded
 	if terminal.Size != nil {
@@ -41,40 +41,50 @@ func Print(ctx context.Context, c *client.Client, cluster string, terminal outpu
 	}
 	root := s.tree()
 	fmt.Fprintln(terminal, strings.Join(draw(terminal, root, width, unbounded, time.Now()), "\n"))
-	switch {
+	switch failure := s.report().GetSummary().GetFailure(); {
 	case s.ready():
 		return nil
+	case failure != nil:
+		return &client.FailedError{Cluster: cluster, Wait: failure}
 	case terminal.Size != nil: // the waits are on the screen already
 		return fmt.Errorf("cluster %q is not ready", cluster)
 	}
 	return fmt.Errorf("cluster %q is not ready%s", cluster, outstanding(root))
 }
 
-// WaitReady returns once the cluster is ready, running and settled.
+// WaitReady shows a cluster for as long as the SDK's WaitReady lasts.
 func WaitReady(ctx context.Context, c *client.Client, cluster string, terminal output.Terminal) error {
-	return follow(ctx, c, cluster, terminal, "to be ready", func(s *state) (bool, error) {
-		if !s.exists() {
-			return true, errDeleted(cluster)
-		}
-		return s.ready(), nil
+	return follow(ctx, c, cluster, terminal, "to be ready", func(ctx context.Context) error {
+		return c.WaitReady(ctx, cluster, client.ReadyOptions{})
 	})
 }
 
 // WaitGone returns once the removed resources are gone. Each is the cluster itself, or one of
 // its MachineSets or MachineSetNodes.
 func WaitGone(ctx context.Context, c *client.Client, cluster string, removed []*resource.Resource, terminal output.Terminal) error {
-	return follow(ctx, c, cluster, terminal, "to release its machines", func(s *state) (bool, error) {
-		if at := slices.IndexFunc(removed, s.reprieved); at >= 0 {
-			return true, fmt.Errorf("%s was written again by someone else, which called off its removal", removed[at].Ref())
+	return follow(ctx, c, cluster, terminal, "to release its machines", func(ctx context.Context) error {
+		for _, item := range removed {
+			if err := awaitRemoval(ctx, c, item); err != nil {
+				return err
+			}
 		}
-		return !slices.ContainsFunc(removed, s.holds), nil
+		return nil
 	})
 }
 
-func errDeleted(cluster string) error { return fmt.Errorf("cluster %q was deleted", cluster) }
-
-// goal reports whether a wait is over, and with what result.
-type goal func(*state) (over bool, result error)
+// awaitRemoval takes a resource that was made anew under the same ID for another one.
+func awaitRemoval(ctx context.Context, c *client.Client, removed *resource.Resource) error {
+	calledOff := false
+	_, err := c.Resources().WaitFor(ctx, removed.Ref(), func(current *resource.Resource) bool {
+		gone := current == nil || !current.Created.Equal(removed.Created)
+		calledOff = !gone && current.Phase == resource.Running && current.Version > removed.Version
+		return gone || calledOff
+	})
+	if calledOff {
+		return fmt.Errorf("%s was written again by someone else, which called off its removal", removed.Ref())
+	}
+	return err
+}
 
 // update is an event of the watch with that index, or the error that ended it.
 type update struct {
@@ -83,6 +93,7 @@ type update struct {
 	err   error
 }
 
+// follower keeps the state of a cluster current, for a display.
 type follower struct {
 	reader  client.Reader
 	state   *state
@@ -91,43 +102,43 @@ type follower struct {
 	stale map[int]error
 }
 
-func follow(ctx context.Context, c *client.Client, cluster string, terminal output.Terminal, purpose string, reached goal) error {
+// follow shows a cluster until await returns. purpose says what that waits for.
+func follow(ctx context.Context, c *client.Client, cluster string, terminal output.Terminal, purpose string, await func(context.Context) error) error {
 	f := follower{reader: c.Resources().Reader, state: newState(cluster), display: newDisplay(terminal), stale: map[int]error{}}
-	updates, stop := f.watch(ctx)
+	var group tasks.Group
+	defer group.Wait()
+	following, stop := context.WithCancel(ctx)
 	defer stop()
+	updates, verdict := f.watch(following, &group), make(chan error, 1)
+	group.Go(func() { verdict <- tasks.Try("the wait", func() error { return await(following) }) })
 
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	var settled <-chan time.Time
-	for {
+	redraw := time.NewTimer(tick)
+	defer redraw.Stop()
+	for gathering := false; ; {
 		select {
-		case <-ctx.Done():
-			return f.gaveUp(ctx.Err(), purpose)
+		case err := <-verdict:
+			return f.finish(ctx, err, purpose)
 		case u := <-updates:
-			if errors.Is(u.err, context.DeadlineExceeded) || errors.Is(u.err, context.Canceled) {
-				return f.gaveUp(u.err, purpose)
-			} else if u.err != nil {
-				return u.err
+			if u.err != nil {
+				return f.finish(ctx, u.err, purpose)
 			}
-			if f.apply(u); settled == nil {
-				settled = time.After(settle)
+			if f.apply(u); !gathering {
+				gathering = true
+				redraw.Reset(gather)
 			}
-			continue
-		case <-settled:
-			settled = nil
-		case <-ticker.C:
-		}
-		if over, result := f.check(ctx, reached); over {
-			return result
+		case <-redraw.C:
+			if root := f.tree(); root != nil {
+				f.display.show(root, time.Now())
+			}
+			gathering = false
+			redraw.Reset(tick)
 		}
 	}
 }
 
-// watch starts a watch for each part of the state. They have ended when stop returns.
-func (f *follower) watch(ctx context.Context) (_ <-chan update, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+// watch starts a watch for each part of the state.
+func (f *follower) watch(ctx context.Context, group *tasks.Group) <-chan update {
 	updates := make(chan update)
-	var group sync.WaitGroup
 	for i, query := range queries(f.state.cluster) {
 		f.stale[i] = nil
 		group.Go(func() {
@@ -140,10 +151,7 @@ func (f *follower) watch(ctx context.Context) (_ <-chan update, stop func()) {
 			}
 		})
 	}
-	return updates, func() {
-		cancel()
-		group.Wait()
-	}
+	return updates
 }
 
 func (f *follower) apply(u update) {
@@ -159,21 +167,15 @@ func (f *follower) apply(u update) {
 	}
 }
 
-// check shows the state and judges it. The streams are not ordered among themselves, so a goal
-// that seems reached is confirmed by reading everything again.
-func (f *follower) check(ctx context.Context, reached goal) (over bool, result error) {
-	if over, _ := reached(f.state); over && len(f.stale) == 0 {
-		if fresh, err := load(ctx, f.reader, f.state.cluster); err == nil {
-			if over, result := reached(fresh); over {
-				f.display.show(fresh.tree(), time.Now())
-				return true, result
-			}
-		}
+// finish shows how the wait ended. The streams may lag behind the verdict, so it reads everything again.
+func (f *follower) finish(ctx context.Context, verdict error, purpose string) error {
+	if errors.Is(verdict, context.DeadlineExceeded) || errors.Is(verdict, context.Canceled) {
+		return f.gaveUp(verdict, purpose)
 	}
-	if root := f.tree(); root != nil {
-		f.display.show(root, time.Now())
+	if last, err := load(ctx, f.reader, f.state.cluster); err == nil {
+		f.display.show(last.tree(), time.Now())
 	}
-	return false, nil
+	return verdict
 }
 
 // tree returns nil until the first contents are complete.

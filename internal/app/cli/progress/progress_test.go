@@ -128,7 +128,7 @@ func TestWaitOutlivesARestart(t *testing.T) {
 
 	ready := growing(1)
 	ready.put(resource.ClusterStatuses.New("demo", &omni.ClusterStatusSpec{Phase: omni.ClusterStatusSpec_RUNNING, Ready: true}))
-	ready.put(resource.ClusterReports.New("demo", &roost.ClusterReportSpec{Settled: true}))
+	ready.put(resource.ClusterReports.New("demo", &roost.ClusterReportSpec{Summary: &roost.ClusterSummary{Ready: true}}))
 	r.start(ready)
 	require.NoError(t, <-done)
 	r.await("cluster demo: running, ready")

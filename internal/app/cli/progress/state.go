@@ -75,18 +75,4 @@ func (s *state) report() *roost.ClusterReportSpec {
 	return resource.ClusterReports.Spec(s.own(resource.ClusterReports.Definition))
 }
 
-func (s *state) ready() bool {
-	return s.status().GetReady() && s.status().GetPhase() == omni.ClusterStatusSpec_RUNNING && s.report().GetSettled()
-}
-
-// holds reports whether a resource is still there. One made anew under its ID does not count.
-func (s *state) holds(removed *resource.Resource) bool {
-	current := s.resources[removed.Ref()]
-	return current != nil && current.Created.Equal(removed.Created)
-}
-
-// reprieved reports whether a later write made a removed resource wanted again.
-func (s *state) reprieved(removed *resource.Resource) bool {
-	current := s.resources[removed.Ref()]
-	return s.holds(removed) && current.Phase == resource.Running && current.Version > removed.Version
-}
+func (s *state) ready() bool { return s.report().GetSummary().GetReady() }

@@ -126,7 +126,9 @@ func (s *state) tree() *item {
 func (s *state) clusterItem() *item {
 	it := &item{kind: kindCluster, id: s.cluster, status: "deleted"}
 	if status := s.status(); s.exists() {
-		it.health = busyUnless(s.ready())
+		if it.health = busyUnless(s.ready()); s.report().GetSummary().GetFailure() != nil {
+			it.health = broken
+		}
 		it.status, it.detail = words(status.GetPhase())+", "+readiness(s.ready()), ", "+counts(status.GetMachines())
 	}
 	return it

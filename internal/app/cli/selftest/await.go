@@ -8,15 +8,17 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/model/describe"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
 	pollInterval = 250 * time.Millisecond
 	// callTimeout keeps one call to a machine that has gone silent from using up a stage's time.
 	callTimeout = time.Minute
+	// readyTurn is how long a round waits for the cluster to be ready, before it looks at the rest.
+	readyTurn = 5 * time.Second
 	// mentionAfter is how long a wait lasts before the person is told of it.
 	mentionAfter = 90 * time.Second
 )
@@ -52,28 +54,28 @@ func (t *Test) await(ctx context.Context, checks ...check) error {
 		if !over(ctx) { // otherwise err says only that
 			unmet = err
 		}
-		if report, err := t.client.Resources().Get(ctx, resource.ClusterReports.Ref(t.cluster.name)); err == nil {
-			waits = resource.ClusterReports.Spec(report).GetWaits()
+		if report, err := t.clusterReport(ctx); err == nil {
+			waits = report.Waits
 			t.mention(waits, mentioned)
 		}
 		if _, final := errors.AsType[hopeless](err); final || client.IsPermissionDenied(err) {
 			return withWaits(err.Error(), waits)
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-			if errors.Is(ctx.Err(), context.Canceled) {
-				return ctx.Err()
-			}
-			return withWaits("out of time (see --timeout): "+unmet.Error(), waits)
+		if tasks.Sleep(ctx, pollInterval) {
+			continue
 		}
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return ctx.Err()
+		}
+		return withWaits("out of time (see --timeout): "+unmet.Error(), waits)
 	}
 }
 
 // over also holds just before ctx ends, when the server may already have failed a call for that reason.
 func over(ctx context.Context) bool {
 	deadline, limited := ctx.Deadline()
-	return ctx.Err() != nil || limited && !time.Now().Before(deadline)
+	due := limited && !time.Now().Before(deadline)
+	return due || ctx.Err() != nil
 }
 
 func round(ctx context.Context, checks []check) error {

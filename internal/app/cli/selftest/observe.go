@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -23,21 +24,20 @@ import (
 
 // settled wants a ready cluster with nothing under way, and gives up on a change that has failed.
 func (t *Test) settled(ctx context.Context) error {
-	if err := t.nothingFailed(ctx); err != nil {
-		return err
+	turn, cancel := context.WithTimeout(ctx, readyTurn)
+	defer cancel()
+	err := t.client.WaitReady(turn, t.cluster.name, client.ReadyOptions{})
+	if _, failed := errors.AsType[*client.FailedError](err); failed {
+		err = hopeless{err}
+	} else if err != nil && turn.Err() != nil {
+		err = errors.New("the cluster is not ready")
 	}
-	report, err := t.client.Resources().Get(ctx, resource.ClusterReports.Ref(t.cluster.name))
-	if err != nil {
-		return err
-	}
-	status, err := t.client.Resources().Get(ctx, resource.ClusterStatuses.Ref(t.cluster.name))
-	if err != nil {
-		return err
-	}
-	if !resource.ClusterReports.Spec(report).GetSettled() || !resource.ClusterStatuses.Spec(status).GetReady() {
-		return errors.New("the cluster is not ready")
-	}
-	return nil
+	return cmp.Or(t.intact(ctx), err)
+}
+
+func (t *Test) clusterReport(ctx context.Context) (*client.ClusterReport, error) {
+	item, err := t.client.Resources().Get(ctx, resource.ClusterReports.Ref(t.cluster.name))
+	return resource.ClusterReports.Spec(item), err
 }
 
 // held returns the IDs of the machines that the cluster has and that are not leaving it.
@@ -67,19 +67,6 @@ func (t *Test) intact(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (t *Test) nothingFailed(ctx context.Context) error {
-	if err := t.intact(ctx); err != nil {
-		return err
-	}
-	sets, err := t.partsOfCluster(ctx, resource.MachineSetStatuses.Type)
-	for _, set := range sets {
-		if spec := resource.MachineSetStatuses.Spec(set); spec.Phase == omni.MachineSetPhase_Failed {
-			return hopeless{fmt.Errorf("a machine of set %s: %s", set.ID, spec.Error)}
-		}
-	}
-	return err
 }
 
 func (t *Test) clusterGone(ctx context.Context) error {

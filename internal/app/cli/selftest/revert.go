@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +10,11 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/talos/resources"
 )
 
-const (
-	dummyLink    = "roost-void"
-	waitReverted = "config-reverted"
-)
+const dummyLink = "roost-void"
 
 // cutPatch routes Roost's address inside the link to a dummy interface, which drops all it is given.
 //
@@ -58,7 +57,7 @@ func (t *Test) revert(ctx context.Context) (string, error) {
 	if err := t.change(ctx); err != nil {
 		return "", err
 	}
-	return "a patch cut one machine's link, and the machine undid it", t.await(ctx, t.revertForgotten, t.settled, t.nodesAsDeclared)
+	return "a patch cut one machine's link, and the machine undid it", t.await(ctx, t.settled, t.nodesAsDeclared)
 }
 
 // cutOff sends the patch, but only if Roost says that it would be tried on that machine alone.
@@ -84,30 +83,19 @@ func (t *Test) cutOff(ctx context.Context, m *machine) error {
 }
 
 func (t *Test) reverted(ctx context.Context, m *machine) error {
-	// A failure is read before the waits, so that the revert, which is one too, is among them.
-	failure := t.nothingFailed(ctx)
-	item, err := t.client.Resources().Get(ctx, resource.ClusterReports.Ref(t.cluster.name))
-	if err != nil {
-		return errors.Join(failure, err)
+	report, err := t.clusterReport(ctx)
+	if err := cmp.Or(t.intact(ctx), err); err != nil {
+		return err
 	}
-	switch report := resource.ClusterReports.Spec(item); {
-	case slices.ContainsFunc(report.Waits, func(wait *client.Wait) bool { return wait.Code == waitReverted && wait.Machine == m.id }):
+	switch failure := report.Summary.GetFailure(); {
+	case failure.GetCode() == string(fleet.WaitReverted) && failure.Machine == m.id:
 		return nil
-	case report.Settled:
-		return hopeless{errors.New("it kept a patch that should have cut its link")}
 	case failure != nil:
-		return failure
+		return hopeless{&client.FailedError{Cluster: t.cluster.name, Wait: failure}}
+	case report.Summary.GetReady():
+		return hopeless{errors.New("it kept a patch that should have cut its link")}
 	}
 	return errors.New("it has not gone back to its old config")
-}
-
-// revertForgotten keeps the failure that was wanted from being taken for a new one.
-func (t *Test) revertForgotten(ctx context.Context) error {
-	report, err := t.client.Resources().Get(ctx, resource.ClusterReports.Ref(t.cluster.name))
-	if slices.ContainsFunc(resource.ClusterReports.Spec(report).GetWaits(), func(wait *client.Wait) bool { return wait.Code == waitReverted }) {
-		return errors.New("the rollout is still stopped, although the patch is withdrawn")
-	}
-	return err
 }
 
 func (t *Test) lacksDummyLink(ctx context.Context, m *machine) error {

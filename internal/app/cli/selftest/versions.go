@@ -75,7 +75,8 @@ func chooseUpgrade(from, asked string, releases []string) (string, error) {
 func nextPatch(start release, releases []string) string {
 	later := slices.DeleteFunc(slices.Clone(releases), func(text string) bool {
 		r := parseRelease(text)
-		follows := r.patch > start.patch || r.patch == start.patch && !start.stable
+		endsPrerelease := r.patch == start.patch && !start.stable
+		follows := r.patch > start.patch || endsPrerelease
 		return !r.stable || r.minor != start.minor || !follows
 	})
 	if len(later) == 0 {
