@@ -15,6 +15,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
+	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
 const (
@@ -130,19 +131,21 @@ func (p *pass) reportMachine(ctx context.Context, c candidate, pending metav1.Co
 	machine, member := c.machine.DeepCopy(), seen.member(c.id)
 	machine.Status = v1alpha1.MachineStatus{
 		ObservedGeneration: machine.Generation, Phase: camel(member.GetStage().String()), Ready: member.GetReady(),
-		FailureMessage: clip(member.GetLastConfigError()), Conditions: machine.Status.Conditions,
+		Conditions: machine.Status.Conditions,
 	}
 	status := &machine.Status
 	if member != nil {
 		status.Hostname = seen.members[c.id].Labels[resource.LabelHostname]
 	}
-	if status.FailureMessage != "" {
-		status.Phase, status.FailureReason = "Failed", "ChangeFailed"
+	waits := slices.DeleteFunc(slices.Clone(seen.report.GetWaits()), func(wait *client.Wait) bool { return wait.Machine != c.id })
+	for _, wait := range waits {
+		if wait.Severity == string(fleet.SeverityFailed) {
+			status.Phase, status.FailureReason, status.FailureMessage = "Failed", "ChangeFailed", clip(wait.Message)
+		}
 	}
 	if !c.last.IsZero() {
 		status.LastRebootTime = new(metav1.NewTime(c.last))
 	}
-	waits := slices.DeleteFunc(slices.Clone(seen.report.GetWaits()), func(wait *client.Wait) bool { return wait.Machine != c.id })
 	for _, condition := range []metav1.Condition{condition(v1alpha1.Ready, status.Ready, cmp.Or(status.FailureReason, status.Phase), describeWaits(waits)), pending} {
 		condition.ObservedGeneration = machine.Generation
 		meta.SetStatusCondition(&status.Conditions, condition)

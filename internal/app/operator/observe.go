@@ -22,7 +22,7 @@ func (r *reconciler) observe(ctx context.Context, cluster string) (*observed, er
 	o := &observed{members: map[string]*resource.Resource{}, reboots: map[string]*client.RebootStatus{}}
 	// The whole comes before its parts, so that a cluster seen ready has its machines seen so.
 	for _, kind := range []*resource.Definition{
-		resource.ClusterStatuses.Definition, resource.ClusterReports.Definition, resource.MachineSetNodes.Definition,
+		resource.ClusterReports.Definition, resource.ClusterStatuses.Definition, resource.MachineSetNodes.Definition,
 		resource.ClusterMachineStatuses.Definition, resource.RebootStatuses.Definition,
 	} {
 		list, err := r.roost.Resources().List(ctx, client.Query{Type: kind.Type, Selector: resource.LabelCluster + "=" + cluster})

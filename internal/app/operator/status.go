@@ -15,7 +15,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
-	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
 const (
@@ -54,7 +54,10 @@ func (p *pass) set(c metav1.Condition) {
 // announce records an event when Ready has a new reason.
 func (p *pass) announce(before []metav1.Condition) {
 	old, ready := meta.FindStatusCondition(before, v1alpha1.Ready), meta.FindStatusCondition(p.cluster.Status.Conditions, v1alpha1.Ready)
-	if ready == nil || old != nil && old.Reason == ready.Reason {
+	if ready == nil {
+		return
+	}
+	if old != nil && old.Reason == ready.Reason {
 		return
 	}
 	kind := corev1.EventTypeNormal
@@ -90,9 +93,10 @@ func (p *pass) reportCluster(seen *observed, refused *refusal) {
 	for _, node := range seen.nodes {
 		set := node.Labels[resource.LabelMachineSet]
 		status.AllocatedMachines[set] = append(status.AllocatedMachines[set], node.ID)
-		if failure := seen.member(node.ID).GetLastConfigError(); failure != "" {
-			status.Phase, status.FailureReason, status.FailureMessage = "Failed", "MachineFailed", clip(node.ID+": "+failure)
-		}
+	}
+	summary := seen.report.GetSummary()
+	if failure := summary.GetFailure(); failure != nil {
+		status.Phase, status.FailureReason, status.FailureMessage = "Failed", "MachineFailed", clip(client.DescribeWait(failure))
 	}
 	if refused != nil {
 		status.Phase, status.FailureReason, status.FailureMessage = "Failed", refused.reason, clip(refused.message)
@@ -104,7 +108,7 @@ func (p *pass) reportCluster(seen *observed, refused *refusal) {
 	switch waits, machines := seen.report.GetWaits(), seen.status.GetMachines(); {
 	case status.FailureReason != "":
 		p.set(condition(v1alpha1.Ready, false, status.FailureReason, describeWaits(waits)))
-	case !seen.status.GetReady() || seen.status.GetPhase() != omni.ClusterStatusSpec_RUNNING || !seen.report.GetSettled():
+	case !summary.GetReady():
 		p.set(condition(v1alpha1.Ready, false, "Progressing",
 			cmp.Or(describeWaits(waits), fmt.Sprintf("%d of %d machines are healthy", machines.GetHealthy(), machines.GetRequested()))))
 	case !meta.IsStatusConditionTrue(status.Conditions, v1alpha1.KubeconfigReady):
@@ -118,11 +122,10 @@ func (p *pass) reportCluster(seen *observed, refused *refusal) {
 func describeWaits(waits []*client.Wait) string {
 	var stuck, moving []string
 	for _, wait := range waits {
-		line := strings.TrimPrefix(cmp.Or(wait.Machine, wait.MachineSet)+": "+wait.Message, ": ")
-		if wait.Remedy == "" {
-			moving = append(moving, line)
+		if wait.Severity == string(fleet.SeverityRoutine) {
+			moving = append(moving, client.DescribeWait(wait))
 		} else {
-			stuck = append(stuck, line+" ("+wait.Remedy+")")
+			stuck = append(stuck, client.DescribeWait(wait))
 		}
 	}
 	lines := slices.Concat(stuck, moving)

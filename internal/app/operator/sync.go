@@ -13,6 +13,9 @@ import (
 	"github.com/roostmetal/roost/proto/omni"
 )
 
+// adoptionHint is the operator's way out for what another manages.
+const adoptionHint = `choose another name, or take it over with the annotation ` + annotationAdopt + `: "true"`
+
 // refusal is why a spec was not applied. Trying again helps only once something has changed.
 type refusal struct{ reason, message string }
 
@@ -69,12 +72,12 @@ func (p *pass) apply(ctx context.Context, request client.ApplyRequest, fields ma
 	}
 	if refused, ok := errors.AsType[*client.RefusedError](err); ok {
 		reason := "Refused"
-		if _, foreign := client.ManagedBy(err); foreign {
-			reason = "ManagedElsewhere"
+		for i, problem := range refused.Problems {
+			if problem.Manager != "" {
+				reason, refused.Problems[i].Fix = "ManagedElsewhere", adoptionHint
+			}
 		}
-		// The operator has no --force.
-		text := strings.ReplaceAll(describeProblems(refused.Problems, fields), "with --force", "with the annotation "+annotationAdopt)
-		return &refusal{reason, text}, nil
+		return &refusal{reason, describeProblems(refused.Problems, fields)}, nil
 	}
 	if err != nil || len(result.Changes) == 0 {
 		return nil, err

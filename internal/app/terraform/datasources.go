@@ -1,6 +1,7 @@
 package terraform
 
 import (
+	"cmp"
 	"context"
 	"maps"
 
@@ -138,11 +139,12 @@ func readStatus(ctx context.Context, s *server, m *statusModel) error {
 			return err
 		}
 	}
-	now, err := s.standing(ctx, m.Name)
-	status := now.status
-	m.ID = &m.Name
-	m.Ready, m.Phase, m.Waits = new(now.ready()), new(status.GetPhase().String()), append([]string{}, now.waits()...)
+	reportItem, reportErr := s.roost.Resources().Get(ctx, resource.ClusterReports.Ref(m.Name))
+	statusItem, err := s.roost.Resources().Get(ctx, resource.ClusterStatuses.Ref(m.Name))
+	report, status := resource.ClusterReports.Spec(reportItem), resource.ClusterStatuses.Spec(statusItem)
+	m.ID, m.Waits = &m.Name, append([]string{}, each(report.GetWaits(), client.DescribeWait)...)
+	m.Ready, m.Phase = new(report.GetSummary().GetReadyButForConsent()), new(status.GetPhase().String())
 	m.TalosVersion, m.KubernetesVersion = new(status.GetTalosVersion()), new(status.GetKubernetesVersion())
 	m.Requested, m.Healthy = new(int64(status.GetMachines().GetRequested())), new(int64(status.GetMachines().GetHealthy()))
-	return err
+	return cmp.Or(err, reportErr)
 }

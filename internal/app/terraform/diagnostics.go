@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 
+	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 )
 
@@ -14,9 +15,22 @@ const takeOverHint = "take_over = true in the provider block"
 // fail adds an error, if there is one, and reports whether there was.
 func fail(diagnostics *diag.Diagnostics, summary string, err error) bool {
 	if err != nil {
-		diagnostics.AddError(summary, strings.ReplaceAll(err.Error(), "take it over with --force", "take it over with "+takeOverHint))
+		diagnostics.AddError(summary, errorText(err))
 	}
 	return err != nil
+}
+
+// errorText gives Terraform's own way out for what another manages.
+func errorText(err error) string {
+	if _, managed := client.ManagedBy(err); !managed {
+		return err.Error()
+	}
+	return strings.Join(each(client.Problems(err), func(problem client.Problem) string {
+		if problem.Manager != "" {
+			return errForeign(problem.Resource, problem.Manager).Error()
+		}
+		return problem.String()
+	}), "\n")
 }
 
 // failed adds what the framework found, and reports whether there are errors.

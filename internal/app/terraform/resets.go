@@ -17,6 +17,9 @@ import (
 	"github.com/roostmetal/roost/internal/model/describe"
 )
 
+// holdMachines are the types through which machines have their places.
+var holdMachines = []string{resource.Clusters.Type, resource.MachineSets.Type, resource.MachineSetNodes.Type}
+
 // warnOfResets names in the plan the machines that a change wipes. Terraform itself says only
 // "must be replaced" or "updated in-place".
 func (s *stored[M, P]) warnOfResets(ctx context.Context, request tf.ModifyPlanRequest, diagnostics *diag.Diagnostics) {
@@ -27,27 +30,26 @@ func (s *stored[M, P]) warnOfResets(ctx context.Context, request tf.ModifyPlanRe
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	old := s.wanted(before)
-	var (
-		change   string
-		machines []string
-		err      error
-	)
+	change, rehearsal := "Removing ", client.ApplyRequest{Remove: []resource.Ref{old.Ref()}, DryRun: true}
 	switch {
+	case !slices.Contains(holdMachines, old.Type):
+		return
 	case request.Plan.Raw.IsNull():
-		change = "Removing "
-		machines, err = s.machinesIn(ctx, old.Ref())
 	case replaces(ctx, s.schema, request, diagnostics):
 		change = "Replacing "
-		machines, err = s.machinesIn(ctx, old.Ref())
-	case old.Type == resource.MachineSets.Type && request.Config.Raw.IsFullyKnown() && !failed(diagnostics, request.Plan.Get(ctx, after)):
-		change = "Changing "
-		machines, err = s.machinesLeaving(ctx, old, s.wanted(after))
+	case old.Type != resource.MachineSets.Type || !request.Config.Raw.IsFullyKnown() || failed(diagnostics, request.Plan.Get(ctx, after)):
+		return
+	case proto.Equal(resource.MachineSets.Spec(old).MachineAllocation, resource.MachineSets.Spec(s.wanted(after)).MachineAllocation):
+		return
+	default:
+		change, rehearsal.Remove, rehearsal.Resources = "Changing ", nil, []*resource.Resource{s.wanted(after)}
 	}
 	change += old.Ref().String()
-	switch {
+	switch result, err := s.roost.Resources().Apply(client.Force(ctx), rehearsal); {
 	case err != nil:
 		diagnostics.AddWarning(change+" may wipe machines", "Roost did not say which: "+err.Error())
-	case len(machines) > 0:
+	case len(result.Departures) > 0:
+		machines := each(result.Departures, (*client.Departure).GetMachine)
 		diagnostics.AddWarning(change+" wipes "+describe.Count(len(machines), "machine"), strings.Join(machines, "\n"))
 	}
 }
@@ -72,39 +74,4 @@ func replaces(ctx context.Context, of resourceSchema, request tf.ModifyPlanReque
 		}
 	}
 	return false
-}
-
-// machinesIn lists the machines that have their place through a resource. Most kinds have none.
-func (s *server) machinesIn(ctx context.Context, ref resource.Ref) ([]string, error) {
-	query := client.Query{Type: resource.MachineSetNodes.Type}
-	switch ref.Type {
-	case resource.Clusters.Type:
-		query.Selector = resource.LabelCluster + "=" + ref.ID
-	case resource.MachineSets.Type:
-		query.Selector = resource.LabelMachineSet + "=" + ref.ID
-	case resource.MachineSetNodes.Type:
-		return []string{ref.ID}, nil
-	default:
-		return nil, nil
-	}
-	nodes, err := s.roost.Resources().List(ctx, query)
-	return each(nodes, func(node *resource.Resource) string { return node.ID }), err
-}
-
-// machinesLeaving asks Roost which machines a set gives up when its class or its size changes.
-func (s *server) machinesLeaving(ctx context.Context, old, next *resource.Resource) (machines []string, err error) {
-	if proto.Equal(resource.MachineSets.Spec(old).MachineAllocation, resource.MachineSets.Spec(next).MachineAllocation) {
-		return nil, nil
-	}
-	plan, err := s.roost.Resources().Plan(client.Force(ctx), client.ApplyRequest{Resources: []*resource.Resource{next}})
-	if err != nil {
-		return nil, err
-	}
-	for _, step := range plan.Steps {
-		if step.Action == "remove" && step.MachineSet == old.ID && !step.UnderWay {
-			machines = append(machines, step.Machine)
-		}
-	}
-	slices.Sort(machines)
-	return machines, nil
 }
