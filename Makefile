@@ -51,7 +51,7 @@ mutant = dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && sed $(2) $(1) >"$$di
 	go test -overlay "$$dir/overlay.json" ./e2e/chaos -run Random | grep -c ': '$(3)':'
 
 chaos-mutant: ## Show that the whole-system test fails without the quorum checks, the proof of a change, or reboots for it
-	@$(call mutant,internal/decide/plan/etcd.go,-e 's|return voters/2 + 1|return 0|' -e '/^func (p \*planner) mayInterrupt/a if m != nil { return true }','quorum broken')
+	@$(call mutant,internal/decide/plan/etcd.go,-e 's|return voters/2 + 1|return 0|' -e '/^func (p \*planner) requireQuorum/a if m != nil { return true }','quorum broken')
 	@$(call mutant,internal/decide/plan/trial.go,'/^func (m \*member) dialledHome/a if m != nil { return true }',stranded)
 	@$(call mutant,internal/decide/plan/configure.go,'s/change.NeedsReboot ||/change.RefusedLive ||/','no canary')
 

@@ -53,8 +53,8 @@ func (l *lab) record() *journal {
 			if !after.Started.Equal(before.Started) {
 				now.began = after.Action
 			}
-			if now.began != "" || after.Call != before.Call || after.Attempts != before.Attempts {
-				now.calling = after.Call
+			if now.began != "" || after.Last.Call != before.Last.Call || after.Last.Count != before.Last.Count {
+				now.calling = after.Last.Call
 			}
 			for _, m := range all {
 				now.states[m.UUID()] = m.State()

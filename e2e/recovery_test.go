@@ -185,10 +185,10 @@ func TestLostRepliesRepeatNothing(t *testing.T) {
 			l.server.Store().Subscribe(func(commit store.Commit) {
 				for change := range store.Members.Changes(commit) {
 					op := operationOf(change.After)
-					if op.Outcome == fleet.OutcomeUnknown && op.Error != "" {
-						lost.Store(op.Call, true)
+					if op.Last.Outcome == fleet.OutcomeUnknown && op.Last.Error != "" {
+						lost.Store(op.Last.Call, true)
 					}
-					if op.Attempts == 1 && op.Call != operationOf(change.Before).Call {
+					if op.Last.Count == 1 && op.Last.Call != operationOf(change.Before).Last.Call {
 						ms[slices.Index(ms.ids(), change.ID)].LoseNextReply(sim.AnyChange)
 					}
 				}

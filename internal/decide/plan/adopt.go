@@ -22,7 +22,8 @@ func (p *planner) adopt() {
 			continue
 		}
 		run, ran := p.Tasks[adoption(machine)]
-		if identity.Quarantine == nil && (p.cluster.Importing || !identity.AwaitingApproval) && (!ran || run.Error != "") {
+		trusted := p.cluster.Importing || !identity.AwaitingApproval
+		if due := !ran || run.Error != ""; due && trusted && identity.Quarantine == nil {
 			p.runTask(adoption(machine), p.pause(run.Failing))
 		}
 	}

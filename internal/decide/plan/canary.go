@@ -41,7 +41,7 @@ func surveyCanaries(members []*member) canaries {
 	}
 	for _, m := range members {
 		if m.wanted {
-			c.add(m, m.next.OnTrial)
+			c.add(m, m.next.Probation.Suspects)
 		}
 		if !m.current() {
 			for _, patch := range m.patches {
@@ -82,27 +82,6 @@ func (c canaries) add(m *member, suspects []fleet.PatchRef) {
 
 func (m *member) sound() bool { return m.Health() > fleet.HealthDown && m.Seen.Kubelet.Healthy }
 
-// learnOnTrial keeps a canary one for as long as its fate is open. Its operation may end before
-// that, as when the machine is locked or goes offline, and no other may then take its place.
-func (m *member) learnOnTrial() {
-	op := m.op
-	if op == nil {
-		if len(m.next.OnTrial) > 0 && m.sound() && !m.halfChanged() {
-			m.edit().OnTrial = nil
-		}
-		return
-	}
-	staged := op.Target.Config != "" && m.Seen.SavedHash == op.Target.Config
-	if saved := !op.Landed.IsZero() || op.Trial.Passed || staged; !saved || op.Health == fleet.HealthDown {
-		return
-	}
-	// Roost's own changes and removals have no revision, so a later one could not be told from this.
-	suspects := slices.DeleteFunc(op.OnTrial(), func(suspect fleet.PatchRef) bool { return suspect.Revision == "" })
-	if !slices.Equal(suspects, m.next.OnTrial) && len(suspects) > 0 {
-		m.edit().OnTrial = suspects
-	}
-}
-
 // proven reports whether another machine has shown that a suspect is safe for this one.
 func (p *planner) proven(m *member, suspect fleet.PatchRef) bool {
 	c, key := p.rollout.canaries, witness{suspect, m.next.ControlPlane}
@@ -123,10 +102,10 @@ func (p *planner) proven(m *member, suspect fleet.PatchRef) bool {
 	return c.works[key]
 }
 
-// afterCanary holds a member for as long as one of its suspects is on trial elsewhere.
-func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
+// awaitCanaries holds a member for as long as one of its suspects is on trial elsewhere.
+func (p *planner) awaitCanaries(m *member, suspects []fleet.PatchRef) bool {
 	for _, suspect := range suspects {
-		if slices.Contains(m.next.OnTrial, suspect) {
+		if slices.Contains(m.next.Probation.Suspects, suspect) {
 			continue // it has that already
 		}
 		for _, canary := range p.rollout.canaries.onTrial[suspect] {
@@ -135,7 +114,7 @@ func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
 			}
 			// A machine that was broken before skips its soak, and so must not release a canary's peers.
 			isPeer := m.next.Joined && canary.next.Set == m.next.Set
-			if canary != m && (isPeer || !p.proven(m, suspect)) {
+			if holdsIt := isPeer || !p.proven(m, suspect); holdsIt && canary != m {
 				p.wait(m, fleet.WaitCanary, fmt.Sprintf("%s goes to %s first", describePatches([]fleet.PatchRef{suspect}), canary.name()), follow(canary))
 				return false
 			}
@@ -146,35 +125,36 @@ func (p *planner) afterCanary(m *member, suspects []fleet.PatchRef) bool {
 
 // othersFollow reports whether any other member has yet to get what a canary has.
 func (p *planner) othersFollow(m *member) bool {
-	return slices.ContainsFunc(m.op.OnTrial(), func(suspect fleet.PatchRef) bool {
+	return slices.ContainsFunc(m.op.Canary.OnTrial(), func(suspect fleet.PatchRef) bool {
 		if suspect.ID != "" && suspect.Revision != "" {
 			return p.rollout.canaries.awaited[suspect] > 0
 		}
 		return slices.ContainsFunc(p.members, func(other *member) bool {
-			return other != m && other.wanted && other.next.Joined && (!other.current() || !other.upToDate())
+			done := other.current() && other.upToDate()
+			return other != m && other.wanted && other.next.Joined && !done
 		})
 	})
 }
 
-// soaked reports whether a canary, which is healthy now, has been so for long enough. A kubelet
+// soak holds a canary, which is healthy now, until it has been so for long enough. A kubelet
 // that dies and is started again can look healthy at every reading, so a restart is a break too.
-func (p *planner) soaked(m *member) bool {
+func (p *planner) soak(m *member) bool {
 	if !p.cluster.Bootstrapped || !p.othersFollow(m) {
 		return true
 	}
-	if !m.op.Soak.Kubelet.Equal(m.Seen.Kubelet.Changed) {
+	if !m.op.Canary.Soak.Kubelet.Equal(m.Seen.Kubelet.Changed) {
 		m.breakSoak()
 	}
-	if m.op.Soak.Since.IsZero() {
-		soak := &m.editOp().Soak
+	if m.op.Canary.Soak.Since.IsZero() {
+		soak := &m.editOp().Canary.Soak
 		soak.Since, soak.Kubelet = m.Seen.At, m.Seen.Kubelet.Changed
 	}
-	soak := m.op.Soak
+	soak := m.op.Canary.Soak
 	end := soak.Since.Add(p.Timing.Soak)
 	if p.reached(end) && !m.Seen.At.Before(end) {
 		return true
 	}
-	message := fmt.Sprintf("it has %s first, and must stay healthy until %s before others follow", describePatches(m.op.OnTrial()), end.UTC().Format("15:04:05 MST"))
+	message := fmt.Sprintf("it has %s first, and must stay healthy until %s before others follow", describePatches(m.op.Canary.OnTrial()), end.UTC().Format("15:04:05 MST"))
 	if soak.Breaks > 1 { // one is the restart that the change itself brings
 		p.wait(m, fleet.WaitNotReady, fmt.Sprintf("%s; its kubelet has restarted, or it has turned unhealthy, %d times", message, soak.Breaks), p.mendOrRevert(m))
 	}
@@ -184,8 +164,8 @@ func (p *planner) soaked(m *member) bool {
 
 // breakSoak makes a soak that has begun start again.
 func (m *member) breakSoak() {
-	if soak := m.op.Soak; !soak.Since.IsZero() {
-		m.editOp().Soak = fleet.Soak{Breaks: soak.Breaks + 1}
+	if soak := m.op.Canary.Soak; !soak.Since.IsZero() {
+		m.editOp().Canary.Soak = fleet.Soak{Breaks: soak.Breaks + 1}
 	}
 }
 
@@ -207,11 +187,11 @@ func suspectsOf(m *member) []fleet.PatchRef {
 
 // blamed narrows suspects to those that touch the way home, if any does.
 func (m *member) blamed() []fleet.PatchRef {
-	risky := slices.DeleteFunc(slices.Clone(m.op.Suspects), func(suspect fleet.PatchRef) bool {
+	risky := slices.DeleteFunc(slices.Clone(m.op.Canary.Suspects), func(suspect fleet.PatchRef) bool {
 		return m.config == nil || !slices.Contains(m.config.Risky, suspect)
 	})
 	if len(risky) == 0 {
-		return m.op.Suspects
+		return m.op.Canary.Suspects
 	}
 	return risky
 }

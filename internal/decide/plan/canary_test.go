@@ -16,7 +16,7 @@ func (c *cluster) passSecond() {
 		m := c.Machine(step.Machine)
 		*m.Member = *step.Member
 		if step.Call == fleet.CallApply {
-			m.Member.Operation.Outcome = fleet.OutcomeAccepted
+			m.Member.Operation.Last.Outcome = fleet.OutcomeAccepted
 			m.Seen.Config, m.Seen.ConfigHash = step.Config, fleet.HashConfig(step.Config)
 		}
 	}
@@ -122,7 +122,8 @@ func TestNoInstallStartsBetweenACanarysJoinAndItsProof(t *testing.T) {
 	*canary.Seen, *canary.Member = *joined.Seen, *joined.Member
 	canary.Member.Joined = false
 	canary.Member.Operation = &fleet.Operation{
-		Action: fleet.ActionInstall, Boot: "boot", Risky: true, Committed: true, Suspects: patches, Landed: c.Now.Add(-time.Minute),
+		Action: fleet.ActionInstall, Aim: fleet.Aim{Risky: true}, Canary: fleet.Canary{Suspects: patches},
+		Last: fleet.Attempt{Boot: "boot"}, Committed: true, Landed: c.Now.Add(-time.Minute),
 	}
 	calls, waits := c.next()
 	require.Empty(t, calls)

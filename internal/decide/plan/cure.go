@@ -6,21 +6,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
-// learnUnsettled remembers that a control plane has not been healthy since its last change. That can
-// outlast the operation: a change whose reboot was put off takes effect at the next power cut.
-func (m *member) learnUnsettled() {
-	justChanged := m.op != nil && !m.op.Landed.IsZero() && (m.op.Action == fleet.ActionConfigure || m.op.Action == fleet.ActionUpgrade)
-	stillDown := m.Health() == fleet.HealthDown && (justChanged || m.next.Unsettled)
-	if unsettled := m.next.ControlPlane && (stillDown || m.awaitsBoot()); unsettled != m.next.Unsettled {
-		m.edit().Unsettled = unsettled
-	}
-}
-
-// brokenByChange reports whether a control plane's last change may be why it is down.
-func (m *member) brokenByChange() bool {
-	return m.next.Unsettled && m.Health() == fleet.HealthDown
-}
-
 // leavesInGoodOrder reports whether a member is to leave, is not forced to, and could still be given a config.
 func (m *member) leavesInGoodOrder() bool {
 	return !m.wanted && !m.node.Force && !m.set.Deleting && m.node.Set == m.next.Set
@@ -33,28 +18,31 @@ func (p *planner) stayForCure() {
 		return
 	}
 	for _, m := range p.controlPlanes {
-		removalBegun := m.op != nil && m.op.Action == fleet.ActionRemove && m.op.Committed
+		removalBegun := m.doing(fleet.ActionRemove) && m.op.Committed
 		if !m.brokenByChange() || !m.leavesInGoodOrder() || removalBegun {
 			continue
 		}
 		staying := *m
-		if p.want(&staying); staying.config != nil && !staying.current() {
+		if p.want(&staying); staying.outdated() {
 			*m = staying
 		}
 	}
 }
 
-// mayCureEtcd lets a control plane change although etcd has no leader. A config that keeps etcd from
+// admitCure lets a control plane change although etcd has no leader. A config that keeps etcd from
 // starting is mended only by another, and there is no quorum left to protect. Where control planes
 // are missing they are the likelier cause, so then only one that a change broke is touched.
-func (p *planner) mayCureEtcd(m *member) bool {
+func (p *planner) admitCure(m *member) bool {
 	if !m.next.ControlPlane || !p.cluster.Bootstrapped || len(p.etcd.seats) > 0 {
 		return false
 	}
 	for _, other := range p.controlPlanes {
+		if !other.next.Touched {
+			continue
+		}
 		missing := !other.Seen.Reachable && !m.brokenByChange()
 		// etcd may only be starting, as after a power cut.
-		if other.next.Touched && (missing || !p.reached(other.Seen.Since.Add(p.Timing.EtcdJoin))) {
+		if missing || !p.reached(other.Seen.Since.Add(p.Timing.EtcdJoin)) {
 			return false
 		}
 	}
@@ -62,8 +50,8 @@ func (p *planner) mayCureEtcd(m *member) bool {
 	return true
 }
 
-// hasTurnToCure waits for no canary and no removal, since those wait for etcd.
-func (p *planner) hasTurnToCure(m *member) bool {
+// awaitTurnToCure waits for no canary and no removal, since those wait for etcd.
+func (p *planner) awaitTurnToCure(m *member) bool {
 	open := p.rollout.changing[m.next.Set]
 	at := slices.IndexFunc(open, func(other *member) bool { return other.Seen.Reachable || !m.brokenByChange() })
 	if at >= 0 {

@@ -26,7 +26,8 @@ func virtual(d fleet.Disk) bool {
 	case "loop", "zram", "ram", "nbd", "rbd", "dm-", "md", "fd":
 		return true
 	default:
-		return strings.HasPrefix(driver, "mmcblk") && (strings.HasSuffix(driver, "boot") || strings.HasSuffix(driver, "rpmb"))
+		special := strings.HasSuffix(driver, "boot") || strings.HasSuffix(driver, "rpmb")
+		return special && strings.HasPrefix(driver, "mmcblk")
 	}
 }
 
@@ -45,7 +46,8 @@ func fitByDefault(d fleet.Disk) bool {
 // Installable reports whether a machine's install disk is beyond doubt without a rule.
 func Installable(hardware *fleet.Hardware) bool {
 	fit := disksMatching(hardware.Disks, "")
-	return hardware.Installed() || len(fit) == 1 && !fit[0].Data
+	onlyOne := len(fit) == 1 && !fit[0].Data
+	return hardware.Installed() || onlyOne
 }
 
 // heldData is false for a disk that has nothing to be named by. An install to that one waits for consent instead.
@@ -108,7 +110,8 @@ func disksMatching(disks []fleet.Disk, rule string) []fleet.Disk {
 			"serial": d.Serial, "wwid": d.WWID, "model": d.Model, "type": d.Type(), "transport": d.Transport,
 			"size": strconv.FormatUint(d.Size, 10),
 		}
-		return err != nil || !writable(d) || !named && !fitByDefault(d) || !attributes.Matches(query)
+		eligible := named || fitByDefault(d)
+		return err != nil || !writable(d) || !eligible || !attributes.Matches(query)
 	})
 }
 
@@ -136,7 +139,8 @@ func checkPatchedDisk(hardware *fleet.Hardware, config *render.Config) *fleet.Wa
 	matches := patchedDisks(hardware, config)
 	if len(matches) == 1 && !matches[0].CDROM && !matches[0].ReadOnly {
 		s := config.InstallSelector
-		byIdentity := strings.HasPrefix(config.InstallDisk, "/dev/disk/by-id/") || s != nil && s.Serial+s.WWID+s.UUID != ""
+		selectsIdentity := s != nil && s.Serial+s.WWID+s.UUID != ""
+		byIdentity := selectsIdentity || strings.HasPrefix(config.InstallDisk, "/dev/disk/by-id/")
 		if heldData(matches[0]) && !byIdentity {
 			return spareData(matches[0], hardware.Disks)
 		}
@@ -155,8 +159,10 @@ func patchedDisks(hardware *fleet.Hardware, config *render.Config) []fleet.Disk 
 		if s == nil {
 			return d.Path != config.InstallDisk && !slices.Contains(d.Symlinks, config.InstallDisk)
 		}
-		matches := d.Transport != "" && !d.ReadOnly && !d.CDROM && (s.Size == nil || s.Size.Matches(d.Size)) &&
-			(s.Type == "" || s.Type == d.Type() || s.Type == "ssd" && !d.Rotational) &&
+		sizeFits := s.Size == nil || s.Size.Matches(d.Size)
+		solidAsAsked := s.Type == "ssd" && !d.Rotational
+		typeFits := s.Type == "" || s.Type == d.Type() || solidAsAsked
+		matches := d.Transport != "" && !d.ReadOnly && !d.CDROM && sizeFits && typeFits &&
 			glob(s.Model, d.Model) && glob(s.Serial, d.Serial) && glob(s.Modalias, d.Modalias) &&
 			glob(s.UUID, d.UUID) && glob(s.WWID, d.WWID) && glob(s.BusPath, d.BusPath)
 		return !matches

@@ -87,7 +87,8 @@ func (p *planner) wouldOverwrite(m *member) *fleet.Wait {
 // GPT with room, and takes a disk whose format it does not know for empty.
 func (p *planner) volumesWouldOverwrite(m *member) *fleet.Wait {
 	claims := m.config.Facts.DiskClaims()
-	if len(claims) == 0 || !m.HasDiskInUse() || m.next.Touched && !m.Seen.Reachable {
+	away := m.next.Touched && !m.Seen.Reachable
+	if len(claims) == 0 || !m.HasDiskInUse() || away {
 		return nil
 	}
 	running := p.describe(m, m.installed()).Running().DiskClaims()

@@ -40,9 +40,9 @@ func (p *planner) sealedVolume(m *member) string {
 	return ""
 }
 
-// opensAfterUpgrade reports whether a member's TPM would accept an installer's image, and otherwise
-// makes it wait. It accepts only a PCR policy with the signer that the key was sealed for.
-func (p *planner) opensAfterUpgrade(m *member, installer fleet.Installer) bool {
+// requireDiskKeys holds a member unless its TPM would accept an installer's image. It
+// accepts only a PCR policy with the signer that the key was sealed for.
+func (p *planner) requireDiskKeys(m *member, installer fleet.Installer) bool {
 	const addKey = "first give the volume a second key with a patch, and let the machine reboot"
 	volume, registry := p.sealedVolume(m), registryOf(installer.Image)
 	switch {

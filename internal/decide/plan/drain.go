@@ -1,16 +1,28 @@
 package plan
 
-import "github.com/roostmetal/roost/internal/model/fleet"
+import (
+	"time"
 
-// drained makes sure that a member's pods have gone before it restarts or leaves.
-func (p *planner) drained(m *member) bool {
+	"github.com/roostmetal/roost/internal/model/fleet"
+)
+
+var drainNode = phase{fleet.PhaseDrain, (*planner).drain}
+
+func init() {
+	defineCalls(
+		call{name: fleet.CallDrain, doing: "being drained", timeout: 2 * time.Minute, foresee: unseen},
+		call{name: fleet.CallUncordon, doing: "being uncordoned", timeout: promptly, foresee: unseen},
+	)
+}
+
+// drain makes sure that a member's pods have gone before it restarts or leaves.
+func (p *planner) drain(m *member) bool {
 	switch {
-	case m.op.Drained:
-	case m.accepted(fleet.CallDrain):
-		m.editOp().Drained = true
+	case m.op.Last.Accepted(fleet.CallDrain):
+		m.pass(fleet.PhaseDrain)
 	case !p.needsDrain(m):
 	default:
-		if p.call(m, fleet.CallDrain) {
+		if p.sendCall(m, fleet.CallDrain) {
 			m.next.Cordoned = true
 		}
 		return false
@@ -26,7 +38,8 @@ func (p *planner) needsDrain(m *member) bool {
 		return false
 	case m.op.Action == fleet.ActionRemove:
 		// A control plane that has left etcd is not healthy, and still runs its pods.
-		return !m.node.Force && (m.op.Health > fleet.HealthDown || p.Kubernetes.Nodes[m.next.NodeName].Ready)
+		runsPods := m.op.Health > fleet.HealthDown || p.Kubernetes.Nodes[m.next.NodeName].Ready
+		return runsPods && !m.node.Force && !p.dismantling()
 	default:
 		return m.op.Health > fleet.HealthDown && m.Health() > fleet.HealthDown
 	}
@@ -34,14 +47,14 @@ func (p *planner) needsDrain(m *member) bool {
 
 // waitForDrain says why a drain is paused.
 func (p *planner) waitForDrain(m *member) {
-	wait := p.wait(m, fleet.WaitDrain, "its drain is paused: "+m.op.Error, p.drainRemedy(m))
+	wait := p.wait(m, fleet.WaitDrain, "its drain is paused: "+m.op.Last.Error, p.drainRemedy(m))
 	if m.op.Action == fleet.ActionRemove {
 		wait.Advise("to skip the drain, run %s", fleet.RemedyForceRemove.On(m.ID))
 	}
 }
 
 func (p *planner) drainRemedy(m *member) string {
-	switch m.op.Blocker {
+	switch m.op.Last.Blocker {
 	case fleet.BlockerBudget:
 		return "make room for the pod elsewhere, or relax its PodDisruptionBudget"
 	case fleet.BlockerRefusal:
@@ -56,5 +69,13 @@ func (p *planner) drainRemedy(m *member) string {
 		return "bring the Kubernetes API back"
 	default: // the error was stored without its kind
 		return "Roost keeps trying; check that the Kubernetes API answers"
+	}
+}
+
+// uncordon lifts a cordon that outlasted its operation.
+func (p *planner) uncordon(m *member) {
+	if m.next.Cordoned && m.op == nil && m.wanted && m.configured() && p.kubernetesUp() {
+		p.open(m, fleet.Operation{Action: fleet.ActionConfigure}, "")
+		p.finish(m, "")
 	}
 }

@@ -22,7 +22,8 @@ func TestABlockedDrainHasTheRemedyOfItsCause(t *testing.T) {
 		c := running(t, 1, 1)
 		c.Intent.Nodes["w0000"].Deleting = true
 		c.Machine("w0000").Member.Operation = &fleet.Operation{
-			Action: fleet.ActionRemove, Boot: "boot", Health: fleet.HealthReady, Call: fleet.CallDrain, At: c.Now, Error: "pod a/b stays", Blocker: blocker,
+			Action: fleet.ActionRemove, Health: fleet.HealthReady,
+			Last: fleet.Attempt{Boot: "boot", Call: fleet.CallDrain, At: c.Now, Error: "pod a/b stays", Blocker: blocker},
 		}
 		waits := plan.Make(c.Input).Waits
 		at := slices.IndexFunc(waits, func(w fleet.Wait) bool { return w.Code == fleet.WaitDrain })

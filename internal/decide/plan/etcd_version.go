@@ -26,9 +26,9 @@ func (p *planner) etcdData(without *member) version.Etcd {
 	return fleet.EtcdData(members)
 }
 
-// etcdWouldStart reports whether a member may boot this Talos with this config, as far as etcd goes.
+// requireEtcdVersion holds a member unless it may boot this Talos with this config, as far as etcd goes.
 // Writes are checked too, but etcd's version can rise after one was accepted.
-func (p *planner) etcdWouldStart(m *member, talos version.Version, data []byte) bool {
+func (p *planner) requireEtcdVersion(m *member, talos version.Version, data []byte) bool {
 	if !m.next.ControlPlane {
 		return true
 	}
@@ -40,7 +40,8 @@ func (p *planner) etcdWouldStart(m *member, talos version.Version, data []byte) 
 	// If only this member keeps the data old, its newer etcd ends that the moment that it starts.
 	now, next := version.EtcdOf(m.running(), start.PinnedImage), version.EtcdOf(talos, start.PinnedImage)
 	others := p.etcdData(m)
-	lastOldMember := m.next.EtcdID != 0 && (others == 0 || others > next)
+	othersAreNewer := others == 0 || others > next
+	lastOldMember := m.next.EtcdID != 0 && othersAreNewer
 	if next < now && lastOldMember && !p.reached(m.Seen.Since.Add(p.Timing.EtcdJoin)) {
 		p.wait(m, fleet.WaitEtcdVersion, fmt.Sprintf("its etcd %s may yet start, and etcd %s could then not; it goes back only if that does not happen", now, next), "")
 		p.watch(m)

@@ -2,11 +2,21 @@ package plan
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/roostmetal/roost/internal/decide/render"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 )
+
+func init() {
+	defineAction(action{
+		name: fleet.ActionDetach, budget: noBudget, occasion: inProcedure, review: (*planner).reviewDetach,
+		phases: []phase{{"detach", (*planner).sendDetach}}, done: "left with the cluster",
+	})
+	// The reply may go with the link, so it is not waited for long.
+	defineCalls(call{name: fleet.CallDetach, doing: "leaving Roost", timeout: 5 * time.Second, foresee: unseen})
+}
 
 // leave is all that happens to a cluster on its way out, and reports whether it is one. Nothing
 // here installs, upgrades or resets.
@@ -14,11 +24,7 @@ func (p *planner) leave() bool {
 	if p.cluster.Exit == nil {
 		return false
 	}
-	for _, m := range p.members {
-		if m.op != nil && !m.Busy {
-			p.advance(m)
-		}
-	}
+	p.advanceAll()
 	exit := *p.cluster.Exit
 	if exit.Stage != fleet.ExitLeaving {
 		exit.Stage = p.moveEndpoint()
@@ -34,11 +40,11 @@ func (p *planner) leave() bool {
 // moveEndpoint rolls the new endpoint out while Roost can still see what comes of it.
 func (p *planner) moveEndpoint() fleet.ExitStage {
 	for _, m := range p.inTurn() {
-		if m.next.Joined && m.configured() && m.config != nil && !m.current() {
+		if m.next.Joined && m.configured() && m.outdated() {
 			p.startConfigure(m)
 		}
 	}
-	ready := p.everyoneHasIt(fleet.WaitEject, "the cluster is moving to its own endpoint")
+	ready := p.awaitEveryMember(fleet.WaitEject, "the cluster is moving to its own endpoint")
 	for _, m := range p.members {
 		if _, obstacle := p.departure(m); obstacle != nil {
 			p.waitCluster(fleet.WaitEject, m.name()+" needs an installer without the link, and "+obstacle.Message, obstacle.Remedy)
@@ -94,13 +100,14 @@ func Departure(in Input, machine string) (*render.Config, error) {
 func (p *planner) detachAll() bool {
 	var left *member
 	for _, m := range p.members {
-		if m.next.Detached || !m.next.Touched || p.cluster.Exit.Force && !m.configured() {
+		leftBehind := p.cluster.Exit.Force && !m.configured()
+		if m.next.Detached || !m.next.Touched || leftBehind {
 			continue
 		}
 		if left = m; m.op == nil && !m.Busy && m.configured() {
 			if config, _ := p.departure(m); config != nil {
-				p.open(m, fleet.Operation{Action: fleet.ActionDetach, Target: fleet.Target{Config: config.Hash}}, "taking the link out of its config")
-				p.continueDetach(m)
+				p.open(m, fleet.Operation{Action: fleet.ActionDetach, Aim: fleet.Aim{Target: fleet.Target{Config: config.Hash}}}, "taking the link out of its config")
+				p.advance(m)
 			}
 		}
 	}
@@ -110,19 +117,26 @@ func (p *planner) detachAll() bool {
 	return left == nil
 }
 
-// continueDetach cannot always observe the effect, which may be the end of the link. So an OK
+// reviewDetach cannot always observe the effect, which may be the end of the link. So an OK
 // counts, and so does silence after a lost reply. At worst a machine keeps documents that lead nowhere.
-func (p *planner) continueDetach(m *member) {
-	op := m.op
-	p.watch(m)
-	silentUntil := later(op.At.Add(p.Timing.Patience), p.Started.Add(p.Timing.Try))
-	switch config, _ := p.departure(m); {
-	case m.next.Detached, m.accepted(fleet.CallDetach), m.observed() && m.has(op.Target.Config),
-		m.mayHaveActed(fleet.CallDetach) && !m.observed() && p.reached(silentUntil):
+func (p *planner) reviewDetach(m *member) verdict {
+	last := m.op.Last
+	silentUntil := later(last.At.Add(p.Timing.Patience), p.Started.Add(p.Timing.Try))
+	switch {
+	case m.next.Detached, last.Accepted(fleet.CallDetach), m.observed() && m.has(m.op.Target.Config),
+		last.MayHaveActed(fleet.CallDetach) && !m.observed() && p.reached(silentUntil):
 		m.edit().Detached = true
-		p.finish(m, "left with the cluster")
-	case config == nil || !m.configured() || op.Call != "" && !m.observed():
-	case p.call(m, fleet.CallDetach):
-		op.Committed, m.pending.Config = true, config.Data
+		return arrived
+	case m.configured() && m.observed():
+		return proceed
+	default:
+		return hold
 	}
+}
+
+func (p *planner) sendDetach(m *member) bool {
+	if config, _ := p.departure(m); config != nil && p.sendCall(m, fleet.CallDetach) {
+		m.op.Committed, m.pending.Config = true, config.Data
+	}
+	return false
 }

@@ -38,7 +38,7 @@ func (p *planner) explainMember(m *member) {
 			p.waitForContact(m)
 		}
 		p.explainOperation(m)
-	case m.failureStands():
+	case m.failureStands() && !m.awaitsInstaller():
 		p.wait(m, m.next.Failure.Code, m.next.Failure.Message, "").Advise("correct or revert the change, or run %s", fleet.RemedyRetry.On(p.Intent.Name))
 	case !m.Seen.Reachable:
 		p.waitForContact(m)
@@ -53,7 +53,7 @@ func (p *planner) explainMember(m *member) {
 
 func (p *planner) waitForContact(m *member) {
 	cause := ""
-	if m.op != nil && m.op.Committed && len(m.op.Suspects) > 0 {
+	if m.op != nil && m.op.Committed && len(m.op.Canary.Suspects) > 0 {
 		cause = " since it was sent " + describePatches(m.blamed())
 	}
 	switch {
@@ -89,8 +89,8 @@ func (p *planner) waitForHealth(m *member) {
 		if down := p.etcd.unhealthy(m); len(down) > 0 && m.Seen.Etcd == nil {
 			remedy = "etcd admits no one while a member is down; " + p.bringBack(m)
 		}
-		if m.op != nil && len(m.op.Suspects) > 0 && m.op.Health > fleet.HealthDown {
-			remedy = fmt.Sprintf("if %s broke it, revert the change; otherwise %s", describePatches(m.op.Suspects), remedy)
+		if m.op != nil && len(m.op.Canary.Suspects) > 0 && m.op.Health > fleet.HealthDown {
+			remedy = fmt.Sprintf("if %s broke it, revert the change; otherwise %s", describePatches(m.op.Canary.Suspects), remedy)
 		}
 		wait := p.wait(m, fleet.WaitEtcd, "it is not a healthy member of etcd yet", remedy)
 		if m.next.EtcdID != 0 {

@@ -51,7 +51,10 @@ func sharedIdentities(members []*member) [][]config.Fault {
 }
 
 // installed reports whether a member's volumes and UUID are settled.
-func (m *member) installed() bool { return m.next.OldEtcd == "" && (m.next.Joined || m.configured()) }
+func (m *member) installed() bool {
+	hasConfig := m.next.Joined || m.configured()
+	return hasConfig && m.next.OldEtcd == ""
+}
 
 func (p *planner) describe(m *member, installed bool) config.Machine {
 	machine := p.Configs.Machine(m.Seen, m.node, installed)
@@ -94,9 +97,9 @@ func (p *planner) isCertain(m *member, fault config.Fault) bool {
 	return m.config.Facts.Has(fault.Cause, machine)
 }
 
-// bootsAgain reports whether a member would come back from a reboot, and otherwise makes it wait.
+// requireBootable holds a member unless it would come back from a reboot.
 // One that is about to get a config that mends its encryption would.
-func (p *planner) bootsAgain(m *member) bool {
+func (p *planner) requireBootable(m *member) bool {
 	if !m.next.Joined || m.Seen.Hardware == nil || len(m.Seen.Hardware.Volumes) == 0 {
 		return true
 	}

@@ -146,7 +146,7 @@ func TestNothingIsWipedThatCouldNotBeInstalledAgain(t *testing.T) {
 
 			c = recovering(t, fleet.OldEtcdSaved)
 			old := c.Machine("c1")
-			old.Member.Operation = &fleet.Operation{Action: fleet.ActionRecover, Boot: "boot", Started: c.Now.Add(-time.Second)}
+			old.Member.Operation = &fleet.Operation{Action: fleet.ActionRecover, Last: fleet.Attempt{Boot: "boot"}, Started: c.Now.Add(-time.Second)}
 			ofOldEtcd := old.Seen.Config
 			tt.arrange(c)
 			old.Seen.Config = ofOldEtcd

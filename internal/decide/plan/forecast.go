@@ -58,9 +58,8 @@ func Foresee(in Input) Forecast {
 	}
 	for _, m := range f.in.Machines {
 		if m.Member != nil && m.Member.Operation != nil {
-			f.begin(m, m.Member.Operation, nil)
-			f.annotate(m, Step{Call: m.Member.Operation.Call})
-			f.out.Steps[f.open[m.ID]].UnderWay = true
+			f.begin(&member{Machine: m, op: m.Member.Operation}, ForecastStep{UnderWay: true})
+			f.annotate(m, Step{Call: m.Member.Operation.Last.Call})
 			f.resume(m)
 		}
 	}
@@ -92,7 +91,8 @@ func (f *forecaster) addHeldResets(p *planner) {
 			continue
 		}
 		if at, open := f.open[m.ID]; !open || f.out.Steps[at].Action != fleet.ActionRemove {
-			f.begin(m.Machine, &fleet.Operation{Action: fleet.ActionRemove, Note: "leaving the cluster, when its wait ends"}, nil)
+			held := &fleet.Operation{Action: fleet.ActionRemove, Note: "leaving the cluster, when its wait ends"}
+			f.begin(&member{Machine: m.Machine, op: held}, ForecastStep{})
 		}
 		f.annotate(m.Machine, Step{Call: fleet.CallReset})
 	}
@@ -117,7 +117,8 @@ func (f *forecaster) follow(p *planner) bool {
 		m := f.in.Machine(step.Machine)
 		if step.Member != nil && step.Member.Operation != nil {
 			if was := m.Member.Operation; was == nil || !was.Started.Equal(step.Member.Operation.Started) {
-				f.begin(m, step.Member.Operation, p)
+				opener := p.members[slices.IndexFunc(p.members, func(other *member) bool { return other.ID == m.ID })]
+				f.begin(opener, ForecastStep{QuorumMargin: p.quorumMargin(opener)})
 			}
 		} else if step.Member == nil && m.Member.Operation == nil {
 			f.open[m.ID] = len(f.out.Steps)
@@ -129,26 +130,12 @@ func (f *forecaster) follow(p *planner) bool {
 	return moved
 }
 
-// begin adds the step for an operation that p opens. p is nil for one that is open already.
-func (f *forecaster) begin(m Machine, op *fleet.Operation, p *planner) {
-	s := ForecastStep{
-		Machine: m.ID, Set: m.Member.Set, Action: op.Action, Detail: op.Note, Reboot: op.Reboots,
-		TryMode:      op.Action == fleet.ActionConfigure && op.Risky && !op.Trial.Impossible,
-		Canary:       op.Canary(),
-		Irreversible: op.Action == fleet.ActionUpgrade || op.Action == fleet.ActionConfigure && op.Reboots || op.Action == fleet.ActionInstall && op.Risky,
-	}
-	if m.Seen.Hardware != nil {
-		s.Hostname = m.Seen.Hardware.Hostname
-	}
-	if p != nil {
-		member := p.members[slices.IndexFunc(p.members, func(other *member) bool { return other.ID == m.ID })]
-		s.QuorumMargin = p.quorumMargin(member)
-		if op.Action == fleet.ActionInstall {
-			s.InstallDisk = member.installDisk().Path
-		}
-		if op.Action == fleet.ActionInstall && op.Reboots {
-			s.Wipes = describeDisk(member.installDisk())
-		}
+// begin fills in the step for a member's operation, and adds it.
+func (f *forecaster) begin(m *member, s ForecastStep) {
+	s.Machine, s.Hostname, s.Set = m.ID, m.hostname(), m.Member.Set
+	s.Action, s.Detail, s.Reboot, s.Canary = m.op.Action, m.op.Note, m.op.Reboots, m.op.Canary.GoesFirst()
+	if preview := actionOf(s.Action).preview; preview != nil {
+		preview(&s, m)
 	}
 	f.open[m.ID] = len(f.out.Steps)
 	f.out.Steps = append(f.out.Steps, s)
@@ -187,15 +174,16 @@ func (p *planner) quorumMargin(m *member) *int {
 	if len(p.etcd.seats) == 0 || p.dismantling() {
 		return nil
 	}
-	leaves := m.op.Action == fleet.ActionRemove
 	voters, healthy := 0, 0
 	for _, s := range p.etcd.seats {
-		if own := s.machine == m; !s.Learner && (!own || !leaves) {
-			voters++
-			// Only this step counts: which others run beside it is a matter of timing.
-			if s.machine != nil && s.machine.etcdHealthy() && (!own || !m.op.Reboots && !m.op.Risky) {
-				healthy++
-			}
+		own := s.machine == m
+		if leaves := own && m.doing(fleet.ActionRemove); s.Learner || leaves {
+			continue
+		}
+		voters++
+		// Only this step counts: which others run beside it is a matter of timing.
+		if stops := own && interrupts(m.op); !stops && s.machine != nil && s.machine.etcdHealthy() {
+			healthy++
 		}
 	}
 	return new(healthy - quorum(voters))

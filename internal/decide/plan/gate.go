@@ -33,13 +33,14 @@ func (p *planner) surveyRollout() rollout {
 		if m.failureStands() && m.next.Failure.Action != fleet.ActionInstall && m.next.Joined {
 			r.stoppedBy, r.stoppedIn = m, m.next.Failure.Action
 		}
-		if m.next.ControlPlane && m.wanted && m.next.Joined && m.Seen.Hardware != nil &&
-			(m.running() != p.Intent.Talos || m.op != nil && m.op.Action == fleet.ActionUpgrade) {
-			r.behind = m
+		if m.next.ControlPlane && m.wanted && m.next.Joined && m.Seen.Hardware != nil {
+			if m.running() != p.Intent.Talos || m.doing(fleet.ActionUpgrade) {
+				r.behind = m
+			}
 		}
 		if m.op != nil {
 			r.add(m)
-			r.lastMove = later(r.lastMove, m.op.At)
+			r.lastMove = later(r.lastMove, m.op.Last.At)
 		}
 	}
 	return r
@@ -53,22 +54,20 @@ func later(a, b time.Time) time.Time {
 }
 
 func (r *rollout) add(m *member) {
-	switch m.op.Action {
-	case fleet.ActionRemove:
-		r.removing[m.next.Set] = append(r.removing[m.next.Set], m)
-	case fleet.ActionConfigure, fleet.ActionUpgrade, fleet.ActionReboot:
-		if m.next.Joined && !slices.Contains(r.changing[m.next.Set], m) {
-			r.changing[m.next.Set] = append(r.changing[m.next.Set], m)
-		}
+	switch budget, set := actionOf(m.op.Action).budget, m.next.Set; {
+	case budget == deleteBudget && !slices.Contains(r.removing[set], m):
+		r.removing[set] = append(r.removing[set], m)
+	case budget != deleteBudget && budget != noBudget && m.next.Joined && !slices.Contains(r.changing[set], m):
+		r.changing[set] = append(r.changing[set], m)
 	}
-	r.canaries.add(m, m.op.OnTrial())
+	r.canaries.add(m, m.op.Canary.OnTrial())
 }
 
-// mayStart holds every new operation while the cluster is locked or still being edited.
-func (p *planner) mayStart(m *member) bool {
+// admitOperation holds every new operation while the cluster is locked or still being edited.
+func (p *planner) admitOperation(m *member) bool {
 	switch {
 	case p.Intent.Deleting:
-	case p.heldByRecovery(m):
+	case p.holdForRecovery(m):
 		return false
 	case p.Intent.Locked:
 		p.wait(m, fleet.WaitLocked, "it has a change pending, and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
@@ -80,54 +79,55 @@ func (p *planner) mayStart(m *member) bool {
 	return true
 }
 
-// mayChange holds an install, a config change or an upgrade for the reasons that they share.
-func (p *planner) mayChange(m *member, suspects []fleet.PatchRef) bool {
+// admitChange holds an install, a config change or an upgrade for the reasons that they share.
+func (p *planner) admitChange(m *member, suspects []fleet.PatchRef) bool {
 	stopped := p.rollout.stoppedBy
+	couldFailAlike := m.next.Joined || p.rollout.stoppedIn == fleet.ActionConfigure
 	switch {
 	case m.failureStands():
 		return false // explain gives the failure
-	case !p.mayStart(m):
+	case !p.admitOperation(m):
 		return false
 	case m.node.Locked && m.next.Joined:
 		p.wait(m, fleet.WaitLocked, "it has a change pending, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 		return false
-	case stopped != nil && (m.next.Joined || p.rollout.stoppedIn == fleet.ActionConfigure):
+	case stopped != nil && couldFailAlike:
 		p.wait(m, fleet.WaitRolloutStops, "the rollout stopped at "+stopped.name(), follow(stopped))
 		return false
 	}
-	return p.afterCanary(m, suspects)
+	return p.awaitCanaries(m, suspects)
 }
 
-// hasTurn applies a set's disruption budget. Control planes go one at a time, whatever is done.
-func (p *planner) hasTurn(m *member, action fleet.Action) bool {
-	open, budget := p.rollout.changing[m.next.Set], m.set.UpdateBudget
-	switch {
+// awaitTurn applies a set's disruption budget. Control planes go one at a time, whatever is done.
+func (p *planner) awaitTurn(m *member, action fleet.Action) bool {
+	open, limit := p.rollout.changing[m.next.Set], m.set.UpdateBudget
+	switch budget := actionOf(action).budget; {
 	case p.lockedOut(m):
 		return true
-	case m.next.ControlPlane && !p.cluster.Bootstrapped && action != fleet.ActionRemove:
-		budget = 1 // a removal may be waiting for the very bootstrap that this change precedes
+	case m.next.ControlPlane && !p.cluster.Bootstrapped && budget != deleteBudget:
+		limit = 1 // a removal may be waiting for the very bootstrap that this change precedes
 	case m.brokenByChange() && action == fleet.ActionConfigure:
-		budget = 1 // a removal may be waiting for the vote that this change brings back
+		limit = 1 // a removal may be waiting for the vote that this change brings back
 	case m.next.ControlPlane:
-		open, budget = slices.Concat(open, p.rollout.removing[m.next.Set]), 1
-	case action == fleet.ActionUpgrade || action == fleet.ActionReboot:
-		budget = m.set.UpgradeBudget
-	case action == fleet.ActionRemove:
-		open, budget = p.rollout.removing[m.next.Set], m.set.DeleteBudget
+		open, limit = slices.Concat(open, p.rollout.removing[m.next.Set]), 1
+	case budget == upgradeBudget:
+		limit = m.set.UpgradeBudget
+	case budget == deleteBudget:
+		open, limit = p.rollout.removing[m.next.Set], m.set.DeleteBudget
 	}
 	if i := slices.Index(open, m); i >= 0 {
 		open = slices.Delete(slices.Clone(open), i, i+1)
 	}
-	if budget == 0 || len(open) < budget {
+	if limit == 0 || len(open) < limit {
 		return true
 	}
 	p.wait(m, fleet.WaitTurn, fmt.Sprintf("its turn to %s comes after %s", action, open[0].name()), follow(open[0]))
 	return false
 }
 
-// checksPass runs the cluster's health checks, and reports whether each has passed since the
+// runChecks runs the cluster's health checks, and reports whether each has passed since the
 // last change to any machine.
-func (p *planner) checksPass(wait func(code fleet.WaitCode, message, remedy string) *fleet.Wait) bool {
+func (p *planner) runChecks(wait func(code fleet.WaitCode, message, remedy string) *fleet.Wait) bool {
 	if !p.cluster.Bootstrapped {
 		return true
 	}
@@ -135,7 +135,7 @@ func (p *planner) checksPass(wait func(code fleet.WaitCode, message, remedy stri
 	for _, check := range p.Intent.HealthChecks {
 		task := Task{Kind: TaskHealthCheck, ID: check.ID, Revision: fleet.HashConfig([]byte(check.Job))}
 		run := p.Tasks[task]
-		if run.succeeded() && !run.Started.Before(p.rollout.lastChange) && p.Now.Sub(run.Ended) < check.Interval {
+		if run.succeededSince(p.rollout.lastChange) && p.Now.Sub(run.Ended) < check.Interval {
 			continue
 		}
 		pass = false
@@ -151,14 +151,15 @@ func (p *planner) checksPass(wait func(code fleet.WaitCode, message, remedy stri
 	return pass
 }
 
-func (p *planner) checksPassFor(m *member) bool {
-	return p.checksPass(func(code fleet.WaitCode, message, remedy string) *fleet.Wait { return p.wait(m, code, message, remedy) })
+func (p *planner) runChecksFor(m *member) bool {
+	return p.runChecks(func(code fleet.WaitCode, message, remedy string) *fleet.Wait { return p.wait(m, code, message, remedy) })
 }
 
 // runTask asks for a task, unless it is running or ended less than a pause ago.
 func (p *planner) runTask(task Task, pause time.Duration) {
 	run, ran := p.Tasks[task]
-	if (!ran || !run.Ended.IsZero() && p.reached(run.Ended.Add(pause))) && !slices.Contains(p.out.Tasks, task) {
+	rested := !run.Ended.IsZero() && p.reached(run.Ended.Add(pause))
+	if due := !ran || rested; due && !slices.Contains(p.out.Tasks, task) {
 		p.out.Tasks = append(p.out.Tasks, task)
 	}
 }

@@ -66,6 +66,6 @@ func (m *member) hasImage(target fleet.Target) bool {
 	return m.runsImage(target) && !m.staged() && !m.needsRewrite()
 }
 
-func (m *member) staged() bool { return m.next.StagedOn != "" && m.next.StagedOn == m.Seen.Boot }
+func (m *member) staged() bool { return m.onThisBoot(m.next.StagedOn) }
 
 func (m *member) upToDate() bool { return m.installer.Image != "" && m.hasImage(m.imageTarget()) }

@@ -106,6 +106,8 @@ type TaskRun struct {
 
 func (r TaskRun) succeeded() bool { return !r.Ended.IsZero() && r.Error == "" }
 
+func (r TaskRun) succeededSince(at time.Time) bool { return r.succeeded() && !r.Started.Before(at) }
+
 // Plan is what to do now, and why the rest waits.
 type Plan struct {
 	// Cluster replaces the stored decisions, unless it is nil. Note goes into the history with it, as
@@ -143,6 +145,8 @@ type Step struct {
 	Note  string
 
 	Call fleet.Call
+	// Timeout is how long the call may take, besides the time to send Config.
+	Timeout time.Duration
 	// Config is for the calls that apply one. Goal is the config that it is a step towards.
 	Config, Goal []byte
 	// Via and EtcdID say whom to ask to remove which etcd member.

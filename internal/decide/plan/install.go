@@ -7,9 +7,42 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
+func init() {
+	defineAction(action{
+		name: fleet.ActionInstall, budget: noBudget,
+		occasion: forDrift, due: (*planner).needsInstall,
+		start: (*planner).startInstall, review: (*planner).reviewInstall,
+		phases: []phase{
+			{"check-approval", (*planner).requireApproval},
+			{leaveEtcd.name, (*planner).vacateFormerSeat},
+			{"install", (*planner).sendFirstConfig},
+		},
+		afterwards: []phase{{fleet.PhaseAwaitHealth, (*planner).join}}, done: "joined",
+		preview: func(s *ForecastStep, m *member) {
+			if s.Irreversible = m.op.Risky; s.UnderWay {
+				return
+			}
+			if s.InstallDisk = m.installDisk().Path; m.op.Reboots {
+				s.Wipes = describeDisk(m.installDisk())
+			}
+		},
+	})
+	defineCalls(call{name: fleet.CallInstall, doing: "being installed", timeout: promptly, silences: true, foresee: (*world).install})
+}
+
+func (*planner) needsInstall(m *member) bool {
+	lacksConfig := !m.next.Joined || m.blank()
+	return m.wanted && lacksConfig
+}
+
 // startInstall gives a machine in maintenance its first config.
 func (p *planner) startInstall(m *member) {
-	if !m.Seen.InMaintenance() || m.installer.Image == "" || m.obstacle != nil && (m.obstacle.Code == fleet.WaitDisk || m.obstacle.Code == fleet.WaitDiskInUse) {
+	if m.blank() {
+		p.holdBlank(m)
+		return
+	}
+	diskInDoubt := m.obstacle != nil && slices.Contains([]fleet.WaitCode{fleet.WaitDisk, fleet.WaitDiskInUse}, m.obstacle.Code)
+	if !m.Seen.InMaintenance() || m.installer.Image == "" || diskInDoubt {
 		return
 	}
 	// Talos does not install over an installation, so that is upgraded first where it is safe to.
@@ -17,36 +50,32 @@ func (p *planner) startInstall(m *member) {
 		p.startUpgrade(m)
 		return
 	}
-	if m.config == nil || !p.mayChange(m, m.config.Risky) || !p.mayHaveConfig(m) {
+	if m.config == nil || !p.admitChange(m, m.config.Risky) || !p.requireApproval(m) || !p.requireEtcdVersion(m, m.talos, m.config.Data) {
 		return
 	}
-	if !p.etcdWouldStart(m, m.talos, m.config.Data) {
-		return
-	}
-	op := fleet.Operation{
-		Action: fleet.ActionInstall, Reboots: !m.Seen.Hardware.Installed(),
-		Risky: len(m.config.Risky) > 0, Suspects: m.config.Risky,
-	}
+	op := fleet.Operation{Action: fleet.ActionInstall, Canary: fleet.Canary{Suspects: m.config.Risky}}
+	op.Reboots, op.Risky = !m.Seen.Hardware.Installed(), len(m.config.Risky) > 0
 	note := "joining with Talos as it is installed"
 	if op.Reboots {
 		note = fmt.Sprintf("installing Talos %s to %s", m.talos, describeDisk(m.installDisk()))
 	}
 	p.open(m, op, note)
-	p.sendFirstConfig(m)
+	p.proceed(m)
 }
 
-func (p *planner) sendFirstConfig(m *member) {
-	if !p.mayHaveConfig(m) {
-		return
+// vacateFormerSeat removes what an earlier installation left in etcd, which would keep this one out.
+func (p *planner) vacateFormerSeat(m *member) bool {
+	_, seated := p.etcd.seatOf(m)
+	neverInEtcd := !seated && m.next.EtcdID == 0
+	return neverInEtcd || p.takeOutOfEtcd(m)
+}
+
+func (p *planner) sendFirstConfig(m *member) bool {
+	if !p.sendDisruptive(m, fleet.CallInstall) {
+		return false
 	}
-	// What an earlier installation left in etcd would keep this one out.
-	if _, seated := p.etcd.seatOf(m); (seated || m.next.EtcdID != 0) && !p.outOfEtcd(m) || !p.call(m, fleet.CallInstall) {
-		return
-	}
-	m.verifySelf()
 	m.next.EtcdID, m.next.EtcdMinor, m.op.Reboots = 0, 0, !m.Seen.Hardware.Installed()
-	m.pending.Config = m.config.Data
-	m.op.Target, m.op.Committed = fleet.Target{Config: m.config.Hash}, true
+	m.pending.Config, m.op.Target = m.config.Data, fleet.Target{Config: m.config.Hash}
 	m.next.Touched, m.next.Disk = true, m.disk
 	if m.config.DiskPatched && m.op.Reboots {
 		m.next.Disk = refTo(m.installDisk(), m.Seen.Hardware.Disks) // for the day that the patch goes
@@ -54,42 +83,49 @@ func (p *planner) sendFirstConfig(m *member) {
 	if m.op.Reboots {
 		m.next.Installer, m.next.ImageLacksArgs, m.pending.Installer = m.installer.Schematic, false, &m.installer
 	}
+	return false
 }
 
-func (p *planner) continueInstall(m *member) {
-	op := m.op
-	p.watch(m)
+func (p *planner) reviewInstall(m *member) verdict {
+	op, last := m.op, m.op.Last
 	reportedFailure := op.Reboots && op.Committed && m.Seen.InstallFailedAt.After(op.Started)
-	if reportedFailure && m.next.InstallFailedOn != op.Boot {
-		m.edit().InstallFailedOn = op.Boot
+	if reportedFailure {
+		m.edit().InstallFailedOn = last.Boot
 	}
-	installed := m.configured() && m.observed() && m.Seen.Hardware.Installed() && (m.rebooted() || !op.Reboots || !op.Landed.IsZero())
+	onItsOwnDisk := m.rebooted() || !op.Reboots || !op.Landed.IsZero()
+	installed := m.configured() && m.observed() && m.Seen.Hardware.Installed() && onItsOwnDisk
+	// A lost reply may mean that the call never arrived, but not three times over.
+	oftenLost := last.Outcome == fleet.OutcomeUnknown && last.Count > 2
+	mustHaveArrived := reportedFailure || last.Outcome == fleet.OutcomeAccepted || oftenLost
 	switch {
-	case m.failed() || op.Call == fleet.CallUncordon:
-		p.finishLate(m, "joined")
 	case installed && op.Reboots && m.lostArgs() != "":
 		m.edit().Joined = true
 		p.stopForLostArgs(m)
 	case installed:
 		p.land(m)
-		// Only a patch that could cut the link needs to be seen to hold.
-		if !op.Risky || p.recovered(m) {
-			m.edit().Joined = true
-			if m.current() {
-				m.next.Patches = m.patches
-			}
-			p.finish(m, "joined")
-		}
+		return arrived
 	case !m.Seen.InMaintenance() || !m.observed():
-	case op.Outcome == fleet.OutcomeRefused:
-		p.fail(m, fleet.WaitRefused, "Talos refused its config: "+op.Error)
-	case m.rebooted() && (reportedFailure || op.Outcome == fleet.OutcomeAccepted || op.Outcome == fleet.OutcomeUnknown && op.Attempts > 2):
+	case last.Outcome == fleet.OutcomeRefused:
+		p.fail(m, fleet.WaitRefused, "Talos refused its config: "+last.Error)
+	case m.rebooted() && mustHaveArrived:
 		p.fail(m, fleet.WaitInstallFailed, "the install failed, and it is back in maintenance"+p.lastFailure(m, op.Started))
 	case m.wanted && m.config != nil:
-		p.sendFirstConfig(m)
-	case op.Outcome == fleet.OutcomeFailed || p.ignored(m):
+		return proceed
+	case last.Outcome == fleet.OutcomeFailed || p.ignored(m):
 		p.end(m, fleet.CalledOff, "install called off")
 	}
+	return hold
+}
+
+// join counts an installed machine in. Only a patch that could cut the link must first be seen to hold.
+func (p *planner) join(m *member) bool {
+	if m.op.Risky && !p.awaitSettled(m) {
+		return false
+	}
+	if m.edit().Joined = true; m.current() {
+		m.next.Patches = m.patches
+	}
+	return true
 }
 
 // holdBlank keeps a member that lost its config out of the cluster until someone consents: the
@@ -109,59 +145,4 @@ func (p *planner) holdBlank(m *member) {
 	next.Joined, next.Reinstall, next.Patches, next.Failure = false, false, nil, nil
 	m.op = nil
 	m.record(fleet.EventReinstallAccepted, "to be installed again")
-}
-
-// bootstrap starts etcd, on one recorded machine and never on another: a second would form a
-// second cluster.
-func (p *planner) bootstrap() {
-	if p.cluster.Bootstrapped || p.Intent.Deleting || p.oldEtcdRemains() {
-		return
-	}
-	// Until then control planes can be rebooted freely, so each is first made as it should be. One
-	// that is leaving goes first, or it could join just before its reset.
-	if slices.ContainsFunc(p.controlPlanes, func(m *member) bool {
-		if !m.wanted {
-			return m.next.Touched && p.cluster.BootstrapNode == ""
-		}
-		return m.next.Joined && m.configured() && !m.failureStands() && (m.op != nil || !m.current() || !m.upToDate())
-	}) {
-		return
-	}
-	// A node that was removed may have started etcd unseen, and another may have joined it.
-	if p.cluster.BootstrapTried && p.cluster.BootstrapNode == "" &&
-		slices.ContainsFunc(p.controlPlanes, func(m *member) bool { return m.next.Touched && !m.Seen.Reachable }) {
-		return
-	}
-	for _, m := range p.controlPlanes {
-		chosen := p.cluster.BootstrapNode == m.ID || p.cluster.BootstrapNode == ""
-		if !chosen || !m.wanted || m.Busy || m.Member.Operation != nil || !m.next.Joined || !m.configured() || !m.current() || !m.upToDate() {
-			continue
-		}
-		if p.mayStart(m) {
-			if p.cluster.BootstrapTried {
-				p.verifyEtcd(m)
-			}
-			cluster := p.editCluster()
-			cluster.BootstrapNode, cluster.BootstrapTried = m.ID, true
-			p.open(m, fleet.Operation{Action: fleet.ActionBootstrap}, p.bootstrapNote())
-			p.call(m, fleet.CallBootstrap)
-		}
-		return
-	}
-}
-
-func (p *planner) continueBootstrap(m *member) {
-	p.watch(m)
-	switch {
-	case p.cluster.Bootstrapped || p.Intent.Deleting:
-		p.finish(m, "")
-	case !m.configured() || !m.observed():
-	case !m.wanted || m.config != nil && !m.current():
-		// Its removal or its new config must wait if etcd may be starting.
-		if m.op.Outcome == fleet.OutcomeFailed || p.ignored(m) {
-			p.finish(m, "")
-		}
-	default:
-		p.call(m, fleet.CallBootstrap)
-	}
 }

@@ -61,13 +61,12 @@ func (m *member) learnLostArgs() {
 		return
 	}
 	// Such a machine cannot leave. Whoever then takes it back is asking for its image to be mended.
-	leaving := m.op != nil && m.op.Action == fleet.ActionRemove
-	if leaving && m.writtenByRoost() && !m.next.ImageLacksArgs && m.lostArgs() != "" {
+	if m.doing(fleet.ActionRemove) && m.writtenByRoost() && !m.next.ImageLacksArgs && m.lostArgs() != "" {
 		m.edit().ImageLacksArgs = true
 	}
 	// A corrected patch leaves the image's name as it was, and so would not lift the failure.
 	stopped := m.op == nil && m.next.Failure != nil && m.next.Failure.Code == fleet.WaitNoWayHome
-	if stopped && m.config != nil && !m.current() {
+	if stopped && m.outdated() {
 		have, want := config.ReadBootSettings(m.Seen.Config), config.ReadBootSettings(m.config.Data)
 		if !slices.Equal(have.ExtraKernelArgs, want.ExtraKernelArgs) {
 			m.edit().Failure = nil

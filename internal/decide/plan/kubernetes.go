@@ -37,11 +37,11 @@ func (p *planner) lagging(m *member) string {
 	if m.next.ControlPlane {
 		for _, c := range inOrder(&m.config.Runs)[:3] {
 			pod, mirror := m.Seen.Pods[c.name], p.Kubernetes.Nodes[m.next.NodeName].Pods[c.name]
-			switch {
+			switch mirrored := mirror.Ready && mirror.Settings == pod.Settings; {
 			case c.version.IsZero():
-			case !pod.Ready || !pod.Version.IsZero() && pod.Version != *c.version:
+			case !pod.Ready, !pod.Version.IsZero() && pod.Version != *c.version:
 				return fmt.Sprintf("%s %s is not ready yet", c.name, c.version)
-			case pod.Settings != "" && (mirror.Settings != pod.Settings || !mirror.Ready):
+			case pod.Settings != "" && !mirrored:
 				// The kubelet takes up to 20 s to replace a pod, and the old one is ready meanwhile.
 				return c.name + " is not ready on its new settings yet"
 			case p.rekeying() && pod.Keys != "" && mirror.Keys != pod.Keys:
@@ -62,7 +62,7 @@ func (p *planner) upgradeKubernetes() {
 	want, now := p.Intent.Kubernetes, p.cluster.Kubernetes
 	done := now == fleet.AllComponents(want)
 	switch {
-	case p.Intent.Deleting || p.cluster.Recovery != nil || done && p.cluster.SettledKubernetes == want:
+	case p.Intent.Deleting, p.cluster.Recovery != nil, done && p.cluster.SettledKubernetes == want:
 	case p.Intent.Locked:
 		p.waitCluster(fleet.WaitLocked, "a Kubernetes upgrade is pending, and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 	case !p.reached(p.cluster.QuietUntil):
@@ -92,17 +92,18 @@ func (p *planner) nextComponent() {
 	want := p.Intent.Kubernetes
 	components := inOrder(&p.cluster.Kubernetes)
 	next := slices.IndexFunc(components, func(c component) bool { return *c.version != want })
-	if next == 0 && !p.mayUpgradeKubernetes() || next > 0 && !p.rolledOut(p.controlPlanes, components[next].name) {
-		return
-	}
-	if next == 0 && !p.clearedForKubernetes() {
+	if next > 0 {
+		if !p.awaitRollout(p.controlPlanes, components[next].name) {
+			return
+		}
+	} else if !p.admitKubernetesUpgrade() || !p.awaitKubernetesSnapshot() {
 		return
 	}
 	p.record(fleet.EventKubernetesAdvanced, fmt.Sprintf("upgrading %s to %s", components[next].name, want))
 	*components[next].version = want
 }
 
-func (p *planner) mayUpgradeKubernetes() bool {
+func (p *planner) admitKubernetesUpgrade() bool {
 	want := p.Intent.Kubernetes
 	if stopped := p.rollout.stoppedBy; stopped != nil {
 		p.waitCluster(fleet.WaitRolloutStops, "the Kubernetes upgrade waits: the rollout stopped at "+stopped.name(), follow(stopped))
@@ -113,19 +114,24 @@ func (p *planner) mayUpgradeKubernetes() bool {
 			continue
 		}
 		talosFirst := m.running() != m.talos && m.Seen.Reachable && !m.node.Locked && p.runsOn(m.talos)
-		if talosFirst || version.CheckCluster(m.running(), want) != nil || m.op != nil && m.op.Action == fleet.ActionUpgrade {
+		if talosFirst || version.CheckCluster(m.running(), want) != nil || m.doing(fleet.ActionUpgrade) {
 			p.waitCluster(fleet.WaitTurn, fmt.Sprintf("Kubernetes %s comes after the Talos upgrade of %s", want, m.name()), follow(m))
 			return false
 		}
 	}
-	return p.taskDone(Task{Kind: TaskPrecheck, Revision: want.String()}, fleet.WaitPrecheck,
+	return p.awaitTask(Task{Kind: TaskPrecheck, Revision: want.String()}, fleet.WaitPrecheck,
 		fmt.Sprintf("the checks for Kubernetes %s", want), "mend what they name, or set the Kubernetes version back")
 }
 
-// rolledOut reports whether these members all run their configs, and otherwise says who does not.
-func (p *planner) rolledOut(members []*member, next string) bool {
+// runsItsConfig reports whether a member is idle, and every component on it is as its config says.
+func (p *planner) runsItsConfig(m *member) bool {
+	return m.op == nil && m.configured() && m.current() && p.lagging(m) == ""
+}
+
+// awaitRollout holds the cluster until these members all run their configs, and says who does not.
+func (p *planner) awaitRollout(members []*member, next string) bool {
 	for _, m := range members {
-		if m.wanted && m.next.Joined && (m.op != nil || !m.configured() || !m.current() || p.lagging(m) != "") {
+		if m.wanted && m.next.Joined && !p.runsItsConfig(m) {
 			wait := p.waitCluster(fleet.WaitTurn, fmt.Sprintf("the upgrade of %s to %s comes after %s", next, p.Intent.Kubernetes, m.name()), follow(m))
 			if m.node.Locked {
 				wait.Code = fleet.WaitLocked
@@ -144,17 +150,17 @@ func (p *planner) rolledOut(members []*member, next string) bool {
 func (p *planner) finishKubernetes() {
 	want := p.Intent.Kubernetes
 	task := Task{Kind: TaskTalosManifests, Revision: want.String()}
-	if p.rolledOut(p.members, "Talos's manifests") &&
-		p.taskDone(task, fleet.WaitManifests, "the update of Talos's manifests", "mend the object that it names") {
+	if p.awaitRollout(p.members, "Talos's manifests") &&
+		p.awaitTask(task, fleet.WaitManifests, "the update of Talos's manifests", "mend the object that it names") {
 		p.record(fleet.EventKubernetesSettled, fmt.Sprintf("Kubernetes is at %s", want)).SettledKubernetes = want
 	}
 }
 
-// taskDone runs a task until it has succeeded since the last change to a machine.
-func (p *planner) taskDone(task Task, code fleet.WaitCode, what, remedy string) bool {
+// awaitTask runs a task until it has succeeded since the last change to a machine.
+func (p *planner) awaitTask(task Task, code fleet.WaitCode, what, remedy string) bool {
 	run := p.Tasks[task]
 	switch {
-	case run.succeeded() && !run.Started.Before(p.rollout.lastChange) && p.Now.Sub(run.Ended) < driftLook:
+	case run.succeededSince(p.rollout.lastChange) && p.Now.Sub(run.Ended) < driftLook:
 		return true
 	case run.Error != "":
 		p.waitCluster(code, fmt.Sprintf("%s failed: %s", what, run.Error), remedy)

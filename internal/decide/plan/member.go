@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/internal/decide/render"
@@ -89,8 +90,21 @@ func (m *member) step() (Step, bool) {
 		step.Member = &m.next
 	}
 	// Storing what is stored would only bring another plan at once.
-	return step, m.released || step.Call != "" || m.changed && !reflect.DeepEqual(&m.next, m.Member)
+	differs := m.changed && !reflect.DeepEqual(&m.next, m.Member)
+	return step, m.released || step.Call != "" || differs
 }
+
+// idle reports whether a member had no operation when this plan began. One whose operation this
+// plan ends starts no other until that end is stored.
+func (m *member) idle() bool { return m.Member.Operation == nil && !m.Busy }
+
+// doing reports whether a member's open operation is one of these actions.
+func (m *member) doing(actions ...fleet.Action) bool {
+	return m.op != nil && slices.Contains(actions, m.op.Action)
+}
+
+// onThisBoot reports whether a boot that was noted is the one that the machine was last read on.
+func (m *member) onThisBoot(boot string) bool { return boot != "" && boot == m.Seen.Boot }
 
 // record puts a note into the history with the member's step.
 func (m *member) record(event fleet.EventType, note string) {
@@ -101,16 +115,24 @@ func (m *member) running() version.Version { return m.Seen.Hardware.Talos }
 
 // configured reports whether the machine is up on this cluster's config.
 func (m Machine) configured() bool {
-	stage := m.Seen.Status.Stage
-	return m.Seen.Reachable && (stage == fleet.StageBooting || stage == fleet.StageRunning)
+	up := m.Seen.Status.Stage == fleet.StageBooting || m.Seen.Status.Stage == fleet.StageRunning
+	return m.Seen.Reachable && up
 }
+
+// changeable reports whether a member stays, is up, and has an installer to make its config and its image from.
+func (m *member) changeable() bool {
+	return m.wanted && m.next.Joined && m.configured() && m.installer.Image != ""
+}
+
+// outdated reports whether a member has a config to take, or to finish taking.
+func (m *member) outdated() bool { return m.config != nil && !m.current() }
 
 // blank reports whether a member has lost its config.
 func (m *member) blank() bool { return m.next.Joined && m.Seen.InMaintenance() }
 
 // has reports whether a config is both active and the one that the next boot will use.
 func (m *member) has(hash string) bool {
-	return m.Seen.ConfigHash == hash && (m.Seen.SavedHash == "" || m.Seen.SavedHash == hash)
+	return m.Seen.ConfigHash == hash && cmp.Or(m.Seen.SavedHash, hash) == hash
 }
 
 // current reports whether a member has its config, and nothing is left to do about it.
@@ -122,7 +144,9 @@ func (m *member) current() bool {
 func (m Machine) Health() fleet.Health {
 	status := m.Seen.Status
 	switch {
-	case m.Member == nil || !m.Seen.Reachable || status.Stage != fleet.StageRunning || (m.Member.ControlPlane && !m.etcdHealthy()):
+	case m.Member == nil || !m.Seen.Reachable || status.Stage != fleet.StageRunning:
+		return fleet.HealthDown
+	case m.Member.ControlPlane && !m.etcdHealthy():
 		return fleet.HealthDown
 	case status.Ready:
 		return fleet.HealthReady
@@ -145,16 +169,27 @@ func (m *member) failureStands() bool {
 	case failure == nil || !m.wanted:
 		return false
 	case failure.Action == fleet.ActionUpgrade:
-		return m.installer.Image == "" || (failure.Target == m.imageTarget() && !m.upToDate())
+		sameImage := failure.Target == m.imageTarget() && !m.upToDate()
+		return sameImage || m.installer.Image == ""
+	case m.config == nil:
+		return true
 	default:
-		return m.config == nil || (failure.Target.Config == m.config.Hash && !m.current())
+		return failure.Target.Config == m.config.Hash && !m.current()
 	}
+}
+
+// hostname is empty for a machine that was never read.
+func (m Machine) hostname() string {
+	if m.Seen.Hardware == nil {
+		return ""
+	}
+	return m.Seen.Hardware.Hostname
 }
 
 // name is how messages refer to a machine other than the one that they are about.
 func (m *member) name() string {
-	if hardware := m.Seen.Hardware; hardware != nil && hardware.Hostname != "" {
-		return fmt.Sprintf("%s (%s)", m.ID, hardware.Hostname)
+	if m.hostname() != "" {
+		return fmt.Sprintf("%s (%s)", m.ID, m.hostname())
 	}
 	return m.ID
 }

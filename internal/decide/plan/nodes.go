@@ -21,7 +21,8 @@ func (p *planner) deleteFormerNodes() {
 		}
 		task := Task{Kind: TaskDeleteNode, ID: m.next.FormerNodes[0], Revision: m.next.NodeName}
 		// An earlier run was for an earlier time that it had the name.
-		if run := p.Tasks[task]; run.succeeded() && !run.Started.Before(m.next.Changed) || p.memberHasNode(task.ID) {
+		run := p.Tasks[task]
+		if run.succeededSince(m.next.Changed) || p.memberHasNode(task.ID) {
 			m.edit().FormerNodes = m.next.FormerNodes[1:]
 		} else {
 			p.runTask(task, p.pause(run.Failing))
@@ -51,11 +52,13 @@ func (p *planner) deleteStrayNodes() {
 			task.Revision = orphan.Machine
 		}
 		run := p.Tasks[task]
-		if p.memberHasNode(orphan.Node) || !quarantined && run.succeeded() {
+		if goneForGood := !quarantined && run.succeeded(); goneForGood || p.memberHasNode(orphan.Node) {
 			continue
 		}
 		left = append(left, orphan)
-		if _, listed := p.Kubernetes.Nodes[orphan.Node]; !quarantined || listed && (!run.succeeded() || run.Ended.Before(p.Kubernetes.At)) {
+		_, listed := p.Kubernetes.Nodes[orphan.Node]
+		deletedSince := run.succeeded() && !run.Ended.Before(p.Kubernetes.At)
+		if registered := listed && !deletedSince; registered || !quarantined {
 			p.runTask(task, p.pause(run.Failing))
 		}
 	}
@@ -70,6 +73,6 @@ func (p *planner) quarantined(id string) bool {
 }
 
 func (m *member) mayTakeName() bool {
-	return !m.released && m.next.Touched &&
-		(m.next.NodeName == "" || m.op != nil && (m.op.Action == fleet.ActionInstall || m.op.Action == fleet.ActionConfigure))
+	nameIsOpen := m.next.NodeName == "" || m.doing(fleet.ActionInstall, fleet.ActionConfigure)
+	return nameIsOpen && m.next.Touched && !m.released
 }

@@ -27,10 +27,10 @@ func (c *cluster) settle(fails func(fleet.Call) bool) (calls []fleet.Call) {
 				continue
 			}
 			if c.Machines[at].Member = step.Member; step.Call != "" {
-				calls, step.Member.Operation.Outcome = append(calls, step.Call), fleet.OutcomeAccepted
+				calls, step.Member.Operation.Last.Outcome = append(calls, step.Call), fleet.OutcomeAccepted
 				if fails(step.Call) {
-					step.Member.Operation.Error = "connection refused"
-					step.Member.Operation.Outcome = fleet.OutcomeUnknown
+					step.Member.Operation.Last.Error = "connection refused"
+					step.Member.Operation.Last.Outcome = fleet.OutcomeUnknown
 				}
 			}
 		}
@@ -60,7 +60,7 @@ func TestAnOwedUncordonHoldsUpNoCureOfTheAPI(t *testing.T) {
 	cordoned := func(action fleet.Action) *cluster {
 		c := running(t, 1, 0)
 		m := c.Machine("c0").Member
-		m.Cordoned, m.Operation = true, &fleet.Operation{Action: action, Boot: "boot", Note: "changing"}
+		m.Cordoned, m.Operation = true, &fleet.Operation{Action: action, Last: fleet.Attempt{Boot: "boot"}, Note: "changing"}
 		return c
 	}
 

@@ -54,7 +54,7 @@ func (p *planner) run() {
 	}
 	p.rollout = p.surveyRollout()
 	p.adopt()
-	if !p.beginRecovery() && !p.heldSinceRestore() && !p.leave() {
+	if !p.beginRecovery() && !p.holdSinceRestore() && !p.leave() {
 		p.change()
 	}
 	p.clusterChanged = p.clusterChanged && !reflect.DeepEqual(&p.cluster, p.Cluster)
@@ -74,18 +74,17 @@ func (p *planner) run() {
 // change takes open operations further, and then starts what may start.
 func (p *planner) change() {
 	p.recoverEtcd()
-	for _, m := range p.members {
-		if m.op != nil && !m.Busy {
-			p.advance(m)
+	p.advanceAll()
+	for _, m := range p.controlPlanes {
+		if m.idle() {
+			p.startDue(m, forEtcd)
 		}
 	}
-	p.bootstrap()
-	p.pruneEtcd()
 	for _, m := range p.inTurn() {
-		p.start(m)
+		p.startDue(m, forDrift)
 	}
 	for _, m := range p.inTurn() {
-		p.startReboot(m)
+		p.startDue(m, onRequest)
 		p.uncordon(m)
 	}
 	p.upgradeKubernetes()
@@ -95,15 +94,21 @@ func (p *planner) change() {
 	p.deleteStrayNodes()
 }
 
+func (p *planner) advanceAll() {
+	for _, m := range p.members {
+		if m.op != nil && !m.Busy {
+			p.advance(m)
+		}
+	}
+}
+
 // learn records what must outlive an observation.
 func (p *planner) learn(m *member) {
 	m.learnImage()
-	m.learnUnproven()
-	m.learnOnTrial()
+	m.learnProbation()
 	if m.Busy || !m.configured() || m.next.OldEtcd != "" {
 		return
 	}
-	m.learnUnsettled()
 	if etcd := m.Seen.Etcd; etcd != nil && etcd.MemberID != 0 {
 		if m.next.EtcdID != etcd.MemberID {
 			m.edit().EtcdID = etcd.MemberID
@@ -138,60 +143,6 @@ func (p *planner) learn(m *member) {
 	}
 }
 
-// advance takes an open operation one call further.
-func (p *planner) advance(m *member) {
-	op := m.op
-	// A removal cuts short whatever has landed or cannot go on.
-	if !m.wanted && op.Action != fleet.ActionRemove && (!op.Landed.IsZero() || m.blank() || p.abandoned(m)) {
-		if p.startRemove(m); m.op != op || m.released {
-			return
-		}
-	}
-	if m.wanted && m.blank() && op.Action != fleet.ActionRemove {
-		p.holdBlank(m)
-		return
-	}
-	switch op.Action {
-	case fleet.ActionInstall:
-		p.continueInstall(m)
-	case fleet.ActionBootstrap:
-		p.continueBootstrap(m)
-	case fleet.ActionPruneEtcd:
-		p.continuePrune(m)
-	case fleet.ActionConfigure:
-		p.continueConfigure(m)
-	case fleet.ActionUpgrade:
-		p.continueUpgrade(m)
-	case fleet.ActionRemove:
-		p.continueRemove(m)
-	case fleet.ActionReboot:
-		p.continueReboot(m)
-	case fleet.ActionDetach:
-		p.continueDetach(m)
-	}
-}
-
-// start opens an operation on an idle member, if it needs one and may have it.
-func (p *planner) start(m *member) {
-	switch {
-	case m.op != nil:
-	case !m.wanted:
-		if p.mayStart(m) {
-			p.startRemove(m)
-		}
-	case m.blank():
-		p.holdBlank(m)
-	case !m.next.Joined:
-		p.startInstall(m)
-	case !m.configured() || m.installer.Image == "":
-		// explain says why.
-	case m.config != nil && !m.current():
-		p.startConfigure(m)
-	case !m.upToDate():
-		p.startUpgrade(m)
-	}
-}
-
 // inTurn orders the idle members. Broken ones go first, as changing them costs nothing and may
 // mend them, with those that have half of a change. Then come workers, which make cheaper
 // canaries. etcd's leader goes last.
@@ -200,7 +151,7 @@ func (p *planner) inTurn() []*member {
 	for _, m := range p.members {
 		rank := 0
 		switch {
-		case m.Member.Operation != nil || m.Busy:
+		case !m.idle():
 			continue
 		case !m.next.Joined:
 			rank = 4 // after every canary has been chosen
@@ -230,7 +181,8 @@ func (p *planner) record(event fleet.EventType, note string) *fleet.Cluster {
 
 // wake asks for another plan at a time still to come.
 func (p *planner) wake(at time.Time) {
-	if at.After(p.Now) && (p.out.Again.IsZero() || at.Before(p.out.Again)) {
+	soonest := p.out.Again.IsZero() || at.Before(p.out.Again)
+	if at.After(p.Now) && soonest {
 		p.out.Again = at
 	}
 }

@@ -327,7 +327,7 @@ func TestAChangeLastsUntilTheStaticPodsHaveIt(t *testing.T) {
 	for settings, open := range map[string]bool{"1": true, "2": false} {
 		c := running(t, 1, 0)
 		m := c.Machine("c0")
-		m.Member.Operation = &fleet.Operation{Action: fleet.ActionConfigure, Health: fleet.HealthReady, Landed: c.Now.Add(-time.Minute)}
+		m.Member.Operation = &fleet.Operation{Action: fleet.ActionConfigure, Phase: fleet.PhaseAwaitHealth, Health: fleet.HealthReady, Landed: c.Now.Add(-time.Minute)}
 		node := fleet.Node{Kubelet: c.Intent.Kubernetes, Pods: map[string]fleet.StaticPod{}}
 		m.Seen.Pods, c.Kubernetes.Nodes = map[string]fleet.StaticPod{}, map[string]fleet.Node{"c0": node}
 		for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
@@ -341,7 +341,7 @@ func TestAChangeLastsUntilTheStaticPodsHaveIt(t *testing.T) {
 func TestAMachinesOwnWordsShowNoSecret(t *testing.T) {
 	c := unbuilt(t, 1, 0)
 	m := c.Machine("c0")
-	m.Member.Operation = &fleet.Operation{Action: fleet.ActionInstall, Boot: "earlier", Reboots: true, Outcome: fleet.OutcomeAccepted}
+	m.Member.Operation = &fleet.Operation{Action: fleet.ActionInstall, Aim: fleet.Aim{Reboots: true}, Last: fleet.Attempt{Boot: "earlier", Outcome: fleet.OutcomeAccepted}}
 	c.Intent.SecretValues, m.Seen.Failure, m.Seen.FailureAt = []string{"hunter2"}, "the proxy refuses u:hunter2", c.Now
 	require.Contains(t, plan.Make(c.Input).Steps[0].Note, "the proxy refuses u:<redacted>")
 }

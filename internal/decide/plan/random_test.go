@@ -99,7 +99,7 @@ func (d dice) member(m fleet.Member, now time.Time) *fleet.Member {
 			fleet.ActionPruneEtcd, fleet.ActionReboot, fleet.ActionRecover, fleet.ActionDetach)
 	}
 	m.Touched, m.Joined, m.Reinstall, m.Cordoned = !d.rarely(), !d.rarely(), d.rarely(), d.rarely()
-	m.UnprovenOn, m.RebootOwedOn = oneOf(d, "", "", "boot"), oneOf(d, "", "", "boot")
+	m.Probation.UnprovenOn, m.Probation.RebootOwedOn = oneOf(d, "", "", "boot"), oneOf(d, "", "", "boot")
 	if d.rarely() {
 		m.OldEtcd = oneOf(d, fleet.OldEtcdLost, fleet.OldEtcdSaved)
 	}
@@ -114,12 +114,14 @@ func (d dice) member(m fleet.Member, now time.Time) *fleet.Member {
 	}
 	if d.coin() {
 		m.Operation = &fleet.Operation{
-			Action: action(), Started: past(), At: past(), Landed: past(), TriedAt: past(), Boot: oneOf(d, "boot", "earlier"), Attempts: d.IntN(4),
-			Reboots: d.coin(), Risky: d.rarely(), Committed: d.coin(), Drained: d.coin(), Health: fleet.Health(d.IntN(3)), Error: oneOf(d, "", "failed"),
-			Target:  fleet.Target{Talos: talos, Schematic: oneOf(d, "", "ours")},
-			Outcome: oneOf(d, fleet.OutcomeUnknown, fleet.OutcomeAccepted, fleet.OutcomeFailed, fleet.OutcomeRefused, fleet.OutcomeNeedsReboot),
-			Call: oneOf(d, "", fleet.CallInstall, fleet.CallBootstrap, fleet.CallApply, fleet.CallApplyReboot, fleet.CallTry, fleet.CallConfirm, fleet.CallUpgrade,
-				fleet.CallStage, fleet.CallRestoreVariables, fleet.CallReboot, fleet.CallDrain, fleet.CallUncordon, fleet.CallForfeit, fleet.CallLeaveEtcd, fleet.CallReset, fleet.CallDeleteNode),
+			Action: action(), Started: past(), Landed: past(), Trial: fleet.Trial{At: past()}, Committed: d.coin(), Health: fleet.Health(d.IntN(3)),
+			Phase:  oneOf(d, "", fleet.PhaseDrain, fleet.PhaseAwaitHealth, fleet.PhaseEnd),
+			Passed: oneOf(d, nil, []fleet.Phase{fleet.PhaseDrain}, []fleet.Phase{fleet.PhaseTry}),
+			Aim:    fleet.Aim{Reboots: d.coin(), Risky: d.rarely(), Target: fleet.Target{Talos: talos, Schematic: oneOf(d, "", "ours")}},
+			Last: fleet.Attempt{
+				Call: oneOf(d, append(plan.Calls(), "")...), At: past(), Boot: oneOf(d, "boot", "earlier"), Count: d.IntN(4), Error: oneOf(d, "", "failed"),
+				Outcome: oneOf(d, fleet.OutcomeUnknown, fleet.OutcomeAccepted, fleet.OutcomeFailed, fleet.OutcomeRefused, fleet.OutcomeNeedsReboot),
+			},
 		}
 	}
 	return &m

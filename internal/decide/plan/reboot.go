@@ -2,24 +2,32 @@ package plan
 
 import "github.com/roostmetal/roost/internal/model/fleet"
 
-// startReboot settles or starts an idle member's reboot request. It comes after every other kind
-// of change, which may bring the reboot with it.
+func init() {
+	defineAction(action{
+		name: fleet.ActionReboot, budget: upgradeBudget,
+		occasion: onRequest, due: func(_ *planner, m *member) bool { return m.next.Reboot.State == fleet.RebootOwed },
+		start: (*planner).startReboot, review: (*planner).reviewReboot,
+		phases:     []phase{drainNode, checkQuorum, {"reboot", (*planner).sendReboot}},
+		afterwards: []phase{awaitHealth}, done: "rebooted",
+	})
+	defineCalls(call{name: fleet.CallReboot, doing: "rebooting", timeout: promptly, restarts: true, foresee: (*world).restart})
+}
+
 func (p *planner) startReboot(m *member) {
-	switch request := m.next.Reboot; {
-	case request.State != fleet.RebootOwed || m.op != nil || m.released:
+	switch {
 	case p.settleReboot(m):
 	case !m.wanted || !m.next.Joined || !m.configured():
 		// explain says why.
 	case m.unproven():
 		// It might not come home. The wait for its config says so.
-	case !p.mayStart(m):
+	case !p.admitOperation(m):
 	case m.node.Locked:
 		p.wait(m, fleet.WaitLocked, "it has a reboot pending, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
-	case !p.hasTurn(m, fleet.ActionReboot) || !p.mayInterrupt(m, false):
-	case m.Health() > fleet.HealthDown && !p.checksPassFor(m): // a broken machine may be why they fail
+	case !p.awaitTurn(m, fleet.ActionReboot) || !p.requireQuorum(m, false):
+	case m.Health() > fleet.HealthDown && !p.runChecksFor(m): // a broken machine may be why they fail
 	default:
-		p.open(m, fleet.Operation{Action: fleet.ActionReboot, Reboots: true, Health: m.Health()}, "rebooting, as requested")
-		p.sendReboot(m)
+		p.open(m, fleet.Operation{Action: fleet.ActionReboot, Aim: fleet.Aim{Reboots: true}, Health: m.Health()}, "rebooting, as requested")
+		p.proceed(m)
 	}
 }
 
@@ -40,31 +48,26 @@ func (p *planner) settleReboot(m *member) bool {
 	return true
 }
 
-func (p *planner) continueReboot(m *member) {
-	op, request := m.op, m.next.Reboot
-	p.watch(m)
-	switch {
-	case op.Call == fleet.CallUncordon:
-		p.finishLate(m, "rebooted")
-	case !op.Landed.IsZero():
-		p.awaitRecovery(m, "rebooted")
+// reviewReboot proceeds only on the boot that the request names, so a call that is repeated after
+// a crash or a lost reply cannot reboot the machine twice.
+func (p *planner) reviewReboot(m *member) verdict {
+	switch request := m.next.Reboot; {
+	case !m.op.Landed.IsZero():
+		return arrived
 	case p.leftUntouched(m):
 		p.end(m, fleet.PutOff, "reboot put off: it is offline")
 	case !m.configured() || !m.observed():
 	case m.rebooted() || m.Seen.Boot != request.Boot:
 		p.land(m)
 	case request.State == fleet.RebootOwed && m.wanted && !p.paused(m) && !p.reached(request.Expires):
-		p.sendReboot(m)
-	case !m.mayHaveActed(fleet.CallReboot) || p.ignored(m):
+		return proceed
+	case !m.op.Last.MayHaveActed(fleet.CallReboot) || p.ignored(m):
 		p.end(m, fleet.CalledOff, "reboot called off")
 	}
+	return hold
 }
 
-// sendReboot is only ever reached on the boot that the request names, so a call that is repeated
-// after a crash or a lost reply cannot reboot the machine twice.
-func (p *planner) sendReboot(m *member) {
-	if p.drained(m) && p.mayGoOn(m, false) && p.call(m, fleet.CallReboot) {
-		m.verifySelf()
-		m.op.Committed = true
-	}
+func (p *planner) sendReboot(m *member) bool {
+	p.sendDisruptive(m, fleet.CallReboot)
+	return false
 }

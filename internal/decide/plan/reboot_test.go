@@ -21,8 +21,8 @@ func (c *cluster) toldToReboot(id string) {
 	c.requestReboot(id)
 	at := c.Now.Add(-time.Minute)
 	c.Machine(id).Member.Operation = &fleet.Operation{
-		Action: fleet.ActionReboot, Started: at, Boot: "boot", Reboots: true, Health: fleet.HealthReady,
-		Drained: true, Committed: true, Call: fleet.CallReboot, Attempts: 1, At: at,
+		Action: fleet.ActionReboot, Started: at, Aim: fleet.Aim{Reboots: true}, Health: fleet.HealthReady,
+		Passed: []fleet.Phase{fleet.PhaseDrain}, Committed: true, Last: fleet.Attempt{Call: fleet.CallReboot, Boot: "boot", Count: 1, At: at},
 	}
 }
 

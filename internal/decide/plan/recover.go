@@ -8,6 +8,16 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
+func init() {
+	defineAction(action{
+		name: fleet.ActionRecover, budget: noBudget, occasion: inProcedure,
+		// wipeOldEtcd is its review, and has run already: it also replaces any other operation.
+		review: func(*planner, *member) verdict { return hold },
+		phases: []phase{{"save-etcd", (*planner).saveOldEtcd}, {"check-reinstall", (*planner).checkReinstall}, {"wipe", (*planner).sendWipe}},
+	})
+	defineCalls(call{name: fleet.CallSaveEtcd, doing: "saving its copy of etcd", timeout: SnapshotTimeout, foresee: unseen})
+}
+
 // saveAttempts is how often a lost control plane that returns is asked for its data. It cannot be
 // left running for ever: with another it could bring the old etcd back.
 const saveAttempts = 5
@@ -18,13 +28,6 @@ func (in Input) RestoreFrom() *fleet.SnapshotRef {
 		return in.Cluster.Recovery
 	}
 	return in.Intent.Restore
-}
-
-func (p *planner) bootstrapNote() string {
-	if from := p.RestoreFrom(); from != nil {
-		return "starting etcd from snapshot " + from.Name
-	}
-	return "starting etcd"
 }
 
 // recoverEtcd rids the control planes of a replaced etcd. They are then installed, and one is
@@ -58,7 +61,7 @@ func (p *planner) waitForRecovery() {
 
 // wipeOldEtcd heeds no lock or budget: the etcd that they protect is elsewhere.
 func (p *planner) wipeOldEtcd(m *member) {
-	opened := m.op != nil && m.op.Action == fleet.ActionRecover
+	opened := m.doing(fleet.ActionRecover)
 	p.watch(m)
 	switch {
 	case p.Intent.Deleting:
@@ -75,31 +78,36 @@ func (p *planner) wipeOldEtcd(m *member) {
 	case p.hasNewEtcdCA(m):
 		// Roost was restored from a backup that caught the recovery halfway.
 		m.edit().OldEtcd, m.next.Wipe, m.op = "", "", nil
-	case !m.next.Reinstall && p.sparedForOldQuorum(m):
+	case !m.next.Reinstall && p.spareForOldQuorum(m):
 	case !opened:
 		p.open(m, fleet.Operation{Action: fleet.ActionRecover}, "to be wiped of the old etcd")
-	case !m.observed():
-	case m.next.OldEtcd == fleet.OldEtcdLost:
-		p.saveOldEtcd(m)
-	case p.noWayHome(m) != "":
-		p.wait(m, fleet.WaitNoWayHome, "it holds the old etcd, and after a reset it could not reach Roost: "+p.noWayHome(m), "").
-			Advise("power it off, and run %s", fleet.RemedyForceRemove.On(m.ID))
-	case p.mayWipe(m, stateAndEphemeral):
-		p.sendWipe(m)
+	case m.observed():
+		p.proceed(m)
 	}
 }
 
-// sparedForOldQuorum keeps a machine whole while the lost control planes have the old etcd working
+func (p *planner) checkReinstall(m *member) bool {
+	if p.noWayHome(m) != "" {
+		p.wait(m, fleet.WaitNoWayHome, "it holds the old etcd, and after a reset it could not reach Roost: "+p.noWayHome(m), "").
+			Advise("power it off, and run %s", fleet.RemedyForceRemove.On(m.ID))
+		return false
+	}
+	return p.admitWipe(m, stateAndEphemeral)
+}
+
+// spareForOldQuorum keeps a machine whole while the lost control planes have the old etcd working
 // again, or may be about to. They come back one after another, and the first has no quorum yet.
-func (p *planner) sparedForOldQuorum(m *member) bool {
+func (p *planner) spareForOldQuorum(m *member) bool {
 	backWithQuorum := func(other *member) bool {
-		return (other.next.OldEtcd == fleet.OldEtcdLost && other.etcdHealthy() || other.inWorkingEtcd()) && !p.hasNewEtcdCA(other)
+		lostAndBack := other.next.OldEtcd == fleet.OldEtcdLost && other.etcdHealthy()
+		hasQuorum := lostAndBack || other.inWorkingEtcd()
+		return hasQuorum && !p.hasNewEtcdCA(other)
 	}
 	switch {
 	case slices.ContainsFunc(p.members, backWithQuorum):
 		p.wait(m, fleet.WaitRecovery, "the old etcd is back with its quorum, and may have newer data, so the recovery has stopped wiping", "").
 			Advise("to save its etcd as a snapshot and give the old etcd up, run %s", fleet.RemedyGiveUpEtcd.On(m.ID))
-	case m.next.OldEtcd == fleet.OldEtcdLost && !p.readSince(m, m.Seen.Since.Add(p.Timing.EtcdJoin)):
+	case m.next.OldEtcd == fleet.OldEtcdLost && !p.awaitReading(m, m.Seen.Since.Add(p.Timing.EtcdJoin)):
 		p.wait(m, fleet.WaitRecovery, "it is back with the old etcd, and is wiped unless that regains its quorum within "+p.Timing.EtcdJoin.String(), "")
 	default:
 		return false
@@ -108,10 +116,10 @@ func (p *planner) sparedForOldQuorum(m *member) bool {
 }
 
 // sendWipe makes the next call that takes the old etcd off a machine.
-func (p *planner) sendWipe(m *member) {
+func (p *planner) sendWipe(m *member) bool {
 	op, leaves := m.op, m.next.Wipe == fleet.WipeByLeaving
-	if m.accepted(fleet.CallLeaveEtcd) && op.LeftEtcd != op.Boot {
-		m.editOp().LeftEtcd = op.Boot
+	if op.Last.Accepted(fleet.CallLeaveEtcd) {
+		m.editOp().Removal.LeftEtcd = op.Last.Boot
 	}
 	// Members leave one at a time, and the rest must stay up until they have.
 	first := slices.IndexFunc(p.members, func(other *member) bool {
@@ -121,20 +129,20 @@ func (p *planner) sendWipe(m *member) {
 	switch {
 	case first >= 0 && p.members[first] != m:
 		p.wait(m, fleet.WaitTurn, "it is wiped after "+p.members[first].name()+" has left the old etcd", follow(p.members[first]))
-	case !leaves || m.leftOldEtcd():
+	case !leaves || m.leftEtcd():
 		call = fleet.CallReset
 	case m.etcdHealthy():
 		call = fleet.CallLeaveEtcd
-	case op.Call == fleet.CallLeaveEtcd && !m.rebooted() && p.ignored(m):
+	case op.Last.Call == fleet.CallLeaveEtcd && !m.rebooted() && p.ignored(m):
 		// With the reply lost, its data may or may not be gone. If it is, it joins again, and can leave again.
 		call = fleet.CallReboot
 	}
 	if m.gentleWipeFails() && p.reached(op.Started.Add(p.Timing.EtcdJoin)) {
-		wait := p.wait(m, fleet.WaitCallFailed, "it cannot be rid of the old etcd with EPHEMERAL kept: "+cmp.Or(op.Error, "it is no healthy member, and so cannot leave"), "Roost keeps trying")
+		wait := p.wait(m, fleet.WaitCallFailed, "it cannot be rid of the old etcd with EPHEMERAL kept: "+cmp.Or(op.Last.Error, "it is no healthy member, and so cannot leave"), "Roost keeps trying")
 		p.adviseFullWipe(wait)
 	}
-	if call == "" || !p.call(m, call) {
-		return
+	if call == "" || !p.sendCall(m, call) {
+		return false
 	}
 	op.Committed, op.Reboots = true, true
 	for _, other := range p.members {
@@ -142,18 +150,17 @@ func (p *planner) sendWipe(m *member) {
 			m.pending.Verify = append(m.pending.Verify, other.ID)
 		}
 	}
+	return false
 }
-
-// leftOldEtcd reports whether Talos has deleted a member's etcd data. A reboot would bring it back.
-func (m *member) leftOldEtcd() bool { return m.op.LeftEtcd != "" && m.op.LeftEtcd == m.Seen.Boot }
 
 // gentleWipeFails reports whether a wipe that was to keep EPHEMERAL is not getting anywhere.
 func (m *member) gentleWipeFails() bool {
 	if m.next.OldEtcd == "" || m.next.Wipe == fleet.WipeEphemeral || m.op == nil || !m.configured() {
 		return false
 	}
-	cannotLeave := m.next.Wipe == fleet.WipeByLeaving && !m.leftOldEtcd() && !m.etcdHealthy()
-	return cannotLeave || m.op.Error != "" && m.op.Call != fleet.CallSaveEtcd
+	cannotLeave := m.next.Wipe == fleet.WipeByLeaving && !m.leftEtcd() && !m.etcdHealthy()
+	wipeErrs := m.op.Last.Error != "" && m.op.Last.Call != fleet.CallSaveEtcd
+	return cannotLeave || wipeErrs
 }
 
 func (p *planner) adviseFullWipe(wait *fleet.Wait) {
@@ -161,17 +168,20 @@ func (p *planner) adviseFullWipe(wait *fleet.Wait) {
 	wait.Advise("or to wipe its EPHEMERAL after all, run %s", fleet.RemedyRecover.On(p.Intent.Name, "--snapshot", snapshot.Name))
 }
 
-func (p *planner) saveOldEtcd(m *member) {
+func (p *planner) saveOldEtcd(m *member) bool {
 	switch op := m.op; {
-	case m.accepted(fleet.CallSaveEtcd):
+	case m.next.OldEtcd != fleet.OldEtcdLost:
+		return true
+	case op.Last.Accepted(fleet.CallSaveEtcd):
 		m.edit().OldEtcd = fleet.OldEtcdSaved
 		m.record(fleet.EventSnapshotTaken, "its data is saved as a rescued snapshot")
-	case op.Call == fleet.CallSaveEtcd && op.Attempts >= saveAttempts && op.Error != "":
+	case op.Last.Errored(fleet.CallSaveEtcd) && op.Last.Count >= saveAttempts:
 		m.edit().OldEtcd = fleet.OldEtcdSaved
-		m.record(fleet.EventSnapshotFailed, "its data could not be saved: "+op.Error)
+		m.record(fleet.EventSnapshotFailed, "its data could not be saved: "+op.Last.Error)
 	default:
-		p.call(m, fleet.CallSaveEtcd)
+		p.sendCall(m, fleet.CallSaveEtcd)
 	}
+	return false
 }
 
 func (p *planner) hasNewEtcdCA(m *member) bool {
@@ -185,13 +195,14 @@ func (p *planner) oldEtcdRemains() bool { return p.oldEtcdInReach() || p.reseedi
 // oldEtcdInReach reports whether a machine that Roost has reached since the recovery began still holds the old etcd.
 func (p *planner) oldEtcdInReach() bool {
 	return slices.ContainsFunc(p.members, func(m *member) bool {
-		return m.Member.OldEtcd == fleet.OldEtcdSaved || m.Member.OldEtcd != "" && (m.Seen.Reachable || m.Member.Operation != nil)
+		reached := m.Member.OldEtcd == fleet.OldEtcdSaved || m.Seen.Reachable || m.Member.Operation != nil
+		return m.Member.OldEtcd != "" && reached
 	})
 }
 
-// heldByRecovery keeps all but the rebuilding of control planes from starting. Without a Kubernetes
+// holdForRecovery keeps all but the rebuilding of control planes from starting. Without a Kubernetes
 // API, no worker could be drained.
-func (p *planner) heldByRecovery(m *member) bool {
+func (p *planner) holdForRecovery(m *member) bool {
 	switch {
 	case p.dismantling():
 	case p.Cluster.PlannedRecovery != nil:

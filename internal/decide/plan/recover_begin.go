@@ -71,7 +71,7 @@ func (p *planner) reasonToHold(planned *fleet.PlannedRecovery) string {
 		case rebuilt.Lost:
 		case !m.configured():
 			return m.name() + " survived, and does not answer now; if it stays so, ask for the recovery again"
-		case !p.mayWipe(m, stateAndEphemeral):
+		case !p.admitWipe(m, stateAndEphemeral):
 			return m.name() + " could not be installed again"
 		}
 	}

@@ -100,7 +100,7 @@ func TestASurvivorIsNotTakenOutOfAWorkingEtcd(t *testing.T) {
 			survivor := c.Machine("c0")
 			if triedBefore {
 				c.store()
-				survivor.Member.Operation.Outcome = fleet.OutcomeFailed
+				survivor.Member.Operation.Last.Outcome = fleet.OutcomeFailed
 				c.Now = c.Now.Add(time.Minute)
 				survivor.Seen.At = c.Now
 			}

@@ -42,8 +42,7 @@ func afterReseed(in Input) Input {
 // good order, and nobody has consented to a wipe before that.
 func (p *planner) stayForReseed() {
 	for _, m := range p.controlPlanes {
-		removalBegun := m.op != nil && m.op.Action == fleet.ActionRemove
-		if m.next.Reseed != "" && !p.Intent.Deleting && m.leavesInGoodOrder() && !removalBegun {
+		if m.next.Reseed != "" && !p.Intent.Deleting && m.leavesInGoodOrder() && !m.doing(fleet.ActionRemove) {
 			p.want(m)
 		}
 	}
@@ -73,7 +72,7 @@ func (p *planner) reseed(m *member) {
 		// It is forced out or has lost its set. What is left is the snapshot.
 	case !m.current():
 		p.startReseedBoot(m)
-	case !m.etcdHealthy() || withFlag && !runsAlone:
+	case !m.etcdHealthy(), withFlag && !runsAlone:
 		wait := p.wait(m, fleet.WaitEtcd, "its etcd has yet to start on its own data", "")
 		if p.reached(m.Seen.Since.Add(p.Timing.EtcdJoin)) {
 			wait.Remedy = p.inspect(m, "logs etcd")
@@ -94,15 +93,15 @@ func (p *planner) startReseedBoot(m *member) {
 		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
 	case m.node.Locked:
 		p.wait(m, fleet.WaitLocked, "etcd is to be started on its data, and it is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
-	case p.mayInterrupt(m, false):
+	case p.requireQuorum(m, false):
 		op, note := p.configureOperation(m)
 		p.openConfigure(m, op, note)
 	}
 }
 
-// mayDropMembers reports whether a survivor may boot with the flag, which would split an etcd that
+// admitReseed holds a survivor until it may boot with the flag, which would split an etcd that
 // works. It is asked before every call, since the lost control planes may return at any moment.
-func (p *planner) mayDropMembers(m *member) bool {
+func (p *planner) admitReseed(m *member) bool {
 	switch {
 	case m.inWorkingEtcd():
 		p.wait(m, fleet.WaitRecovery, "the old etcd is back with its quorum, and starting a new one on this member would split it",

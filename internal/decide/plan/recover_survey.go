@@ -85,7 +85,7 @@ func ChooseWipes(in Input, s Survey, from string) ([]fleet.Rebuilt, error) {
 	p := newPlanner(in)
 	// etcd lets a member go only while the others are up, and never its last.
 	voters, healthy := p.etcd.count(nil)
-	mayLeave := voters > 0 && healthy == voters
+	admitRemoval := voters > 0 && healthy == voters
 	var all []fleet.Rebuilt
 	for _, m := range p.controlPlanes {
 		if !m.next.Touched {
@@ -101,7 +101,7 @@ func ChooseWipes(in Input, s Survey, from string) ([]fleet.Rebuilt, error) {
 			// It could not be opened afterwards.
 		case m.hasEtcdPartition():
 			rebuilt.Wipe = fleet.WipeEtcdPartition
-		case mayLeave && m.etcdHealthy():
+		case admitRemoval && m.etcdHealthy():
 			rebuilt.Wipe = fleet.WipeByLeaving
 		}
 		all = append(all, rebuilt)

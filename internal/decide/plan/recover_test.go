@@ -27,7 +27,7 @@ func recovering(t *testing.T, mark fleet.OldEtcd) *cluster {
 func TestNoEtcdStartsBesideTheOldOne(t *testing.T) {
 	type calls = map[string]fleet.Call
 	opened := func(c *cluster) {
-		c.Machine("c1").Member.Operation = &fleet.Operation{Action: fleet.ActionRecover, Boot: "boot", Started: c.Now.Add(-time.Second)}
+		c.Machine("c1").Member.Operation = &fleet.Operation{Action: fleet.ActionRecover, Last: fleet.Attempt{Boot: "boot"}, Started: c.Now.Add(-time.Second)}
 	}
 	offline := func(c *cluster) { c.offline("c1") }
 	leaderless := func(c *cluster) {

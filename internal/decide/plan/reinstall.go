@@ -72,8 +72,8 @@ func (p *planner) afterWipe(m *member, set *fleet.Set, scope wipeScope) *member 
 	return wiped
 }
 
-// mayWipe reports whether a member could be installed again after a wipe, and otherwise makes it wait.
-func (p *planner) mayWipe(m *member, scope wipeScope) bool {
+// admitWipe holds a member unless it could be installed again after a wipe.
+func (p *planner) admitWipe(m *member, scope wipeScope) bool {
 	obstacle := p.reinstallObstacle(m, scope)
 	if obstacle != nil {
 		p.wait(m, obstacle.Code, "it is not wiped, since it could not be installed again: "+obstacle.Message, obstacle.Remedy).Action = obstacle.Action

@@ -9,66 +9,104 @@ import (
 	"github.com/roostmetal/roost/internal/model/joinargs"
 )
 
+func init() {
+	defineAction(action{
+		name: fleet.ActionRemove, budget: deleteBudget,
+		occasion: forDrift, due: func(_ *planner, m *member) bool { return !m.wanted },
+		start: func(p *planner, m *member) {
+			if p.admitOperation(m) {
+				p.startRemove(m)
+			}
+		},
+		review: (*planner).reviewRemove,
+		phases: []phase{leaveEtcd, drainNode, {"reset", (*planner).sendReset}},
+		// A control plane that rebooted before its reset may have joined etcd again.
+		afterwards: []phase{leaveEtcd, {"delete-node", (*planner).deleteNode}, {"release", (*planner).release}},
+	})
+	defineCalls(
+		call{name: fleet.CallReset, doing: "being reset", timeout: promptly, restarts: true, foresee: (*world).reset},
+		call{name: fleet.CallDeleteNode, doing: "being removed from Kubernetes", timeout: promptly, foresee: unseen},
+	)
+}
+
 // dismantling reports whether every member is leaving, so that there is no etcd or workload to
 // protect.
 func (p *planner) dismantling() bool {
+	if p.Intent.Deleting {
+		return true
+	}
 	set := p.Intent.Set(p.Intent.Name + "-control-planes")
-	return p.Intent.Deleting || (set == nil || set.Deleting) && !slices.ContainsFunc(p.members, func(m *member) bool { return m.wanted })
+	noControlPlanes := set == nil || set.Deleting
+	return noControlPlanes && !slices.ContainsFunc(p.members, func(m *member) bool { return m.wanted })
 }
 
 // abandoned reports whether someone gave up on a machine that Roost cannot reach. The pause keeps
 // a restart of Roost, or a hiccup of the link, from counting.
 func (p *planner) abandoned(m *member) bool {
-	if !m.node.Force && !m.node.Disposable || m.Seen.Reachable || !p.reached(m.Seen.Since.Add(p.Timing.Patience)) {
+	givenUp := m.node.Force || m.node.Disposable
+	if !givenUp || m.Seen.Reachable || !p.reached(m.Seen.Since.Add(p.Timing.Patience)) {
 		return false
 	}
 	// One that was online when it was forced out is away only for its reset.
-	return m.op == nil || !m.op.Forced || m.op.Call != fleet.CallReset || p.overdue(m)
+	return m.op == nil || !m.op.Removal.Forced || m.op.Last.Call != fleet.CallReset || p.overdue(m)
+}
+
+// yieldsToRemoval reports whether an open operation has landed or cannot go on, so that a removal
+// may cut it short. A removal itself yields only to a new one, once it has begun to end.
+func (p *planner) yieldsToRemoval(m *member) bool {
+	if m.doing(fleet.ActionRemove) {
+		return m.op.Phase == fleet.PhaseEnd
+	}
+	return !m.op.Landed.IsZero() || m.blank() || p.abandoned(m)
 }
 
 func (p *planner) startRemove(m *member) {
-	if !m.next.Touched && (m.op == nil || p.abandoned(m)) {
-		p.release(m, false)
+	if !m.next.Touched {
+		if m.op == nil || p.abandoned(m) { // no config has reached it, and none can
+			p.endClaim(m, false)
+			return
+		}
+	}
+	if !p.admitReset(m) {
 		return
 	}
-	if !p.mayReset(m) || !p.dismantling() && !p.mayLeave(m) {
-		return
+	if p.dismantling() || p.admitRemoval(m) {
+		p.open(m, fleet.Operation{Action: fleet.ActionRemove, Health: m.Health()}, "leaving the cluster")
+		p.advance(m)
 	}
-	p.open(m, fleet.Operation{Action: fleet.ActionRemove, Health: m.Health()}, "leaving the cluster")
-	p.continueRemove(m)
 }
 
-// mayReset holds a member that leaves only to be installed again, for as long as it could not be.
+// admitReset holds a member that leaves only to be installed again, for as long as it could not be.
 // Its host is being reimaged, or it moves to another set.
-func (p *planner) mayReset(m *member) bool {
+func (p *planner) admitReset(m *member) bool {
 	switch {
 	case m.node.Force || !m.configured():
 		return true
 	case m.Host.Evict:
-		return p.mayWipe(m, wholeDisk)
+		return p.admitWipe(m, wholeDisk)
 	default:
-		return p.mayWipe(m, stateAndEphemeral)
+		return p.admitWipe(m, stateAndEphemeral)
 	}
 }
 
-// mayLeave applies the locks and budgets to a removal, and makes a set grow before it shrinks.
-func (p *planner) mayLeave(m *member) bool {
+// admitRemoval applies the locks and budgets to a removal, and makes a set grow before it shrinks.
+func (p *planner) admitRemoval(m *member) bool {
 	switch {
 	case m.node.Locked && !m.node.Force:
 		p.wait(m, fleet.WaitLocked, "it is to leave, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 		return false
 	case !m.Seen.Reachable:
 		return p.abandoned(m) // it takes no turn from machines that can use one
-	case m.blank() || m.next.ControlPlane && !m.etcdHealthy():
+	case m.blank(), m.next.ControlPlane && !m.etcdHealthy():
 		return true // etcd admits no new member until a dead one has gone
-	case m.next.ControlPlane && !p.grown(m):
+	case m.next.ControlPlane && !p.awaitReplacement(m):
 		return false
 	}
-	return p.hasTurn(m, fleet.ActionRemove)
+	return p.awaitTurn(m, fleet.ActionRemove)
 }
 
-// grown reports whether every control plane that is to stay has a vote.
-func (p *planner) grown(m *member) bool {
+// awaitReplacement holds a control plane until every control plane that is to stay has a vote.
+func (p *planner) awaitReplacement(m *member) bool {
 	staying := slices.DeleteFunc(slices.Clone(p.controlPlanes), func(other *member) bool { return !other.wanted })
 	if len(staying) == 0 {
 		p.wait(m, fleet.WaitGrowFirst, "no control plane would be left", "").
@@ -86,13 +124,15 @@ func (p *planner) grown(m *member) bool {
 		return false
 	}
 	for _, other := range staying {
-		if own, seated := p.etcd.seatOf(other); !seated || own.Learner {
+		if !p.etcd.votes(other) {
 			waitOrForce(fmt.Sprintf("%s joins etcd first", other.name()))
 			p.watchEtcd()
 			return false
 		}
 		// Any other change of its config would have to wait for this removal, if they are etcd's only members.
-		if other.unproven() && (other.op != nil || other.config != nil && other.onlyProves()) {
+		proving := other.unproven() && other.op != nil
+		aboutToProve := other.config != nil && other.onlyProves()
+		if proving || aboutToProve {
 			p.wait(m, fleet.WaitGrowFirst, other.name()+" must first dial home with its config", follow(other))
 			return false
 		}
@@ -100,53 +140,48 @@ func (p *planner) grown(m *member) bool {
 	return true
 }
 
-func (p *planner) continueRemove(m *member) {
-	op := m.op
-	p.watch(m)
-	if m.wanted && !op.Committed {
-		p.end(m, fleet.CalledOff, "removal called off")
-		return
-	}
-	// One that jumped the queue while etcd was down goes back into it.
-	if m.next.ControlPlane && m.etcdHealthy() && !op.Committed && !p.dismantling() && !p.mayLeave(m) {
-		p.end(m, fleet.PutOff, "removal put off")
-		return
-	}
-	clean := m.Seen.InMaintenance()
+func (p *planner) reviewRemove(m *member) verdict {
+	revocable := !m.op.Committed
 	stranded := m.configured() && p.noWayHome(m) != ""
-	givenUp := p.abandoned(m) || stranded && m.node.Force
 	switch {
-	case clean || givenUp:
-		// A control plane that rebooted before its reset may have joined etcd again.
-		if p.dismantling() || p.outOfEtcd(m) && p.outOfKubernetes(m) {
-			p.release(m, !clean)
-		}
+	case revocable && m.wanted:
+		p.end(m, fleet.CalledOff, "removal called off")
+	case revocable && m.next.ControlPlane && m.etcdHealthy() && !p.dismantling() && !p.admitRemoval(m):
+		p.end(m, fleet.PutOff, "removal put off") // one that jumped the queue while etcd was down goes back into it
+	case m.Seen.InMaintenance(), p.abandoned(m), stranded && m.node.Force:
+		return arrived
 	case !m.configured() || !m.observed():
 	case stranded:
 		p.wait(m, fleet.WaitNoWayHome, "after a reset it could not reach Roost: "+p.noWayHome(m), "").
 			Advise("put it back in its set so that Roost reinstalls its kernel arguments, or run %s to let it go without a reset", fleet.RemedyForceRemove.On(m.ID))
-	case !op.Committed && !p.mayReset(m):
+	case revocable && !p.admitReset(m):
 		p.end(m, fleet.PutOff, "removal put off")
-	case p.dismantling() || p.outOfEtcd(m) && p.drained(m):
-		if p.call(m, fleet.CallReset) {
-			m.verifySelf()
-			op.Committed, op.Reboots, op.Forced = true, true, m.node.Force
-		}
+	default:
+		return proceed
 	}
+	return hold
 }
 
-// outOfKubernetes deletes the Node of a machine that is gone. An API that is down does not keep
-// the machine from the pool for long.
-func (p *planner) outOfKubernetes(m *member) bool {
-	tried := m.op.Call == fleet.CallDeleteNode && m.op.Attempts >= 3 && m.op.Error != ""
-	if m.next.NodeName == "" || !p.cluster.Bootstrapped || m.accepted(fleet.CallDeleteNode) || tried {
+func (p *planner) sendReset(m *member) bool {
+	if p.sendDisruptive(m, fleet.CallReset) {
+		m.op.Reboots, m.op.Removal.Forced = true, m.node.Force
+	}
+	return false
+}
+
+// deleteNode deletes the Node of a machine that is gone. An API that is down does not keep the
+// machine from the pool for long.
+func (p *planner) deleteNode(m *member) bool {
+	last := m.op.Last
+	tried := last.Errored(fleet.CallDeleteNode) && last.Count >= 3
+	if m.next.NodeName == "" || !p.cluster.Bootstrapped || last.Accepted(fleet.CallDeleteNode) || tried || p.dismantling() {
 		return true
 	}
 	// Its name may have passed to a replacement.
 	if slices.ContainsFunc(p.members, func(other *member) bool { return other != m && other.wanted && other.next.NodeName == m.next.NodeName }) {
 		return true
 	}
-	if p.call(m, fleet.CallDeleteNode) {
+	if p.sendCall(m, fleet.CallDeleteNode) {
 		m.op.Committed = true
 	}
 	return false
@@ -171,19 +206,26 @@ func (p *planner) noWayHome(m *member) string {
 	return ""
 }
 
-func (p *planner) release(m *member, quarantine bool) {
+// release ends the operation together with the member. One that was not reset is quarantined.
+func (p *planner) release(m *member) bool {
+	p.endClaim(m, !m.Seen.InMaintenance())
+	return false
+}
+
+func (p *planner) endClaim(m *member, quarantine bool) {
 	m.released, m.pending.Quarantine = true, quarantine
 	m.record(fleet.EventMachineReleased, "back in the pool")
 	if quarantine {
 		m.record(fleet.EventMachineQuarantined, "removed without a reset, and quarantined")
 		p.noteStray(m)
 	}
-	if m.op != nil && m.op.Call == fleet.CallDeleteNode && m.op.Error != "" {
+	if m.op != nil && m.op.Last.Errored(fleet.CallDeleteNode) {
 		m.pending.Note += fmt.Sprintf("; its Node %s could not be deleted", m.next.NodeName)
 	}
 	// With its disk wiped, etcd may start again elsewhere.
 	last := m.next.ControlPlane && !slices.ContainsFunc(p.controlPlanes, func(other *member) bool { return !other.released })
-	if last || p.cluster.BootstrapNode == m.ID && !p.cluster.Bootstrapped {
+	wasToBootstrap := p.cluster.BootstrapNode == m.ID && !p.cluster.Bootstrapped
+	if last || wasToBootstrap {
 		cluster := p.editCluster()
 		cluster.BootstrapNode, cluster.Bootstrapped, cluster.Manifests = "", false, nil
 	}

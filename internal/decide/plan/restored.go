@@ -6,9 +6,9 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
-// heldSinceRestore keeps Roost's hands off a cluster that it knows only from a backup: what looks
+// holdSinceRestore keeps Roost's hands off a cluster that it knows only from a backup: what looks
 // like drift may be a later change that the backup lacks. The hold ends once nothing differs.
-func (p *planner) heldSinceRestore() bool {
+func (p *planner) holdSinceRestore() bool {
 	if !p.cluster.Restored {
 		return false
 	}

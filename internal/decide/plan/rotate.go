@@ -30,8 +30,8 @@ func (p *planner) rotate() {
 	switch {
 	case p.Intent.Locked:
 		p.waitCluster(fleet.WaitRotation, stage+", and the cluster is locked", "").Offer(fleet.RemedyUnlockCluster.On(p.Intent.Name))
-	case !p.everyoneHasIt(fleet.WaitRotation, stage):
-	case rotation.Trial(p.cluster.Secrets) != nil && !p.taskDone(check, fleet.WaitRotation, "the check of the new CA", "see the logs of the machine that it names"):
+	case !p.awaitEveryMember(fleet.WaitRotation, stage):
+	case rotation.Trial(p.cluster.Secrets) != nil && !p.awaitTask(check, fleet.WaitRotation, "the check of the new CA", "see the logs of the machine that it names"):
 	default:
 		next, secrets := rotation.Next(p.cluster.Secrets)
 		event, note := fleet.EventRotationFinished, fmt.Sprintf("the %s CA is rotated", rotation.CA)
@@ -43,18 +43,18 @@ func (p *planner) rotate() {
 	}
 }
 
-// everyoneHasIt reports whether every machine that holds the cluster's keys is seen to run its
-// config, and otherwise says who is not. One that is leaving counts until it has been reset.
-func (p *planner) everyoneHasIt(code fleet.WaitCode, what string) bool {
+// awaitEveryMember holds the cluster until every machine that has its keys is seen to run its
+// config, and says who is not. One that is leaving counts until it has been reset.
+func (p *planner) awaitEveryMember(code fleet.WaitCode, what string) bool {
 	var behind *member
 	for _, m := range p.members {
-		if !m.next.Touched || m.op == nil && m.configured() && m.current() && p.lagging(m) == "" {
+		if !m.next.Touched || p.runsItsConfig(m) {
 			continue
 		}
 		if m.op == nil && m.current() {
 			p.watch(m)
 		}
-		if behind == nil || behind.Seen.Reachable && (!m.Seen.Reachable || behind.op == nil && m.op != nil) {
+		if behind == nil || m.holdsUpMoreThan(behind) {
 			behind = m
 		}
 	}
@@ -69,6 +69,13 @@ func (p *planner) everyoneHasIt(code fleet.WaitCode, what string) bool {
 	}
 	p.waitCluster(code, message, follow(behind)).Excused = true // that machine has a wait of its own
 	return false
+}
+
+// holdsUpMoreThan prefers, for a message, a machine that is silent, and then one that is being changed.
+func (m *member) holdsUpMoreThan(other *member) bool {
+	busier := m.op != nil && other.op == nil
+	worse := !m.Seen.Reachable || busier
+	return worse && other.Seen.Reachable
 }
 
 // clusterFor returns the cluster as a member's config has it. Workers give up the old CA a stage
@@ -86,17 +93,17 @@ func (p *planner) clusterFor(m *member) *fleet.Cluster {
 // rekeying reports whether the control plane's certificates are changing.
 func (p *planner) rekeying() bool { return p.cluster.Rotation != nil || p.cluster.Exit != nil }
 
-// afterControlPlanes holds a worker's config meanwhile: it asks them for its certificate.
+// awaitControlPlanes holds a worker's config meanwhile: it asks them for its certificate.
 // The change that drops the old Kubernetes CA goes the other way round.
-func (p *planner) afterControlPlanes(m *member) bool {
+func (p *planner) awaitControlPlanes(m *member) bool {
 	if p.dropsKubernetesCA(m) {
-		return !m.next.ControlPlane || p.afterLateWorkers(m)
+		return !m.next.ControlPlane || p.awaitLateWorkers(m)
 	}
 	if !p.rekeying() || m.next.ControlPlane {
 		return true
 	}
 	for _, other := range p.controlPlanes {
-		if other.wanted && other.next.Joined && (other.op != nil || !other.current()) {
+		if changing := other.op != nil || !other.current(); changing && other.wanted && other.next.Joined {
 			p.wait(m, fleet.WaitTurn, "its config changes after that of control plane "+other.name(), follow(other))
 			return false
 		}
@@ -127,10 +134,13 @@ func (p *planner) dropsKubernetesCA(m *member) bool {
 	return slices.Contains(p.changesInLastStage(m), acceptedCAsPath)
 }
 
-// afterLateWorkers keeps the old CA on a control plane while a worker's kubelet may depend on it.
-func (p *planner) afterLateWorkers(controlPlane *member) bool {
+// awaitLateWorkers keeps the old CA on a control plane while a worker's kubelet may depend on it.
+func (p *planner) awaitLateWorkers(controlPlane *member) bool {
 	for _, m := range p.members {
-		if !m.next.ControlPlane && m.next.Touched && (!m.comparable() || p.dropsKubernetesCA(m)) {
+		if m.next.ControlPlane || !m.next.Touched {
+			continue
+		}
+		if !m.comparable() || p.dropsKubernetesCA(m) {
 			p.wait(controlPlane, fleet.WaitTurn, "it drops the old Kubernetes CA after worker "+m.name()+", whose kubelet may still need it", follow(m))
 			return false
 		}

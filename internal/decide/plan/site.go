@@ -62,11 +62,11 @@ func (p *planner) silentAlone(m *member) bool {
 	if witness.Seen.Since.After(m.Seen.Since) {
 		proofDue = witness.Seen.Since.Add(linksReturnWithin * p.Timing.Patience)
 	}
-	return p.readSince(witness, proofDue)
+	return p.awaitReading(witness, proofDue)
 }
 
-// readSince reports whether a machine has been read since a time, and otherwise sees to it.
-func (p *planner) readSince(m *member, at time.Time) bool {
+// awaitReading has a machine read after a time, and reports whether it has been.
+func (p *planner) awaitReading(m *member, at time.Time) bool {
 	read := !m.Seen.At.Before(at)
 	if !read && p.reached(at) && !slices.Contains(p.out.Observe, m.ID) {
 		p.out.Observe = append(p.out.Observe, m.ID)
@@ -85,7 +85,7 @@ func (p *planner) quorumIsLost() bool {
 		switch {
 		case !m.next.Touched || m.Seen.InMaintenance():
 		case !m.Seen.Reachable && p.silentAlone(m):
-		case m.Seen.Reachable && p.reached(m.Seen.Since.Add(p.Timing.EtcdJoin)):
+		case p.upLongEnoughForEtcd(m):
 			seenWithoutLeader = true
 		default:
 			return false

@@ -16,10 +16,10 @@ const TaskSnapshot TaskKind = "snapshot"
 // not begun. One that is held up for longer, or is tried again another day, gets a new snapshot.
 const clearanceLife = time.Hour
 
-// clearedForTalos holds the first control plane of an upgrade until etcd has a snapshot. Workers
+// awaitTalosSnapshot holds the first control plane of an upgrade until etcd has a snapshot. Workers
 // come after the control planes, and going back never waits.
-func (p *planner) clearedForTalos(m *member, next version.Version) bool {
-	if !m.next.Joined || !m.next.ControlPlane || next.Compare(m.running()) <= 0 {
+func (p *planner) awaitTalosSnapshot(m *member, next version.Version) bool {
+	if !m.next.ControlPlane || next.Compare(m.running()) <= 0 {
 		return true
 	}
 	underWay := slices.ContainsFunc(p.controlPlanes, func(other *member) bool {
@@ -27,22 +27,23 @@ func (p *planner) clearedForTalos(m *member, next version.Version) bool {
 		return other.next.Joined && arrived
 	})
 	upgrade := p.Intent.UpgradeOf(fleet.SoftwareTalos)
-	return p.cleared(upgrade, underWay, func(message string) *fleet.Wait { return p.wait(m, fleet.WaitSnapshot, message, "") })
+	return p.awaitSnapshot(upgrade, underWay, func(message string) *fleet.Wait { return p.wait(m, fleet.WaitSnapshot, message, "") })
 }
 
-// clearedForKubernetes holds the first component of an upgrade until etcd has a snapshot.
-func (p *planner) clearedForKubernetes() bool {
+// awaitKubernetesSnapshot holds the first component of an upgrade until etcd has a snapshot.
+func (p *planner) awaitKubernetesSnapshot() bool {
 	upgrade := p.Intent.UpgradeOf(fleet.SoftwareKubernetes)
-	return p.cleared(upgrade, false, func(message string) *fleet.Wait { return p.waitCluster(fleet.WaitSnapshot, message, "") })
+	return p.awaitSnapshot(upgrade, false, func(message string) *fleet.Wait { return p.waitCluster(fleet.WaitSnapshot, message, "") })
 }
 
-// cleared has a snapshot taken, and reports whether the upgrade may go on. One that is under way
+// awaitSnapshot has a snapshot taken, and reports whether the upgrade may go on. One that is under way
 // already, or that may be the cure for a broken machine, waits for a single try.
-func (p *planner) cleared(upgrade fleet.Upgrade, underWay bool, wait func(message string) *fleet.Wait) bool {
+func (p *planner) awaitSnapshot(upgrade fleet.Upgrade, underWay bool, wait func(message string) *fleet.Wait) bool {
 	// The stored one counts: the history must have the snapshot before the upgrade's first step.
 	stored := p.Cluster.Cleared
 	given := stored.Of(upgrade.Of)
-	holds := given.To == upgrade.To && (underWay || p.Now.Sub(given.At) < clearanceLife)
+	inDate := underWay || p.Now.Sub(given.At) < clearanceLife
+	holds := given.To == upgrade.To && inDate
 	if holds || !p.Intent.SnapshotUpgrades || !p.cluster.Bootstrapped {
 		return true
 	}
@@ -53,7 +54,7 @@ func (p *planner) cleared(upgrade fleet.Upgrade, underWay bool, wait func(messag
 	switch {
 	case justRan && run.Error == "":
 		*p.editCluster().Cleared.Of(upgrade.Of) = clearance
-	case justRan && (underWay || slices.ContainsFunc(p.members, p.broken)):
+	case justRan && underWay, justRan && slices.ContainsFunc(p.members, p.broken):
 		note := fmt.Sprintf("the upgrade to %s cannot wait, and goes on without a snapshot of etcd: %s", upgrade, run.Error)
 		*p.record(fleet.EventSnapshotSkipped, note).Cleared.Of(upgrade.Of) = clearance
 	case run.Error != "":
@@ -72,7 +73,7 @@ func (p *planner) cleared(upgrade fleet.Upgrade, underWay bool, wait func(messag
 // broken reports whether a member answers, has had its time to start, and does not work.
 func (p *planner) broken(m *member) bool {
 	down := m.wanted && m.next.Joined && m.configured() && m.Health() == fleet.HealthDown
-	return down && p.reached(m.Seen.Since.Add(p.Timing.EtcdJoin))
+	return down && p.upLongEnoughForEtcd(m)
 }
 
 func describeSnapshot(task Task) string {

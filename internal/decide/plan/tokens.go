@@ -15,8 +15,8 @@ import (
 // unless the member has that very image already: no machine is rebooted only to be rid of one.
 func (p *planner) installerFor(m *member, talos version.Version) (fleet.Installer, *fleet.Wait) {
 	public := m.recipe(joinargs.Public(m.Identity.Origin), talos)
-	writing := m.op != nil && (m.op.Action == fleet.ActionInstall || m.op.Action == fleet.ActionUpgrade)
-	mayHaveOlder := m.next.HoldsJoinToken && (talos == m.running() || writing)
+	sameOrComing := talos == m.running() || m.doing(fleet.ActionInstall, fleet.ActionUpgrade)
+	mayHaveOlder := m.next.HoldsJoinToken && sameOrComing
 	if mayHaveOlder && !m.runsOrIsGetting(p.Installer(public), talos) {
 		older, obstacle := p.installerOf(m, m.recipe(m.Identity.Origin, talos))
 		if obstacle != nil || m.runsOrIsGetting(older, talos) {
@@ -73,8 +73,8 @@ func (m *member) pullsWithoutConfig() bool {
 	return !slices.ContainsFunc(joinargs.SpareSecrets(m.Identity.Origin), func(arg string) bool { return !slices.Contains(booted, arg) })
 }
 
-// mayHaveConfig keeps a config from a machine that took a member's record after a failed install.
-func (p *planner) mayHaveConfig(m *member) bool {
+// requireApproval keeps a config from a machine that took a member's record after a failed install.
+func (p *planner) requireApproval(m *member) bool {
 	if m.Identity.AwaitingApproval {
 		p.wait(m, fleet.WaitApproval, "it lost its unique token when its install failed, and gets no config until it is approved", "").
 			Advise("if `roost get joinfailures` shows no duplicate of it, run %s", fleet.RemedyApprove.On(m.ID))

@@ -10,20 +10,9 @@ import (
 	"github.com/roostmetal/roost/internal/model/joinargs"
 )
 
-// unproven reports whether a member has saved a config that it has never dialled home with.
-func (m *member) unproven() bool { return m.next.UnprovenOn != "" && m.next.UnprovenOn == m.Seen.Boot }
-
-// learnUnproven notes a canary that takes its first config with no reboot, and so on its old link.
-func (m *member) learnUnproven() {
-	op := m.op
-	if op != nil && op.Action == fleet.ActionInstall && op.Risky && op.Canary() && op.Committed && !op.Reboots {
-		m.edit().UnprovenOn = op.Boot
-	}
-}
-
 // awaitsTrial reports whether an operation's config has yet to be tried and confirmed.
 func awaitsTrial(op *fleet.Operation) bool {
-	return op.Risky && !op.Trial.Passed && !op.Trial.Impossible
+	return op.Risky && !op.HasPassed(fleet.PhaseTry) && !op.Trial.Impossible
 }
 
 // livePart returns as much of a member's config as its Talos takes without a reboot.
@@ -48,8 +37,11 @@ func (m *member) canTry(op *fleet.Operation) bool {
 		return true
 	}
 	live, err := m.livePart(op)
+	if err != nil {
+		return false
+	}
 	variables, _ := m.liveVariables() // it fails only where livePart does
-	return err == nil && (len(variables) > 0 || config.Compare(m.Seen.Config, live, m.running()).RisksLink)
+	return len(variables) > 0 || config.Compare(m.Seen.Config, live, m.running()).RisksLink
 }
 
 func (m *member) bootingWith(data []byte) config.NextBoot {
@@ -78,32 +70,29 @@ func (p *planner) tryLength(m *member) time.Duration {
 	return p.Timing.Try
 }
 
-func (p *planner) sendTry(m *member) {
-	if !m.onlyProves() && !p.mayCureEtcd(m) && !p.mayGoOn(m, false) {
-		return
+// tryConfig sends a risky change in try mode, even if a reboot must follow.
+func (p *planner) tryConfig(m *member) bool {
+	if !awaitsTrial(m.op) || trying(m.op) {
+		return true
 	}
-	trial := fleet.Trial{Proof: fleet.HashConfig([]byte(m.ID + p.Now.String()))[:16], Lasts: p.tryLength(m), Before: m.Seen.ConfigHash}
-	tried, err := m.triedConfig(&trial)
-	if err != nil {
+	if !m.onlyProves() && !p.admitCure(m) && !p.requireQuorumOrPutOff(m, false) {
+		return false
+	}
+	trial := fleet.Trial{At: p.Now, Proof: fleet.HashConfig([]byte(m.ID + p.Now.String()))[:16], Lasts: p.tryLength(m), Before: m.Seen.ConfigHash}
+	if tried, err := m.triedConfig(&trial); err != nil {
 		p.fail(m, fleet.WaitRefused, "its config cannot be tried: "+err.Error())
-		return
+	} else if p.sendDisruptive(m, fleet.CallTry) {
+		trial.Tried = fleet.HashConfig(tried)
+		m.op.Trial, m.next.TriedOn = trial, m.op.Last.Boot
+		m.pending.Config, m.pending.Goal = tried, m.config.Data
 	}
-	if !p.call(m, fleet.CallTry) {
-		return
-	}
-	m.verifySelf()
-	trial.Tried = fleet.HashConfig(tried)
-	m.op.Trial, m.op.TriedAt, m.op.Committed = trial, p.Now, true
-	m.next.TriedOn, m.pending.Config, m.pending.Goal = m.op.Boot, tried, m.config.Data
+	return false
 }
-
-// onlyProves reports whether a member has its config, and needs nothing but to dial home with it.
-func (m *member) onlyProves() bool { return m.unproven() && !m.owesReboot() && m.has(m.config.Hash) }
 
 // trying reports whether a config may be active in try mode.
 func trying(op *fleet.Operation) bool {
-	tookNothing := op.Outcome == fleet.OutcomeFailed || op.Outcome == fleet.OutcomeRefused || op.Outcome == fleet.OutcomeNeedsReboot
-	return !op.TriedAt.IsZero() && (op.Call != fleet.CallTry || !tookNothing)
+	tookNothing := op.Last.Call == fleet.CallTry && !op.Last.MayHaveActed(fleet.CallTry)
+	return !op.Trial.At.IsZero() && !tookNothing
 }
 
 // dialledHome reports whether the machine has made a new Provision under the tried config.
@@ -112,41 +101,46 @@ func (m *member) dialledHome() bool {
 	return redial.Answered && redial.Proof != "" && redial.Proof == m.op.Trial.Proof
 }
 
-// continueTry confirms a tried config, or sees the machine take it back. Nothing else is sent
+// confirmTry confirms a tried config, or sees the machine take it back. Nothing else is sent
 // meanwhile, since any other apply would cancel the revert.
-func (p *planner) continueTry(m *member) {
-	op, trial := m.op, m.op.Trial
-	if op.Call == fleet.CallConfirm && op.Outcome == fleet.OutcomeRefused {
-		m.editOp().Trial.Objection = op.Error
+func (p *planner) confirmTry(m *member) bool {
+	op, trial, last := m.op, m.op.Trial, m.op.Last
+	if !trying(op) {
+		return true
+	}
+	if last.Call == fleet.CallConfirm && last.Outcome == fleet.OutcomeRefused {
+		m.editOp().Trial.Objection = last.Error
 	}
 	// The machine's timer started some time between the journal entry and the end of the call.
-	sent, lasts := op.TriedAt, max(trial.Lasts, p.Timing.Try)
-	if op.Call == fleet.CallTry {
-		sent = op.At
+	sent, lasts := trial.At, max(trial.Lasts, p.Timing.Try)
+	if last.Call == fleet.CallTry {
+		sent = last.At
 	}
 	// A revert leaves the same config as a confirmation does where the try changed nothing but the URL.
-	confirmed := trial.Kept != "" && m.has(trial.Kept) && (trial.Kept != trial.Before || m.mayHaveActed(fleet.CallConfirm))
-	timerRanOut := !m.Seen.At.Before(op.TriedAt.Add(lasts)) && !op.TriedAt.Before(p.Started)
+	isNoRevert := trial.Kept != trial.Before || last.MayHaveActed(fleet.CallConfirm)
+	timerRanOut := !m.Seen.At.Before(trial.At.Add(lasts)) && !trial.At.Before(p.Started)
 	surelyOver := !m.Seen.At.Before(sent.Add(lasts + p.Timing.Patience))
+	reverted := timerRanOut || surelyOver || last.Call == fleet.CallRestoreVariables
 	switch {
 	case !m.configured() || !m.observed():
 		if p.reached(sent.Add(3 * lasts)) {
 			p.waitForContact(m)
 		}
-	case confirmed:
+	case trial.Kept != "" && m.has(trial.Kept) && isNoRevert:
 		p.passTrial(m)
-		return
+		return false // what follows depends on a new review
 	case m.Seen.ConfigHash == trial.Tried:
 		p.confirmIfProven(m)
 	case m.rebooted():
 		p.end(m, fleet.PutOff, "the try was cut short, and says nothing about the config")
-		return
-	case (timerRanOut || surelyOver || op.Call == fleet.CallRestoreVariables) && p.variablesRestored(m):
+		return false
+	case reverted && p.restoreVariables(m):
 		p.endFailedTrial(m)
-		return
+		return false
 	}
 	p.wait(m, fleet.WaitWorking, fmt.Sprintf("it is trying %s, and goes back to its old config at %s unless it dials home with it",
-		describePatches(m.blamed()), op.TriedAt.Add(lasts).UTC().Format("15:04:05 MST")), "")
+		describePatches(m.blamed()), trial.At.Add(lasts).UTC().Format("15:04:05 MST")), "")
+	return false
 }
 
 // stillWanted reports whether a member's config is the one that its operation set out with.
@@ -159,36 +153,37 @@ func (p *planner) confirmIfProven(m *member) {
 	if !m.dialledHome() || m.op.Trial.Objection != "" || !m.stillWanted() {
 		return
 	}
-	if kept, err := m.livePart(m.op); err == nil && p.call(m, fleet.CallConfirm) {
+	if kept, err := m.livePart(m.op); err == nil && p.sendCall(m, fleet.CallConfirm) {
 		m.op.Trial.Kept, m.pending.Config = fleet.HashConfig(kept), kept
 	}
 }
 
 func (p *planner) passTrial(m *member) {
 	op := m.editOp()
-	op.Trial, op.TriedAt, m.next.UnprovenOn = fleet.Trial{Passed: true}, time.Time{}, ""
+	op.Trial, m.next.Probation.UnprovenOn = fleet.Trial{}, ""
+	m.pass(fleet.PhaseTry)
 	if !op.Reboots {
 		p.land(m)
 		return
 	}
 	// The reboot may yet be put off, and the configs alone would not show that it is owed.
-	op.Committed, m.next.RebootOwedOn = false, op.Boot
+	op.Committed, m.next.Probation.RebootOwedOn = false, op.Last.Boot
 }
 
-// variablesRestored takes back the proxy variables that a reverted try has left set. It does so by
-// a second, short try, so that nothing is saved.
-func (p *planner) variablesRestored(m *member) bool {
+// restoreVariables takes back the proxy variables that a reverted try has left set, and reports when
+// that is over. It does so by a second, short try, so that nothing is saved.
+func (p *planner) restoreVariables(m *member) bool {
 	trial := m.op.Trial
 	switch {
 	case len(trial.Variables) == 0:
 		return true
-	case m.accepted(fleet.CallRestoreVariables):
+	case m.op.Last.Accepted(fleet.CallRestoreVariables):
 		return p.ignored(m) // by then that try has ended too
 	case m.Seen.ConfigHash != trial.Before:
-		return m.op.Call != fleet.CallRestoreVariables // someone else has changed its config
+		return m.op.Last.Call != fleet.CallRestoreVariables // someone else has changed its config
 	}
 	restoring, err := config.WithVariables(m.Seen.Config, trial.Variables, m.bootingWith(m.Seen.Config))
-	if err == nil && p.call(m, fleet.CallRestoreVariables) {
+	if err == nil && p.sendCall(m, fleet.CallRestoreVariables) {
 		m.pending.Config = restoring
 	}
 	return err != nil
@@ -205,7 +200,7 @@ func (p *planner) endFailedTrial(m *member) {
 		p.end(m, fleet.CalledOff, "config change called off")
 	case op.Trial.Objection != "":
 		p.fail(m, fleet.WaitReverted, fmt.Sprintf("%s was not kept: %s", suspects, op.Trial.Objection))
-	case op.TriedAt.Before(p.Started):
+	case op.Trial.At.Before(p.Started):
 		p.end(m, fleet.PutOff, "the try was cut short, and says nothing about the config") // Roost was not there to be dialled
 	default:
 		p.fail(m, fleet.WaitReverted, fmt.Sprintf("%s cut its link to Roost, or it could not dial Roost again with it, %s", suspects, outcome))

@@ -2,10 +2,34 @@ package plan
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/version"
 )
+
+const phaseBootImage fleet.Phase = "boot-image"
+
+func init() {
+	defineAction(action{
+		name: fleet.ActionUpgrade, budget: upgradeBudget,
+		occasion: forDrift, due: func(_ *planner, m *member) bool { return m.changeable() && !m.outdated() && !m.upToDate() },
+		start: (*planner).startUpgrade, review: (*planner).reviewUpgrade,
+		phases: []phase{
+			{"check-etcd-version", (*planner).checkEtcdVersion},
+			drainNode,
+			checkEveryVoter,
+			{"write-image", (*planner).writeImage},
+			{phaseBootImage, (*planner).bootImage},
+		},
+		// One that is upgraded in maintenance, before its install, has no health to get back.
+		afterwards: []phase{{fleet.PhaseAwaitHealth, func(p *planner, m *member) bool { return !m.next.Joined || p.awaitHealth(m) }}},
+		done:       "upgraded",
+		preview:    func(s *ForecastStep, _ *member) { s.Irreversible = true },
+	})
+	// The timeout allows for the pull of the installer.
+	defineCalls(call{name: fleet.CallUpgrade, doing: "being upgraded", timeout: 30 * time.Minute, restarts: true, foresee: (*world).restart})
+}
 
 // steppingStones are the releases to pass through when a machine arrives several minors away.
 var steppingStones = map[int]version.Version{
@@ -35,7 +59,7 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 			"use Talos 1.10 or later, or wipe its disk and boot it from media")
 		return fleet.Operation{}, "", false
 	}
-	if m.next.Joined && !p.etcdWouldStart(m, next, m.Seen.Config) {
+	if m.next.Joined && !p.requireEtcdVersion(m, next, m.Seen.Config) {
 		return fleet.Operation{}, "", false
 	}
 	installer, obstacle := p.installerFor(m, next)
@@ -43,7 +67,7 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 		p.waitWith(m, *obstacle)
 		return fleet.Operation{}, "", false
 	}
-	if !p.opensAfterUpgrade(m, installer) {
+	if !p.requireDiskKeys(m, installer) {
 		return fleet.Operation{}, "", false
 	}
 	target := fleet.Target{Talos: next, Schematic: installer.Schematic}
@@ -56,9 +80,9 @@ func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
 	case next == m.running():
 		note = "changing its extensions or kernel arguments"
 	}
-	op := fleet.Operation{Action: fleet.ActionUpgrade, Target: target, Image: installer.Image, Reboots: true, Health: m.Health()}
+	op := fleet.Operation{Action: fleet.ActionUpgrade, Aim: fleet.Aim{Target: target, Image: installer.Image, Reboots: true}, Health: m.Health()}
 	if m.next.Joined {
-		op.Suspects = []fleet.PatchRef{m.imageSuspect()}
+		op.Canary.Suspects = []fleet.PatchRef{m.imageSuspect()}
 	}
 	return op, note, true
 }
@@ -71,22 +95,22 @@ func (m *member) imageSuspect() fleet.PatchRef {
 
 func (p *planner) startUpgrade(m *member) {
 	op, note, ok := p.upgradeOperation(m)
-	if !ok || !p.mayChange(m, op.Suspects) {
+	if !ok || !p.admitChange(m, op.Canary.Suspects) {
 		return
 	}
-	if m.next.Joined && (!p.inUpgradeOrder(m, op.Target.Talos) || !p.hasTurn(m, op.Action) || !p.mayInterrupt(m, true) || !p.checksPassFor(m)) {
-		return
-	}
-	if !p.clearedForTalos(m, op.Target.Talos) {
-		return
+	next := op.Target.Talos
+	if m.next.Joined {
+		if !p.awaitUpgradeOrder(m, next) || !p.awaitTurn(m, op.Action) || !p.requireQuorum(m, true) || !p.runChecksFor(m) || !p.awaitTalosSnapshot(m, next) {
+			return
+		}
 	}
 	p.open(m, op, note)
-	p.sendUpgrade(m)
+	p.proceed(m)
 }
 
-// inUpgradeOrder puts control planes before workers, and Kubernetes first where the new Talos
+// awaitUpgradeOrder puts control planes before workers, and Kubernetes first where the new Talos
 // does not run the present one.
-func (p *planner) inUpgradeOrder(m *member, next version.Version) bool {
+func (p *planner) awaitUpgradeOrder(m *member, next version.Version) bool {
 	if !p.runsOn(next) {
 		p.wait(m, fleet.WaitTurn, fmt.Sprintf("Talos %s needs the Kubernetes upgrade to come first", next), "")
 		return false
@@ -107,51 +131,45 @@ func (p *planner) runsOn(talos version.Version) bool {
 func (m *member) learnStaged() {
 	switch {
 	case m.Busy || m.Seen.Hardware == nil || m.staged():
-	case m.op != nil && m.mayHaveActed(fleet.CallUpgrade) && m.op.Boot == m.Seen.Boot && m.running().AtLeast(1, 13):
-		m.edit().StagedOn = m.op.Boot
+	case m.op != nil && m.op.Last.MayHaveActed(fleet.CallUpgrade) && m.op.Last.Boot == m.Seen.Boot && m.running().AtLeast(1, 13):
+		m.edit().StagedOn = m.op.Last.Boot
 	case m.next.StagedOn != "" && m.Seen.Reachable:
 		m.edit().StagedOn = ""
 	}
 }
 
-func (p *planner) continueUpgrade(m *member) {
-	op := m.op
-	p.watch(m)
+func (p *planner) reviewUpgrade(m *member) verdict {
+	op, last := m.op, m.op.Last
 	up := m.configured() || m.Seen.InMaintenance()
-	written := m.accepted(fleet.CallUpgrade) || op.Call == fleet.CallReboot
+	written := last.Accepted(fleet.CallUpgrade) || last.Call == fleet.CallReboot
+	// After one lost reply, a boot into the old image may mean only that the call never arrived.
+	sentTwice := last.MayHaveActed(fleet.CallUpgrade) && last.Count > 1
+	mustHaveArrived := written || sentTwice
 	// One that is being written again runs the same image before its reboot as after it.
-	booted := m.runsImage(op.Target) && !m.staged() && (!m.next.ImageLacksArgs || m.rebooted())
+	rewriteToCome := m.next.ImageLacksArgs && !m.rebooted()
 	switch {
-	case m.failed() || op.Call == fleet.CallUncordon:
-		p.finishLate(m, "upgraded")
 	case p.leftUntouched(m):
 		p.end(m, fleet.PutOff, "upgrade put off: it is offline")
 	case !up || !m.observed():
-	case booted && m.lostArgs() != "":
+	case m.runsImage(op.Target) && !m.staged() && !rewriteToCome && m.lostArgs() != "":
 		m.edit().Installer = op.Target.Schematic
 		p.stopForLostArgs(m)
 	case m.hasImage(op.Target):
 		p.land(m)
-		if m.next.Installer != op.Target.Schematic || m.next.ImageLacksArgs {
-			m.edit().Installer, m.next.ImageLacksArgs = op.Target.Schematic, false
-		}
-		if m.next.Joined {
-			p.awaitRecovery(m, "upgraded")
-		} else {
-			p.finish(m, "upgraded")
-		}
-	case !op.Landed.IsZero() || m.rebooted() && (written || m.mayHaveActed(fleet.CallUpgrade) && op.Attempts > 1):
+		m.edit().Installer, m.next.ImageLacksArgs = op.Target.Schematic, false
+		return arrived
+	case !op.Landed.IsZero(), m.rebooted() && mustHaveArrived:
 		p.fail(m, fleet.WaitUpgradeFailed, fmt.Sprintf("it came back on Talos %s with schematic %.12s, not on %s with %.12s%s",
 			m.running(), m.Seen.Hardware.Schematic.ID, op.Target.Talos, op.Target.Schematic, p.lastFailure(m, op.Started)))
 	case written && m.upgradesByWriting():
-		if p.mayInterrupt(m, false) && p.call(m, fleet.CallReboot) {
-			m.verifySelf()
-		}
-	case m.mayHaveActed(fleet.CallUpgrade) || m.wanted && p.stillWants(m) && !p.paused(m):
-		p.sendUpgrade(m)
+		m.skipTo(phaseBootImage)
+		return proceed
+	case last.MayHaveActed(fleet.CallUpgrade), m.wanted && p.stillWants(m) && !p.paused(m):
+		return proceed
 	default:
 		p.end(m, fleet.CalledOff, "upgrade called off")
 	}
+	return hold
 }
 
 func (p *planner) stillWants(m *member) bool {
@@ -162,20 +180,26 @@ func (p *planner) stillWants(m *member) bool {
 	return installer.Image == m.op.Image
 }
 
-func (p *planner) sendUpgrade(m *member) {
-	// The member that kept etcd's data old may have left while this one was being drained.
-	if m.next.Joined && !m.mayHaveActed(fleet.CallUpgrade) && !p.etcdWouldStart(m, m.op.Target.Talos, m.Seen.Config) {
-		p.end(m, fleet.CalledOff, "upgrade called off")
-		return
+// checkEtcdVersion asks again, as the member that kept etcd's data old may leave during the drain.
+func (p *planner) checkEtcdVersion(m *member) bool {
+	if !m.next.Joined || m.op.Last.MayHaveActed(fleet.CallUpgrade) || p.requireEtcdVersion(m, m.op.Target.Talos, m.Seen.Config) {
+		return true
 	}
-	if m.next.Joined && (!p.drained(m) || !p.mayGoOn(m, true)) || !p.call(m, fleet.CallUpgrade) {
-		return
-	}
-	m.verifySelf()
-	m.op.Committed = true
-	m.pending.Force = m.next.Joined && m.next.ControlPlane && !m.etcdHealthy()
-	m.pending.WriteOnly = m.upgradesByWriting()
-	if installer, _ := p.installerFor(m, m.op.Target.Talos); installer.Image == m.op.Image {
-		m.pending.Installer = &installer
-	}
+	p.end(m, fleet.CalledOff, "upgrade called off")
+	return false
 }
+
+func (p *planner) writeImage(m *member) bool {
+	if p.sendDisruptive(m, fleet.CallUpgrade) {
+		m.pending.Force = m.next.Joined && m.next.ControlPlane && !m.etcdHealthy()
+		m.pending.WriteOnly = m.upgradesByWriting()
+		if installer, _ := p.installerFor(m, m.op.Target.Talos); installer.Image == m.op.Image {
+			m.pending.Installer = &installer
+		}
+	}
+	return false
+}
+
+// bootImage follows a write that did not reboot the machine. With the disk written, it waits for
+// the quorum and is never put off.
+func (p *planner) bootImage(m *member) bool { return p.requireQuorum(m, false) && p.sendReboot(m) }

@@ -73,7 +73,8 @@ func (p *planner) splitNetwork() string {
 		case m.config == nil || len(m.Seen.Hardware.Addresses) == 0:
 		case first == nil:
 			first = m
-		case (!m.config.KubeSpan || !first.config.KubeSpan) && !shareNetwork(first.Seen.Hardware.Addresses, m.Seen.Hardware.Addresses):
+		case m.config.KubeSpan && first.config.KubeSpan:
+		case !shareNetwork(first.Seen.Hardware.Addresses, m.Seen.Hardware.Addresses):
 			return fmt.Sprintf("%s and %s share no network, and KubeSpan is off; the link to Roost carries no etcd or pod traffic, "+
 				"so route between their networks or enable KubeSpan with a patch", first.name(), m.name())
 		}

@@ -33,7 +33,9 @@ func newWorld(in Input) *world {
 		seen := *m.Seen
 		w.in.Machines[i].Seen, w.in.Machines[i].Busy = &seen, false
 		if m.Member != nil {
-			occupied[m.Member.Set] = occupied[m.Member.Set] || m.Member.Operation != nil && !seen.Reachable
+			if m.Member.Operation != nil && !seen.Reachable {
+				occupied[m.Member.Set] = true
+			}
 			w.joining[m.ID] = m.Member.ControlPlane && m.Member.Joined && m.configured() && seen.Etcd == nil && m.Member.Operation == nil
 		}
 	}
@@ -89,11 +91,10 @@ func (w *world) joinEtcd(m Machine) {
 
 // resume finishes the call that an open operation was last making.
 func (w *world) resume(m Machine) {
-	if m.Seen.Hardware == nil || !m.Seen.Reachable && !restartsMachine(m.Member.Operation.Call) && m.Member.Operation.Call != fleet.CallInstall {
-		return
-	}
-	if op := m.Member.Operation; op.Call != "" && op.Error == "" && op.Landed.IsZero() {
-		step := Step{Machine: m.ID, Member: m.Member, Call: op.Call}
+	op := m.Member.Operation
+	comesBack := m.Seen.Reachable || callOf(op.Last.Call).restarts || op.Last.Call == fleet.CallInstall
+	if m.Seen.Hardware != nil && comesBack && op.Last.Call != "" && op.Last.Error == "" && op.Landed.IsZero() {
+		step := Step{Machine: m.ID, Member: m.Member, Call: op.Last.Call}
 		if desired, err := Config(w.in, m.ID); err == nil {
 			step.Config = desired.Data
 		}
@@ -114,47 +115,71 @@ func (w *world) carryOut(step Step) {
 		return
 	}
 	op := *member.Operation
-	member.Operation, op.Outcome, op.At = &op, fleet.OutcomeAccepted, w.in.Now
-	switch step.Call {
-	case fleet.CallInstall:
-		if op.Reboots {
-			w.boot(m, fleet.Target{Talos: w.in.Intent.Talos, Schematic: member.Installer})
-		}
-		w.configure(m, step.Config)
-		w.joining[m.ID] = member.ControlPlane
-	case fleet.CallBootstrap:
-		w.joinEtcd(*m)
-		w.in.Kubernetes.Ready, w.in.Kubernetes.Error = true, ""
-	case fleet.CallApplyReboot:
-		w.boot(m, fleet.Target{})
-		fallthrough
-	case fleet.CallApply:
-		w.configure(m, step.Config)
-	case fleet.CallTry:
-		identity := *m.Identity
-		identity.Redial = fleet.Redial{Boot: identity.Peer.Boot, Proof: op.Trial.Proof, Answered: true}
-		m.Identity, m.Seen.ConfigHash = &identity, op.Trial.Tried
-	case fleet.CallConfirm:
-		w.configure(m, step.Config)
-		m.Seen.ConfigHash = op.Trial.Kept
-	case fleet.CallStage:
-		m.Seen.SavedHash = op.Target.Config
-	case fleet.CallUpgrade, fleet.CallReboot:
-		if w.boot(m, op.Target); op.Action == fleet.ActionConfigure {
-			w.takeStaged(m)
-		}
-	case fleet.CallForfeit:
-		if m.Seen.Etcd != nil {
-			m.Seen.Etcd = &fleet.Etcd{MemberID: m.Seen.Etcd.MemberID, Healthy: true}
-		}
-	case fleet.CallLeaveEtcd, fleet.CallRemoveMember:
-		w.etcd = slices.DeleteFunc(slices.Clone(w.etcd), func(e fleet.EtcdMember) bool { return e.ID == member.EtcdID || e.ID == step.EtcdID })
-		m.Seen.Etcd = nil
-	case fleet.CallReset:
-		w.boot(m, fleet.Target{})
-		m.Seen.Status, m.Seen.Reading = fleet.Status{Stage: fleet.StageMaintenance}, fleet.Reading{}
-		delete(w.joining, m.ID)
+	member.Operation, op.Last.Outcome, op.Last.At = &op, fleet.OutcomeAccepted, w.in.Now
+	callOf(step.Call).foresee(w, m, step)
+}
+
+// The effects of the calls, which their rows name.
+
+func (w *world) install(m *Machine, step Step) {
+	if m.Member.Operation.Reboots {
+		w.boot(m, fleet.Target{Talos: w.in.Intent.Talos, Schematic: m.Member.Installer})
 	}
+	w.configure(m, step.Config)
+	w.joining[m.ID] = m.Member.ControlPlane
+}
+
+func (w *world) bootstrap(m *Machine, _ Step) {
+	w.joinEtcd(*m)
+	w.in.Kubernetes.Ready, w.in.Kubernetes.Error = true, ""
+}
+
+func (w *world) apply(m *Machine, step Step) { w.configure(m, step.Config) }
+
+func (w *world) applyAndReboot(m *Machine, step Step) {
+	w.boot(m, fleet.Target{})
+	w.configure(m, step.Config)
+}
+
+func (*world) stage(m *Machine, _ Step) { m.Seen.SavedHash = m.Member.Operation.Target.Config }
+
+func (*world) try(m *Machine, _ Step) {
+	identity, trial := *m.Identity, m.Member.Operation.Trial
+	identity.Redial = fleet.Redial{Boot: identity.Peer.Boot, Proof: trial.Proof, Answered: true}
+	m.Identity, m.Seen.ConfigHash = &identity, trial.Tried
+}
+
+func (w *world) confirm(m *Machine, step Step) {
+	w.configure(m, step.Config)
+	m.Seen.ConfigHash = m.Member.Operation.Trial.Kept
+}
+
+// restart boots into the image or the staged config that the operation is for, if any.
+func (w *world) restart(m *Machine, _ Step) {
+	target := m.Member.Operation.Target
+	if w.boot(m, target); target.Config == "" {
+		return
+	}
+	if desired, err := w.desired(m); err == nil {
+		w.configure(m, desired.Data)
+	}
+}
+
+func (*world) forfeit(m *Machine, _ Step) {
+	if m.Seen.Etcd != nil {
+		m.Seen.Etcd = &fleet.Etcd{MemberID: m.Seen.Etcd.MemberID, Healthy: true}
+	}
+}
+
+func (w *world) leaveEtcd(m *Machine, step Step) {
+	w.etcd = slices.DeleteFunc(slices.Clone(w.etcd), func(e fleet.EtcdMember) bool { return e.ID == m.Member.EtcdID || e.ID == step.EtcdID })
+	m.Seen.Etcd = nil
+}
+
+func (w *world) reset(m *Machine, _ Step) {
+	w.boot(m, fleet.Target{})
+	m.Seen.Status, m.Seen.Reading = fleet.Status{Stage: fleet.StageMaintenance}, fleet.Reading{}
+	delete(w.joining, m.ID)
 }
 
 // boot restarts a machine, into another image unless that is zero.
@@ -185,12 +210,6 @@ func (w *world) desired(m *Machine) (*render.Config, error) {
 	alone := w.in
 	alone.Machines = []Machine{*m}
 	return Config(alone, m.ID)
-}
-
-func (w *world) takeStaged(m *Machine) {
-	if desired, err := w.desired(m); err == nil {
-		w.configure(m, desired.Data)
-	}
 }
 
 func (w *world) configure(m *Machine, data []byte) {

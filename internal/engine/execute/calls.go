@@ -1,7 +1,6 @@
 package execute
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,27 +16,14 @@ import (
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	// slowLine is the bytes a second that a config, which may be megabytes, is given time for.
+	slowLine = 32 << 10
+)
 
 // notSent marks a call that never left.
 type notSent struct{ error }
-
-func timeoutOf(step plan.Step) time.Duration {
-	// A config may be megabytes, and the line slow.
-	transfer := time.Duration(len(step.Config)) * time.Second / (32 << 10)
-	switch step.Call {
-	case fleet.CallUpgrade:
-		return 30 * time.Minute // it pulls the installer
-	case fleet.CallLeaveEtcd:
-		return 6 * time.Minute // Talos retries for five
-	case fleet.CallDetach:
-		return 5*time.Second + transfer // the reply may go with the link
-	case fleet.CallDrain:
-		return 2 * time.Minute
-	default:
-		return 30*time.Second + transfer
-	}
-}
 
 // startCall makes a journalled call, and stores what came of it.
 func (l *loop) startCall(in plan.Input, step plan.Step) {
@@ -45,7 +31,7 @@ func (l *loop) startCall(in plan.Input, step plan.Step) {
 	l.busy[step.Machine] = true
 	l.state.Unlock()
 	l.running.Go(func() {
-		ctx, cancel := context.WithTimeout(l.ctx, callTimeout(in, step))
+		ctx, cancel := context.WithTimeout(l.ctx, step.Timeout+time.Duration(len(step.Config))*time.Second/slowLine)
 		err := in.Intent.HideSecrets(l.try(func() error { return l.call(ctx, in, step) }))
 		cancel()
 		if err != nil && l.ctx.Err() == nil {
@@ -71,86 +57,31 @@ func recordOutcome(tx *store.Tx, step plan.Step, err error) {
 		return
 	}
 	member, op := *stored, *stored.Operation
-	member.Operation, op.At, op.Error = &op, time.Now(), ""
-	op.Blocker = fleet.BlockerOf(err)
+	member.Operation, op.Last.At, op.Last.Error = &op, time.Now(), ""
+	op.Last.Blocker = fleet.BlockerOf(err)
 	_, unsent := errors.AsType[notSent](err)
 	switch {
 	case err == nil:
-		op.Outcome = fleet.OutcomeAccepted
+		op.Last.Outcome = fleet.OutcomeAccepted
 	case errors.Is(err, talos.ErrRefused):
-		op.Outcome = fleet.OutcomeRefused
+		op.Last.Outcome = fleet.OutcomeRefused
 	case errors.Is(err, talos.ErrNeedsReboot):
-		op.Outcome = fleet.OutcomeNeedsReboot
+		op.Last.Outcome = fleet.OutcomeNeedsReboot
 	case unsent || errors.Is(err, talos.ErrFailed):
-		op.Outcome = fleet.OutcomeFailed
+		op.Last.Outcome = fleet.OutcomeFailed
 	}
 	if err != nil {
-		op.Error = fmt.Sprintf("%.600s", err)
+		op.Last.Error = fmt.Sprintf("%.600s", err)
 	}
 	store.Members.Put(tx, step.Machine, &member)
 }
 
 func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
-	switch name := step.Member.NodeName; step.Call {
-	case fleet.CallDrain:
-		return l.withKubernetes(in, func(c kube.Cluster) error { return c.Drain(ctx, name) })
-	case fleet.CallUncordon:
-		return l.withKubernetes(in, func(c kube.Cluster) error { return c.Uncordon(ctx, name) })
-	case fleet.CallSaveEtcd:
-		_, err := l.rescue(ctx, in, in.Machine(step.Machine))
-		return err
-	case fleet.CallDeleteNode:
-		return l.withKubernetes(in, func(c kube.Cluster) error { return c.DeleteNode(ctx, name) })
-	}
-	if step.Installer != nil {
-		if err := l.installers.remind(ctx, *step.Installer, in.Now); err != nil {
-			return notSent{err}
-		}
-	}
-	node, err := l.reach(ctx, in, in.Machine(cmp.Or(step.Via, step.Machine)))
-	if err != nil {
-		return notSent{err}
-	}
-	defer node.Close()
-	op := step.Member.Operation
-	switch step.Call {
-	case fleet.CallInstall:
-		return install(ctx, node, in.Machine(step.Machine), step.Config)
-	case fleet.CallBootstrap:
-		return l.bootstrap(ctx, in, step.Machine, node)
-	case fleet.CallApply, fleet.CallDetach:
-		return node.Apply(ctx, step.Config, talos.ModeNoReboot, 0)
-	case fleet.CallApplyReboot:
-		return node.Apply(ctx, step.Config, talos.ModeReboot, 0)
-	case fleet.CallTry:
-		return node.Apply(ctx, step.Config, talos.ModeTry, op.Trial.Lasts)
-	case fleet.CallRestoreVariables:
-		return node.Apply(ctx, step.Config, talos.ModeTry, l.Timing.Settle)
-	case fleet.CallStage:
-		return node.Apply(ctx, step.Config, talos.ModeStaged, 0)
-	case fleet.CallConfirm:
-		return confirm(ctx, node, step.Config, op.Trial)
-	case fleet.CallUpgrade:
-		if step.WriteOnly {
-			return node.WriteUpgrade(ctx, op.Image)
-		}
-		return node.Upgrade(ctx, op.Image, step.Force)
-	case fleet.CallReboot:
-		return node.Reboot(ctx)
-	case fleet.CallForfeit:
-		return node.ForfeitLeadership(ctx)
-	case fleet.CallLeaveEtcd:
-		return node.LeaveEtcd(ctx)
-	case fleet.CallRemoveMember:
-		return node.RemoveEtcdMember(ctx, step.EtcdID)
-	case fleet.CallReset:
-		if wipe := step.Member.Wipe; op.Action == fleet.ActionRecover && wipe != fleet.WipeEphemeral {
-			return talos.ResetPartitions(ctx, node.Conn(), wipe.Partitions())
-		}
-		return node.Reset(ctx)
-	default:
+	send, known := senders[step.Call]
+	if !known {
 		return notSent{fmt.Errorf("this Roost cannot make the call %q", step.Call)}
 	}
+	return send(ctx, request{step, l, in})
 }
 
 // reach connects to a machine, and only if it is on the boot and in the mode that was planned for.

@@ -234,7 +234,7 @@ func storeSource(tx *store.Tx, name string, recovery Recovery, by string) error 
 	if stored == nil || stored.Recovery == nil || stored.Bootstrapped {
 		return errSurveyOutdated
 	}
-	if m := store.Members.Get(tx, stored.BootstrapNode); m != nil && m.Reseed == "" && m.Operation != nil && m.Operation.Error == "" && m.Operation.Attempts < 3 {
+	if m := store.Members.Get(tx, stored.BootstrapNode); m != nil && m.Reseed == "" && m.Operation != nil && m.Operation.Last.Error == "" && m.Operation.Last.Count < 3 {
 		return fmt.Errorf("etcd is starting from snapshot %s; let that end first", stored.Recovery.Name)
 	}
 	next := *stored

@@ -17,9 +17,6 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-// transferTimeout allows for gigabytes on a slow line. A transfer that stalls ends much sooner.
-const transferTimeout = 2 * time.Hour
-
 var (
 	errNoSuchCluster   = errors.New("the cluster no longer exists")
 	errNoHealthyMember = errors.New("etcd has no healthy member that Roost can reach")
@@ -40,7 +37,7 @@ func (l *loop) takeSnapshot(ctx context.Context, kind fleet.SnapshotKind) (fleet
 	case <-ctx.Done():
 		return fleet.Snapshot{}, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	ctx, cancel := context.WithTimeout(ctx, plan.SnapshotTimeout)
 	defer cancel()
 	l.editSnapshots(func(s *fleet.SnapshotState) { s.Running, s.Tried = true, time.Now() })
 	saved, err := l.fetchSnapshot(ctx, kind)
@@ -97,7 +94,7 @@ func (l *loop) save(ctx context.Context, in plan.Input, m plan.Machine, source s
 
 // rescue saves a control plane's data, whether or not its etcd runs.
 func (l *loop) rescue(ctx context.Context, in plan.Input, m plan.Machine) (fleet.Snapshot, error) {
-	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	ctx, cancel := context.WithTimeout(ctx, plan.SnapshotTimeout)
 	defer cancel()
 	defer l.snapshots.relist()
 	saved, err := l.save(ctx, in, m, snapshot.Source{Kind: fleet.SnapshotRescued}, talos.SnapshotEtcd)
@@ -151,14 +148,6 @@ func disownNodes(tx *store.Tx, id string, names []string) {
 	next := *stored
 	next.FormerNodes = slices.Sorted(maps.Keys(former))
 	store.Members.Put(tx, id, &next)
-}
-
-// callTimeout is timeoutOf, but for the calls that carry a snapshot.
-func callTimeout(in plan.Input, step plan.Step) time.Duration {
-	if step.Call == fleet.CallSaveEtcd || step.Call == fleet.CallBootstrap && in.RestoreFrom() != nil {
-		return transferTimeout
-	}
-	return timeoutOf(step)
 }
 
 // LateSnapshots counts the clusters whose scheduled snapshot is late.

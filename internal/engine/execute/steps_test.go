@@ -216,9 +216,9 @@ func TestACallIsStoredBeforeItIsMade(t *testing.T) {
 		r.start()
 		require.Equal(t, 1, r.calls())
 		require.True(t, stored.Touched)
-		require.Equal(t, fleet.CallInstall, stored.Operation.Call)
-		require.Equal(t, "first", stored.Operation.Boot)
-		require.Equal(t, fleet.OutcomeUnknown, stored.Operation.Outcome)
+		require.Equal(t, fleet.CallInstall, stored.Operation.Last.Call)
+		require.Equal(t, "first", stored.Operation.Last.Boot)
+		require.Equal(t, fleet.OutcomeUnknown, stored.Operation.Last.Outcome)
 	})
 }
 
@@ -256,7 +256,7 @@ func TestACallGoesOnlyToTheBootThatItWasPlannedFor(t *testing.T) {
 		var boots []string
 		reboot := sync.OnceFunc(func() { r.boot("second") })
 		r.connecting = func() error { reboot(); return nil }
-		r.apply = func([]byte) error { boots = append(boots, r.member().Operation.Boot); return nil }
+		r.apply = func([]byte) error { boots = append(boots, r.member().Operation.Last.Boot); return nil }
 		r.start()
 		r.pass(time.Second)
 		require.Equal(t, []string{"second"}, boots)
@@ -328,8 +328,8 @@ func TestTheOutcomeOfACallIsStored(t *testing.T) {
 				if err := errors.Join(tt.connecting, tt.reply); err != nil {
 					cause = err.Error()
 				}
-				require.Equal(t, tt.want, op.Outcome)
-				require.Equal(t, cause, op.Error)
+				require.Equal(t, tt.want, op.Last.Outcome)
+				require.Equal(t, cause, op.Last.Error)
 			})
 		})
 	}

@@ -210,8 +210,8 @@ func Redial(r store.Reader, m *fleet.Machine, joinToken string, now time.Time, n
 		redial.Asked = m.Redial.Asked
 	}
 	activeSince := redial.Asked
-	if op := member.Operation; op.Call == fleet.CallTry && op.Outcome == fleet.OutcomeAccepted && op.At.Before(activeSince) {
-		activeSince = op.At
+	if op := member.Operation; op.Last.Call == fleet.CallTry && op.Last.Outcome == fleet.OutcomeAccepted && op.Last.At.Before(activeSince) {
+		activeSince = op.Last.At
 	}
 	alreadyAnswered := m.Redial.Proof == redial.Proof && m.Redial.Answered
 	redial.Answered = alreadyAnswered || !now.Before(activeSince.Add(networkLag))

@@ -7,12 +7,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/version"
 )
 
-// The action and the call that take the link out of a member's config.
-const (
-	ActionDetach Action = "detach"
-	CallDetach   Call   = "detach"
-)
-
 // ImportedImage is what a machine ran when it was imported. It has no way home without a config.
 type ImportedImage struct {
 	Talos version.Version `json:"talos"`

@@ -1,11 +1,6 @@
 package fleet
 
-import (
-	"slices"
-	"time"
-
-	"github.com/roostmetal/roost/internal/model/version"
-)
+import "time"
 
 // Member is a cluster's claim on a machine. It outlives the MachineSetNode that caused it, and
 // ends only after a confirmed reset or a forced removal.
@@ -42,15 +37,8 @@ type Member struct {
 	ImageLacksArgs bool `json:"imageLacksArgs,omitempty"`
 	// InstallFailedOn is the boot on which the machine reported that its first install had failed.
 	// Its unique token, which was only in memory, ends with that boot.
-	InstallFailedOn string `json:"installFailedOn,omitempty"`
-	// UnprovenOn is the boot during which it saved a config that it has not dialled home with.
-	UnprovenOn string `json:"unprovenOn,omitempty"`
-	// RebootOwedOn is the boot during which it saved a change that takes effect only at the next.
-	RebootOwedOn string `json:"rebootOwedOn,omitempty"`
-	// OnTrial has the suspects that it has saved as a canary, until it is seen to work with them.
-	OnTrial []PatchRef `json:"onTrial,omitempty"`
-	// Unsettled means that a control plane has yet to be seen healthy with its last change in force.
-	Unsettled bool `json:"unsettled,omitempty"`
+	InstallFailedOn string    `json:"installFailedOn,omitempty"`
+	Probation       Probation `json:"probation,omitzero"`
 	// TriedOn is the boot during which it was last sent a config in try mode.
 	TriedOn string `json:"triedOn,omitempty"`
 	// Detached means that it has been given the config that it leaves Roost with.
@@ -85,62 +73,6 @@ type DiskRef struct {
 	WWID   string `json:"wwid,omitempty"`
 }
 
-// Action is a kind of change to one machine.
-type Action string
-
-// The actions. Each is one journalled Operation.
-const (
-	ActionInstall   Action = "install"
-	ActionBootstrap Action = "bootstrap"
-	ActionConfigure Action = "configure"
-	ActionUpgrade   Action = "upgrade"
-	ActionRemove    Action = "remove"
-	// ActionPruneEtcd has a control plane remove an etcd member that belongs to no machine.
-	ActionPruneEtcd Action = "prune-etcd"
-)
-
-// Call is one request to a machine or to its cluster, made for an Operation.
-type Call string
-
-// The calls.
-const (
-	CallInstall      Call = "install"
-	CallBootstrap    Call = "bootstrap"
-	CallApply        Call = "apply"
-	CallApplyReboot  Call = "apply-and-reboot"
-	CallTry          Call = "try"
-	CallConfirm      Call = "confirm"
-	CallUpgrade      Call = "upgrade"
-	CallReboot       Call = "reboot"
-	CallDrain        Call = "drain"
-	CallUncordon     Call = "uncordon"
-	CallForfeit      Call = "hand-over-leadership"
-	CallLeaveEtcd    Call = "leave-etcd"
-	CallRemoveMember Call = "remove-etcd-member"
-	CallReset        Call = "reset"
-	CallDeleteNode   Call = "delete-node"
-	// CallStage saves a config for the next boot, and changes nothing until then.
-	CallStage Call = "stage"
-	// CallRestoreVariables takes back the proxy variables that a failed try has set.
-	CallRestoreVariables Call = "restore-variables"
-)
-
-// Outcome is what is known of a call.
-type Outcome string
-
-// The outcomes. Only observation says whether an accepted call had its effect.
-const (
-	// OutcomeUnknown covers a call under way, a lost reply, and a crash.
-	OutcomeUnknown  Outcome = ""
-	OutcomeAccepted Outcome = "accepted"
-	// OutcomeFailed had no effect, and may work another time.
-	OutcomeFailed Outcome = "failed"
-	// OutcomeRefused is a config that the machine will never take.
-	OutcomeRefused Outcome = "refused"
-	// OutcomeNeedsReboot refuses a config that cannot take effect on a running machine.
-	OutcomeNeedsReboot Outcome = "needs-reboot"
-)
-
 // Health is how well a member works. More is better.
 type Health int
 
@@ -152,67 +84,20 @@ const (
 	HealthReady
 )
 
-// Target is the state that an operation aims for.
-type Target struct {
-	Config    string          `json:"config,omitempty"`
-	Talos     version.Version `json:"talos,omitzero"`
-	Schematic string          `json:"schematic,omitempty"`
-}
-
-// Operation is a change under way. It is stored before each call, so that after a crash or a
-// lost reply the next observation can settle it. While open it uses up the disruption budget.
-type Operation struct {
-	Action  Action    `json:"action"`
-	Target  Target    `json:"target,omitzero"`
-	Started time.Time `json:"started"`
-	// Note says what it is for, as in the history.
-	Note string `json:"note"`
-	// Boot is the machine's boot when the latest call was made.
-	Boot    string `json:"boot"`
-	Reboots bool   `json:"reboots,omitempty"`
-	// Risky means that the change could cut the link.
-	Risky bool `json:"risky,omitempty"`
-	// ProveAfterBoot means that some of what is risky is felt only at boot.
-	ProveAfterBoot bool `json:"proveAfterBoot,omitempty"`
-	// Suspects are the parts of the change that go to one machine first.
+// Probation is what a member has yet to show about its last change. A change is not over when it is
+// saved, but when the machine has been seen to work with it in force, and that can be long after its
+// operation has ended: a lock, a lost link or etcd's quorum may cut the operation short. Until then
+// the member counts as half changed, holds up those that would follow it, and is first to be mended.
+type Probation struct {
+	// UnprovenOn is the boot during which it saved a config that it has not dialled home with.
+	UnprovenOn string `json:"unprovenOn,omitempty"`
+	// RebootOwedOn is the boot during which it saved a change that takes effect only at the next.
+	RebootOwedOn string `json:"rebootOwedOn,omitempty"`
+	// Suspects are those that it has saved as a canary, until it is seen to work with them.
 	Suspects []PatchRef `json:"suspects,omitempty"`
-	// Proven are those of them that other machines had shown to be safe when it began.
-	Proven []PatchRef `json:"proven,omitempty"`
-	Soak   Soak       `json:"soak,omitzero"`
-	// Image is the installer of an upgrade.
-	Image string `json:"image,omitempty"`
-	// Health is what the machine had before. The operation lasts until it has that again.
-	Health  Health `json:"health,omitempty"`
-	Drained bool   `json:"drained,omitempty"`
-	// Committed means that a call may have had its effect, so the operation must run its course.
-	Committed bool `json:"committed,omitempty"`
-	// Landed is when the change itself was seen.
-	Landed time.Time `json:"landed,omitzero"`
-	// Forced means that the removal was forced before the reset was sent.
-	Forced bool `json:"forced,omitempty"`
-	// LeftEtcd is the boot on which the machine was taken out of etcd. After a reboot it rejoins.
-	LeftEtcd string `json:"leftEtcd,omitempty"`
-	// TriedAt is when a config was sent in try mode.
-	TriedAt time.Time `json:"triedAt,omitzero"`
-	Trial   Trial     `json:"trial,omitzero"`
-
-	// The latest call. At is when it ended, or when it began if Roost never saw it end.
-	Call     Call      `json:"call,omitempty"`
-	Attempts int       `json:"attempts,omitempty"`
-	Outcome  Outcome   `json:"outcome,omitempty"`
-	Error    string    `json:"error,omitempty"`
-	At       time.Time `json:"at,omitzero"`
-	// Blocker is the kind of the error, if the call was a drain.
-	Blocker Blocker `json:"blocker,omitempty"`
+	// Unsettled means that a control plane has yet to be seen healthy with its last change in force.
+	Unsettled bool `json:"unsettled,omitempty"`
 }
-
-// OnTrial returns the suspects that this machine is the first to get.
-func (op *Operation) OnTrial() []PatchRef {
-	return slices.DeleteFunc(slices.Clone(op.Suspects), func(suspect PatchRef) bool { return slices.Contains(op.Proven, suspect) })
-}
-
-// Canary reports whether there are any.
-func (op *Operation) Canary() bool { return len(op.Suspects) > len(op.Proven) }
 
 // Failure is a change that failed on a machine. It stops the cluster's rollout for as long as
 // the same target is wanted, or until someone asks for another try.

@@ -2,9 +2,6 @@ package fleet
 
 import "time"
 
-// ActionReboot restarts a member because someone asked.
-const ActionReboot Action = "reboot"
-
 // RebootState is how a request to reboot stands.
 type RebootState string
 

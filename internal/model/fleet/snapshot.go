@@ -106,9 +106,3 @@ const (
 	// OldEtcdSaved has nothing more to save. No new etcd starts before its reset.
 	OldEtcdSaved OldEtcd = "saved"
 )
-
-// The parts of a recovery.
-const (
-	ActionRecover Action = "recover"
-	CallSaveEtcd  Call   = "save-etcd"
-)

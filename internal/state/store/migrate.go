@@ -17,6 +17,7 @@ import (
 // name, and the step's file keeps the old table in order to empty it.
 var migrations = map[int][]func(*Tx){
 	2: {
+		nameOperationPhases,
 		listSchematicIDs,
 		recordGrantedNames,
 		separateAccountTwins,

@@ -244,7 +244,7 @@ func TestABadRowIsLeftOutAndSetAside(t *testing.T) {
 		require.NoError(t, err, name)
 		bad := cache.BadRows()
 		require.Len(t, bad, 1, name)
-		require.Equal(t, "members", bad[0].Table)
+		require.Equal(t, store.Members.Name(), bad[0].Table)
 		require.ErrorIs(t, cache.CopyTo(t.Context(), &storetest.Memory{}, nil, nil), store.ErrDamaged, "a copy never drops a row in silence")
 
 		s, err := cache.Open(t.Context(), backend)

@@ -40,7 +40,7 @@ var (
 	// Hardware is by machine ID.
 	Hardware = jsonTable[fleet.Hardware]("hardware", nil)
 	// Members are by machine ID, and indexed by cluster name.
-	Members  = jsonTable("members", func(m *fleet.Member) []string { return []string{m.Cluster} })
+	Members  = jsonTable("claims", func(m *fleet.Member) []string { return []string{m.Cluster} })
 	Clusters = jsonTable("clusters", func(c *fleet.Cluster) []string { return []string{Port(c.Port)} })
 	// History is indexed by cluster name.
 	History = jsonTable("history", func(e *fleet.Event) []string { return []string{e.Cluster} })

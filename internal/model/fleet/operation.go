@@ -1,0 +1,176 @@
+package fleet
+
+import (
+	"slices"
+	"time"
+
+	"github.com/roostmetal/roost/internal/model/version"
+)
+
+// Operation is one action under way on one machine. It is stored before each call, so that after a
+// crash or a lost reply the next observation can settle it. While it is open it uses up the
+// disruption budget. Package plan has the table that says which phases each action goes through.
+type Operation struct {
+	Action  Action    `json:"action"`
+	Started time.Time `json:"started"`
+	// Note says what it is for, as in the history.
+	Note string `json:"note"`
+	Aim  `json:"aim,omitzero"`
+	// Health is what the machine had before. The operation lasts until it has that again.
+	Health Health `json:"health,omitempty"`
+
+	// Phase is where it stands. Passed has the phases that are over for good: any other is gone
+	// through again at each plan, since what it made sure of may have ceased to hold.
+	Phase  Phase   `json:"phase,omitempty"`
+	Passed []Phase `json:"passed,omitempty"`
+	// Committed means that a call may have had its effect, so the operation must run its course.
+	Committed bool `json:"committed,omitempty"`
+	// Landed is when the change itself was seen.
+	Landed time.Time `json:"landed,omitzero"`
+	Last   Attempt   `json:"last,omitzero"`
+
+	// The rest is what single phases remember.
+	Trial   Trial   `json:"trial,omitzero"`
+	Canary  Canary  `json:"canary,omitzero"`
+	Removal Removal `json:"removal,omitzero"`
+	Ending  Ending  `json:"ending,omitzero"`
+}
+
+// HasPassed reports whether a phase is over for good.
+func (op *Operation) HasPassed(phase Phase) bool { return slices.Contains(op.Passed, phase) }
+
+// Action is a kind of change to one machine.
+type Action string
+
+// The actions. Each is one journalled Operation.
+const (
+	ActionInstall   Action = "install"
+	ActionBootstrap Action = "bootstrap"
+	ActionConfigure Action = "configure"
+	ActionUpgrade   Action = "upgrade"
+	ActionRemove    Action = "remove"
+	// ActionReboot restarts a member because someone asked.
+	ActionReboot Action = "reboot"
+	// ActionPruneEtcd has a control plane remove an etcd member that belongs to no machine.
+	ActionPruneEtcd Action = "prune-etcd"
+	// ActionRecover rids a control plane of an etcd that a recovery has replaced.
+	ActionRecover Action = "recover"
+	// ActionDetach takes the link out of a member's config.
+	ActionDetach Action = "detach"
+)
+
+// Phase is a stage of an operation.
+type Phase string
+
+// The phases that are known beyond their own actions.
+const (
+	PhaseTry         Phase = "try"
+	PhaseDrain       Phase = "drain"
+	PhaseAwaitHealth Phase = "await-health"
+	// PhaseEnd is the last of every action. It lasts for as long as the Node's uncordon takes.
+	PhaseEnd Phase = "end"
+)
+
+// Aim is what an operation sets out to do.
+type Aim struct {
+	Target Target `json:"target,omitzero"`
+	// Image is the installer of an upgrade.
+	Image   string `json:"image,omitempty"`
+	Reboots bool   `json:"reboots,omitempty"`
+	// Risky means that the change could cut the link.
+	Risky bool `json:"risky,omitempty"`
+	// ProveAfterBoot means that some of what is risky is felt only at boot.
+	ProveAfterBoot bool `json:"proveAfterBoot,omitempty"`
+}
+
+// Target is the state that an operation aims for.
+type Target struct {
+	Config    string          `json:"config,omitempty"`
+	Talos     version.Version `json:"talos,omitzero"`
+	Schematic string          `json:"schematic,omitempty"`
+}
+
+// Removal is how far a machine is in leaving its cluster, or the etcd that a recovery replaces.
+type Removal struct {
+	// LeftEtcd is the boot on which the machine was taken out of etcd. After a reboot it rejoins.
+	LeftEtcd string `json:"leftEtcd,omitempty"`
+	// Forced means that the removal was forced before the reset was sent.
+	Forced bool `json:"forced,omitempty"`
+}
+
+// Ending is what goes into the history when an operation in PhaseEnd is over.
+type Ending struct {
+	How  Milestone `json:"how,omitempty"`
+	Note string    `json:"note,omitempty"`
+}
+
+// Attempt is the latest call that an operation has made, and what is known of it.
+type Attempt struct {
+	Call Call `json:"call,omitempty"`
+	// Boot is the machine's boot when the call was made. Before any call, it is that of the start.
+	Boot string `json:"boot"`
+	// Count is how many times in a row this call has been made.
+	Count   int     `json:"attempts,omitempty"`
+	Outcome Outcome `json:"outcome,omitempty"`
+	Error   string  `json:"error,omitempty"`
+	// Blocker is the kind of the error, if the call was a drain.
+	Blocker Blocker `json:"blocker,omitempty"`
+	// At is when the call ended, or when it began if Roost never saw it end.
+	At time.Time `json:"at,omitzero"`
+}
+
+// Accepted reports whether the latest call was this one, and was answered with an OK.
+func (a Attempt) Accepted(call Call) bool { return a.Call == call && a.Outcome == OutcomeAccepted }
+
+// Errored reports whether the latest call was this one, and gave an error.
+func (a Attempt) Errored(call Call) bool { return a.Call == call && a.Error != "" }
+
+// MayHaveActed reports whether the latest call was one of these, and could have had its effect.
+func (a Attempt) MayHaveActed(calls ...Call) bool {
+	tookEffect := a.Outcome == OutcomeAccepted || a.Outcome == OutcomeUnknown
+	return tookEffect && slices.Contains(calls, a.Call)
+}
+
+// Call is one request to a machine or to its cluster, made for an Operation.
+type Call string
+
+// The calls.
+const (
+	CallInstall      Call = "install"
+	CallBootstrap    Call = "bootstrap"
+	CallApply        Call = "apply"
+	CallApplyReboot  Call = "apply-and-reboot"
+	CallTry          Call = "try"
+	CallConfirm      Call = "confirm"
+	CallUpgrade      Call = "upgrade"
+	CallReboot       Call = "reboot"
+	CallDrain        Call = "drain"
+	CallUncordon     Call = "uncordon"
+	CallForfeit      Call = "hand-over-leadership"
+	CallLeaveEtcd    Call = "leave-etcd"
+	CallRemoveMember Call = "remove-etcd-member"
+	CallReset        Call = "reset"
+	CallDeleteNode   Call = "delete-node"
+	CallSaveEtcd     Call = "save-etcd"
+	CallDetach       Call = "detach"
+	// CallStage saves a config for the next boot, and changes nothing until then.
+	CallStage Call = "stage"
+	// CallRestoreVariables takes back the proxy variables that a failed try has set.
+	CallRestoreVariables Call = "restore-variables"
+)
+
+// Outcome is what is known of a call.
+type Outcome string
+
+// The outcomes. Only observation says whether an accepted call had its effect.
+const (
+	// OutcomeUnknown covers a call under way, a lost reply, and a crash.
+	OutcomeUnknown  Outcome = ""
+	OutcomeAccepted Outcome = "accepted"
+	// OutcomeFailed had no effect, and may work another time.
+	OutcomeFailed Outcome = "failed"
+	// OutcomeRefused is a config that the machine will never take.
+	OutcomeRefused Outcome = "refused"
+	// OutcomeNeedsReboot refuses a config that cannot take effect on a running machine.
+	OutcomeNeedsReboot Outcome = "needs-reboot"
+)
