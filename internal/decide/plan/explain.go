@@ -23,6 +23,7 @@ func (p *planner) explain() {
 	fleet.SortWaits(p.out.Waits)
 	p.observeKubernetes()
 	p.out.Status = p.status()
+	p.mentionSpareHosts()
 }
 
 // follow is the remedy of a wait that ends with another machine's.
@@ -172,13 +173,13 @@ func (p *planner) explainShortages() {
 			wait.Remedy = "join more machines or label them; `roost get machinestatus -l omni.sidero.dev/available` lists the free ones"
 			p.noteExposedTokens(set, &wait)
 		}
-		p.out.Waits = append(p.out.Waits, wait)
+		p.waitForMachines(wait)
 	}
 	for _, machine := range p.Machines {
 		if node := p.Intent.Nodes[machine.ID]; machine.Member == nil && node != nil && !node.Deleting {
 			wait := p.unclaimed(machine)
 			wait.Set = node.Set
-			p.out.Waits = append(p.out.Waits, wait)
+			p.waitForMachines(wait)
 		}
 	}
 }

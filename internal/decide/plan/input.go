@@ -50,6 +50,8 @@ type Input struct {
 	Kubernetes fleet.Kubernetes
 	// Quarantined has the machines of the cluster's strays that have not been reset or forgotten.
 	Quarantined map[string]bool
+	// Hosts is what hosts would bring, to this cluster among others.
+	Hosts Supply
 	// Tasks has the latest run of each task.
 	Tasks map[Task]TaskRun
 	// Installer looks up what has been registered with the image factory.
