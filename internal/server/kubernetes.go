@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/auth/kubetoken"
 	"github.com/roostmetal/roost/internal/driver/kube"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/api/view"
@@ -88,9 +89,9 @@ func (s *Server) startProxies(ctx context.Context, resources *view.View, own *tl
 	s.group.Go(func() error { services.Run(ctx); return nil })
 	s.onStop(gateways.Close)
 	s.onStop(services.Close)
-	s.kubeProxy = kubeproxy.New(s.store, gateways)
+	s.kubeTokens = kubetoken.New(s.store)
 	// In this order, every path on a Service's host is the Service's.
-	s.routes = append(append(s.routes, services.Routes(s.pages.Route)...), s.kubeProxy.Route())
+	s.routes = append(append(s.routes, services.Routes(s.pages.Route)...), kubeproxy.New(s.store, s.kubeTokens, gateways).Route())
 
 	settings := own.Clone()
 	settings.GetCertificate = func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {

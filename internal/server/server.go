@@ -19,6 +19,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/auth/kubetoken"
 	"github.com/roostmetal/roost/internal/auth/limit"
 	"github.com/roostmetal/roost/internal/auth/people"
 	"github.com/roostmetal/roost/internal/decide/render"
@@ -34,7 +35,6 @@ import (
 	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/server/api/view"
 	"github.com/roostmetal/roost/internal/server/frontdoor"
-	"github.com/roostmetal/roost/internal/server/kubeproxy"
 	"github.com/roostmetal/roost/internal/server/metrics"
 	"github.com/roostmetal/roost/internal/server/web/login"
 	"github.com/roostmetal/roost/internal/state/backup/shelf"
@@ -68,7 +68,7 @@ type Server struct {
 	factory       *factory.Factory
 	editor        *intent.Editor
 	acme          frontdoor.ACME
-	kubeProxy     *kubeproxy.Proxy
+	kubeTokens    *kubetoken.Issuer
 	joins         *join.Service
 	inventory     *inventory.Inventory
 	engine        *execute.Engine
@@ -302,8 +302,8 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, settings *tls
 	}
 	rpc := api.NewServer(api.Backend{
 		Store: s.store, Guard: s.guard, People: s.People, Editor: s.editor, View: resources, Projector: projector, Inventory: s.inventory,
-		KubeProxy: s.kubeProxy, BreakGlassLife: s.config.Kubernetes.breakGlassLife(),
-		Engine: s.engine, Logs: logs, Home: home, Logger: s.config.Logger,
+		Accounts: access.Accounts{Store: s.store}, KubeTokens: s.kubeTokens, BreakGlassLife: s.config.Kubernetes.breakGlassLife(),
+		Engine: s.engine, Joins: s.joins, Factory: s.factory, Logs: logs, Home: home, Logger: s.config.Logger,
 		Backups: backups, Metrics: s.metrics, Callers: s.callers, Strangers: s.strangers,
 		Metal: hosts,
 	})

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"context"
 	"crypto/rand"
 	"regexp"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/grantee"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
@@ -20,6 +22,9 @@ import (
 const MaxKeys = 32
 
 var accountName = regexp.MustCompile(`^(` + providerPrefix + `)?[A-Za-z0-9][\w.-]{0,62}$`)
+
+// Accounts changes the service accounts of a store, and who gets what the AccessPolicy grants by name.
+type Accounts struct{ Store *store.Store }
 
 // ParseKey checks a public key that a service account is to sign with.
 func ParseKey(armored string, now time.Time) (fleet.AccountKey, error) {
@@ -48,15 +53,22 @@ func CreateAccount(tx *store.Tx, name string, role Role, key fleet.AccountKey) e
 	return AddKey(tx, name, key)
 }
 
-// RefuseTwin refuses a name that differs only in case from an account's. Policies and the audit
-// log's filters would take the two for one.
-func RefuseTwin(r store.Reader, name string) error {
-	for _, other := range store.ServiceAccounts.All(r) {
-		if other.Name != name && strings.EqualFold(other.Name, name) {
-			return status.Errorf(codes.AlreadyExists, "service account %q exists, and %q differs from it only in case; choose another name", other.Name, name)
+// Create is CreateAccount for a name that someone chose. It must differ from every account's in more
+// than case, since policies and the audit log's filters would take the two for one.
+func (a Accounts) Create(ctx context.Context, name string, role Role, key fleet.AccountKey) error {
+	return a.Store.Update(ctx, func(tx *store.Tx) error {
+		for _, other := range store.ServiceAccounts.All(tx) {
+			if other.Name != name && strings.EqualFold(other.Name, name) {
+				return status.Errorf(codes.AlreadyExists, "service account %q exists, and %q differs from it only in case; choose another name", other.Name, name)
+			}
 		}
-	}
-	return nil
+		return CreateAccount(tx, name, role, key)
+	})
+}
+
+// Renew is AddKey in a transaction of its own.
+func (a Accounts) Renew(ctx context.Context, name string, key fleet.AccountKey) error {
+	return a.Store.Update(ctx, func(tx *store.Tx) error { return AddKey(tx, name, key) })
 }
 
 // AddKey gives an account another key. Its older ones work until they expire.
@@ -79,32 +91,39 @@ func AddKey(tx *store.Tx, name string, key fleet.AccountKey) error {
 }
 
 // RevokeKey removes one key of an account, unless it is the last way in. The account stays.
-func RevokeKey(tx *store.Tx, name, fingerprint string, now time.Time) error {
-	stored := store.ServiceAccounts.Get(tx, name)
-	if stored == nil {
-		return noAccount(name)
-	}
-	next := *stored
-	next.Keys = slices.DeleteFunc(slices.Clone(stored.Keys), func(key fleet.AccountKey) bool { return strings.EqualFold(key.Fingerprint, fingerprint) })
-	if len(next.Keys) == len(stored.Keys) {
-		// The ID is not repeated: it may be the key itself, pasted by mistake.
-		return status.Errorf(codes.NotFound, "service account %q has no key with this ID; `roost serviceaccount list` shows its keys", name)
-	}
-	store.ServiceAccounts.Put(tx, name, &next)
-	return KeepAdmin(tx, now)
+func (a Accounts) RevokeKey(ctx context.Context, name, fingerprint string) error {
+	return a.Store.Update(ctx, func(tx *store.Tx) error {
+		stored := store.ServiceAccounts.Get(tx, name)
+		if stored == nil {
+			return noAccount(name)
+		}
+		next := *stored
+		next.Keys = slices.DeleteFunc(slices.Clone(stored.Keys), func(key fleet.AccountKey) bool { return strings.EqualFold(key.Fingerprint, fingerprint) })
+		if len(next.Keys) == len(stored.Keys) {
+			// The ID is not repeated: it may be the key itself, pasted by mistake.
+			return status.Errorf(codes.NotFound, "service account %q has no key with this ID; `roost serviceaccount list` shows its keys", name)
+		}
+		store.ServiceAccounts.Put(tx, name, &next)
+		return KeepAdmin(tx, time.Now())
+	})
 }
 
-// DestroyAccount removes an account and its keys, unless it is the last way in.
-func DestroyAccount(tx *store.Tx, name string, now time.Time) error {
-	if store.ServiceAccounts.Get(tx, name) == nil {
-		return noAccount(name)
-	}
-	if id, isProvider := strings.CutPrefix(name, providerPrefix); isProvider && store.MachineRequests.First(tx, store.OfProvider(id)) != nil {
-		return status.Errorf(codes.FailedPrecondition, "provider %q still has machines, which would pass to the next provider of that name; "+
-			"use `roost infraprovider delete %[1]s`, or end its keys with `roost serviceaccount revoke`", id)
-	}
-	store.ServiceAccounts.Delete(tx, name)
-	return KeepAdmin(tx, now)
+// Destroy removes an account and its keys, unless it is the last way in.
+func (a Accounts) Destroy(ctx context.Context, name string) error {
+	return a.Store.Update(ctx, func(tx *store.Tx) error {
+		if store.ServiceAccounts.Get(tx, name) == nil {
+			return noAccount(name)
+		}
+		if id, isProvider := strings.CutPrefix(name, providerPrefix); isProvider {
+			if store.MachineRequests.First(tx, store.OfProvider(id)) != nil {
+				return status.Errorf(codes.FailedPrecondition, "provider %q still has machines, which would pass to the next provider of that name; "+
+					"use `roost infraprovider delete %[1]s`, or end its keys with `roost serviceaccount revoke`", id)
+			}
+			intent.DropSiteToken(tx, id)
+		}
+		store.ServiceAccounts.Delete(tx, name)
+		return KeepAdmin(tx, time.Now())
+	})
 }
 
 // KeepAdmin refuses a transaction that has left no Admin.
@@ -119,7 +138,8 @@ func KeepAdmin(r store.Reader, now time.Time) error {
 // password or has logged in before. An invitation that nobody has taken up does not count.
 func HasAdmin(r store.Reader, now time.Time) bool {
 	return slices.ContainsFunc(store.Users.All(r), func(user *fleet.User) bool {
-		return user.Role == Admin.String() && (user.PasswordHash != "" || len(user.Subjects) > 0)
+		canLogIn := user.PasswordHash != "" || len(user.Subjects) > 0
+		return user.Role == Admin.String() && canLogIn
 	}) || slices.ContainsFunc(store.ServiceAccounts.All(r), func(account *fleet.ServiceAccount) bool {
 		return account.Role == Admin.String() && slices.ContainsFunc(account.Keys, func(key fleet.AccountKey) bool { return key.Expires.After(now) })
 	})

@@ -119,12 +119,3 @@ func consented(r store.Reader, source netip.Addr, o owner) bool {
 		return m.MayBeReadmitted && member != nil && ownerOf(member) == o && store.Arrivals.Get(r, source.String()) != nil
 	}
 }
-
-// Release lets whoever holds a machine's disk unlock it until a time. One in the past withdraws that.
-func Release(tx *store.Tx, machine string, until time.Time) {
-	if until.After(time.Now()) {
-		store.ReleasedDiskKeys.Put(tx, machine, &until)
-	} else {
-		store.ReleasedDiskKeys.Delete(tx, machine)
-	}
-}

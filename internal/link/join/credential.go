@@ -1,6 +1,7 @@
 package join
 
 import (
+	"context"
 	"crypto/hmac"
 	"time"
 
@@ -67,14 +68,21 @@ func isHomeToken(r store.Reader, token string) bool {
 // readmissionLife is long enough for Talos's slowest retries.
 const readmissionLife = time.Hour
 
-// Readmit lets a machine join that was refused as not on record, once. For any other it is
-// intent.Readmit.
-func (f *Failures) Readmit(tx *store.Tx, uuid string) error {
-	if store.Ejected.Get(tx, uuid) != nil || !f.has(uuid, errNotOnRecord) {
-		return intent.Readmit(tx, uuid)
-	}
-	store.Readmissions.Put(tx, uuid, new(time.Now().Add(readmissionLife)))
-	return nil
+// Readmit lets machines join, once, that were refused as ejected or as not on record. It takes all
+// of them or none, and returns those that it looked at, of which the last may be the one at fault.
+func (s *Service) Readmit(ctx context.Context, uuids []string) (tried []string, err error) {
+	err = s.Store.Update(ctx, func(tx *store.Tx) error {
+		for _, uuid := range uuids {
+			tried = append(tried, uuid)
+			if store.Ejected.Get(tx, uuid) == nil && s.Failures.has(uuid, errNotOnRecord) {
+				store.Readmissions.Put(tx, uuid, new(time.Now().Add(readmissionLife)))
+			} else if err := intent.Readmit(tx, uuid); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return tried, err
 }
 
 func readmitted(r store.Reader, uuid string) bool {

@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -11,9 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/audit"
-	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni/management"
 	"github.com/roostmetal/roost/proto/roost"
@@ -32,13 +31,7 @@ func (s managementService) CreateServiceAccount(ctx context.Context, request *ma
 		}
 	}
 	describeAccount(ctx, audit.Create, request.Name, fmt.Sprintf("role %s, key %s", role, key.Fingerprint))
-	err = s.Store.Update(ctx, func(tx *store.Tx) error {
-		if err := access.RefuseTwin(tx, request.Name); err != nil {
-			return err
-		}
-		return access.CreateAccount(tx, request.Name, role, key)
-	})
-	return &management.CreateServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(err)
+	return &management.CreateServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(s.Accounts.Create(ctx, request.Name, role, key))
 }
 
 func (s managementService) RenewServiceAccount(ctx context.Context, request *management.RenewServiceAccountRequest) (*management.RenewServiceAccountResponse, error) {
@@ -47,12 +40,11 @@ func (s managementService) RenewServiceAccount(ctx context.Context, request *man
 		return nil, err
 	}
 	describeAccount(ctx, audit.Update, request.Name, "add key "+key.Fingerprint)
-	err = s.Store.Update(ctx, func(tx *store.Tx) error { return access.AddKey(tx, request.Name, key) })
-	return &management.RenewServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(err)
+	return &management.RenewServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(s.Accounts.Renew(ctx, request.Name, key))
 }
 
 func (s accessService) RevokeServiceAccountKey(ctx context.Context, request *roost.RevokeServiceAccountKeyRequest) (*roost.RevokeServiceAccountKeyResponse, error) {
-	err := s.Store.Update(ctx, func(tx *store.Tx) error { return access.RevokeKey(tx, request.Name, request.PublicKeyId, time.Now()) })
+	err := s.Accounts.RevokeKey(ctx, request.Name, request.PublicKeyId)
 	if err == nil {
 		describeAccount(ctx, audit.Update, request.Name, "revoke key "+request.PublicKeyId)
 	}
@@ -65,13 +57,7 @@ func describeAccount(ctx context.Context, event audit.Event, name, detail string
 
 func (s managementService) DestroyServiceAccount(ctx context.Context, request *management.DestroyServiceAccountRequest) (*emptypb.Empty, error) {
 	describeAccount(ctx, audit.Destroy, request.Name, "")
-	err := s.Store.Update(ctx, func(tx *store.Tx) error {
-		if site, isProvider := strings.CutPrefix(request.Name, intent.ProviderAccountPrefix); isProvider {
-			intent.DropSiteToken(tx, site)
-		}
-		return access.DestroyAccount(tx, request.Name, time.Now())
-	})
-	return &emptypb.Empty{}, statusOf(err)
+	return &emptypb.Empty{}, statusOf(s.Accounts.Destroy(ctx, request.Name))
 }
 
 func (s managementService) ListServiceAccounts(context.Context, *emptypb.Empty) (*management.ListServiceAccountsResponse, error) {
@@ -86,4 +72,15 @@ func (s managementService) ListServiceAccounts(context.Context, *emptypb.Empty) 
 		response.ServiceAccounts = append(response.ServiceAccounts, entry)
 	}
 	return response, nil
+}
+
+func (s accessService) ListLapsedGrants(_ context.Context, request *roost.ListLapsedGrantsRequest) (*roost.ListLapsedGrantsResponse, error) {
+	return &roost.ListLapsedGrantsResponse{Grants: access.LapsedGrants(s.Store.Snapshot(), request.Name)}, nil
+}
+
+func (s accessService) RenewGrants(ctx context.Context, request *roost.RenewGrantsRequest) (*roost.RenewGrantsResponse, error) {
+	access.Describe(ctx, access.Target{
+		Event: audit.Update, Type: resource.AccessPolicies.Type, ID: resource.AccessPolicyID, Detail: "renew the grants of " + clip(request.Name),
+	})
+	return &roost.RenewGrantsResponse{}, statusOf(s.Accounts.RenewGrants(ctx, request.Name, request.Digest))
 }

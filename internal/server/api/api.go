@@ -1,8 +1,9 @@
 // Package api serves Roost's gRPC services: the COSI State API, Omni's management calls, Roost's
 // own, and the routing of calls meant for machines.
 //
-// It holds no state and decides nothing: it checks roles, translates, and masks secrets on the
-// way out. When a write returns, the status resources already reflect it.
+// It holds no state, decides nothing and cannot write to the store. A handler checks access,
+// converts the request, calls the package whose decision it is, and converts the reply. Secrets are
+// masked on the way out. When a write returns, the status resources already reflect it.
 package api
 
 import (
@@ -15,17 +16,19 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/kubetoken"
 	"github.com/roostmetal/roost/internal/auth/limit"
 	"github.com/roostmetal/roost/internal/auth/people"
+	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/engine/hosts"
 	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/link/join"
 	"github.com/roostmetal/roost/internal/link/sink"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/server/api/view"
-	"github.com/roostmetal/roost/internal/server/kubeproxy"
 	"github.com/roostmetal/roost/internal/server/metrics"
 	"github.com/roostmetal/roost/internal/server/proxy"
 	"github.com/roostmetal/roost/internal/state/backup"
@@ -45,9 +48,10 @@ const stalledAfter = time.Minute
 
 // Backend is what the services are made of.
 type Backend struct {
-	Store     *store.Store
-	Guard     *access.Guard
-	KubeProxy *kubeproxy.Proxy
+	Store      store.ReadOnly
+	Guard      *access.Guard
+	Accounts   access.Accounts
+	KubeTokens *kubetoken.Issuer
 	// BreakGlassLife is zero while break-glass configs are off.
 	BreakGlassLife time.Duration
 	People         *people.Directory
@@ -56,6 +60,8 @@ type Backend struct {
 	Projector      *project.Projector
 	Inventory      *inventory.Inventory
 	Engine         *execute.Engine
+	Joins          *join.Service
+	Factory        *factory.Factory
 	Logs           *sink.Logs
 	Home           joinargs.Home
 	Metrics        *metrics.Metrics

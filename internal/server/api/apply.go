@@ -3,7 +3,9 @@ package api
 import (
 	"context"
 	"errors"
-	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
@@ -29,7 +31,7 @@ func (s roostService) Apply(ctx context.Context, request *roost.ApplyRequest) (*
 	}
 	var result intent.Result
 	if request.DryRun {
-		result, _, err = s.Editor.Preview(mayRestore(ctx, access.Read, authorized(ctx, access.Read, asManager(ctx, run))))
+		result, _, err = s.Editor.Preview(guarded(ctx, access.Read, run))
 	} else if err = access.Audit(ctx); err == nil {
 		result, err = s.commit(ctx, run)
 	}
@@ -44,7 +46,7 @@ func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*r
 	if err != nil {
 		return nil, err
 	}
-	result, sandbox, err := s.Editor.Preview(mayRestore(ctx, access.Read, authorized(ctx, access.Read, asManager(ctx, run))))
+	result, sandbox, err := s.Editor.Preview(guarded(ctx, access.Read, run))
 	if err != nil {
 		return nil, statusOf(err)
 	}
@@ -53,8 +55,13 @@ func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*r
 	if err != nil {
 		return nil, err
 	}
-	forecast, err := s.forecast(ctx, sandbox, request.PruneCluster, result.Changes)
-	if err != nil {
+	cluster, err := plannedCluster(ctx, request, result)
+	if err != nil || cluster == "" {
+		return &roost.PlanResponse{Apply: applied}, err
+	}
+	forecast, err := s.Engine.Forecast(ctx, sandbox, cluster)
+	goesAtOnce := errors.Is(err, intent.ErrNotFound) && request.PruneCluster == "" // as one without machines does
+	if err != nil && !goesAtOnce {
 		return nil, statusOf(err)
 	}
 	response := &roost.PlanResponse{Apply: applied, Tasks: forecast.Tasks, Waits: project.Waits(forecast.Waits), Warnings: forecast.Warnings}
@@ -62,6 +69,18 @@ func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*r
 		response.Steps = append(response.Steps, wireStep(step))
 	}
 	return response, nil
+}
+
+// plannedCluster returns the cluster that a request names, or else the one that its changes affect, if any.
+func plannedCluster(ctx context.Context, request *roost.ApplyRequest, result intent.Result) (string, error) {
+	if request.PruneCluster != "" || len(result.Changes) == 0 {
+		return request.PruneCluster, nil
+	}
+	affected := intent.ClustersAffectedBy(result.State, result.Changes)
+	if len(affected) != 1 {
+		return "", status.Errorf(codes.InvalidArgument, "a plan is for one cluster, and this request changes %d", len(affected))
+	}
+	return affected[0], access.RequireResource(ctx, access.Read, resource.Clusters.New(affected[0], nil))
 }
 
 func wireStep(step plan.ForecastStep) *roost.PlanStep {
@@ -89,30 +108,5 @@ func (b *Backend) editOf(ctx context.Context, verb access.Verb, request *roost.A
 	if err := b.mayApply(ctx, verb, request); err != nil {
 		return nil, err
 	}
-	return func(edit *intent.Edit) (err error) {
-		switch {
-		case request.PruneCluster == "":
-			err = edit.PutAll(wanted)
-		case request.KeepUnlisted:
-			err = edit.SyncWithoutPruning(request.PruneCluster, wanted)
-		default:
-			err = edit.Sync(request.PruneCluster, wanted)
-		}
-		affected := []string{request.PruneCluster}
-		for _, ref := range request.Remove {
-			if err == nil {
-				err = edit.Remove(resource.Ref{Type: ref.GetType(), ID: ref.GetId()}, "")
-			}
-			if err == nil {
-				affected = append(affected, intent.ClusterAffectedBy(edit.Reader(), edit.Changes[len(edit.Changes)-1].Before))
-			}
-		}
-		if err == nil && request.DestroyDisconnectedMachines {
-			slices.Sort(affected)
-			for _, cluster := range slices.Compact(affected) {
-				err = errors.Join(err, edit.Abandon(cluster, func(id string) bool { return !b.Inventory.Get(id).Connected }))
-			}
-		}
-		return err
-	}, nil
+	return func(edit *intent.Edit) error { return edit.Apply(request, wanted) }, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
@@ -50,6 +51,11 @@ func (b *Backend) mayApply(ctx context.Context, verb access.Verb, request *roost
 	return access.RequireResource(ctx, verb, resource.Clusters.New(request.PruneCluster, nil))
 }
 
+// guarded puts an edit behind every check of its caller.
+func guarded(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
+	return mayRestore(ctx, verb, authorized(ctx, verb, asManager(ctx, run)))
+}
+
 // authorized has an edit refused unless the caller may touch all that it changes, both as it was
 // and as it will be. That is decided in the transaction, so no label can change in between.
 func authorized(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
@@ -77,14 +83,46 @@ func describeChanges(ctx context.Context, changes []intent.Change) {
 	method, _ := grpc.Method(ctx)
 	for _, change := range changes {
 		event := audit.Update
+		tearingDown := change.After != nil && change.After.Phase == resource.TearingDown
 		switch {
 		case change.Before == nil:
 			event = audit.Create
-		case method == cosi.State_Teardown_FullMethodName || change.After != nil && change.After.Phase == resource.TearingDown:
+		case method == cosi.State_Teardown_FullMethodName || tearingDown:
 			event = audit.Teardown
 		case change.After == nil:
 			event = audit.Destroy
 		}
 		access.Describe(ctx, access.TargetOf(ctx, event, cmp.Or(change.After, change.Before)))
+	}
+}
+
+// mayRestore has a bootstrapSpec refused unless the caller has a say in the cluster that it copies.
+func mayRestore(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
+	return func(edit *intent.Edit) error {
+		if err := run(edit); err != nil {
+			return err
+		}
+		for _, source := range edit.RestoresFrom() {
+			if err := access.RequireResourceIn(ctx, edit.Reader(), verb, resource.Clusters.New(source, nil)); err != nil {
+				return status.Errorf(codes.PermissionDenied, "bootstrapSpec copies the data and keys of cluster %q: %s", source, status.Convert(err).Message())
+			}
+		}
+		return nil
+	}
+}
+
+// asManager makes an edit that of the manager whom the call names.
+func asManager(ctx context.Context, run func(*intent.Edit) error) func(*intent.Edit) error {
+	has := func(header string) bool { return len(metadata.ValueFromIncomingContext(ctx, header)) > 0 }
+	writer := intent.Writer{Force: has(roost.ForceHeader), CutsOffMachines: has(roost.CutOffHeader), OperatesByName: access.CallerOf(ctx).OperatesByName}
+	for _, name := range metadata.ValueFromIncomingContext(ctx, roost.ManagerHeader) {
+		writer.Manager = resource.Manager(name)
+	}
+	return func(edit *intent.Edit) error {
+		if writer.Manager != "" && !writer.Manager.Valid() {
+			return status.Errorf(codes.InvalidArgument, "%.64q is not a manager; set %s to person, template, terraform or operator", writer.Manager, roost.ManagerHeader)
+		}
+		edit.As(writer)
+		return run(edit)
 	}
 }

@@ -29,6 +29,7 @@ var errorCodes = []struct {
 	{intent.ErrOwner, codes.PermissionDenied},
 	{intent.ErrReadOnly, codes.PermissionDenied},
 	{intent.ErrPhase, codes.InvalidArgument},
+	{intent.ErrInvalid, codes.InvalidArgument},
 	{view.ErrBadBookmark, codes.FailedPrecondition},
 	{execute.ErrNotApplicable, codes.FailedPrecondition},
 	{store.ErrTooLarge, codes.ResourceExhausted},
@@ -97,10 +98,5 @@ func wireProblems(problems intent.Problems) []*roost.Problem {
 // clip bounds text that may quote a request, since a refusal travels in a header.
 func clip(text string) string { return fmt.Sprintf("%.1024s", strings.ToValidUTF8(text, "?")) }
 
-func noCluster(name string) error {
-	return status.Errorf(codes.NotFound, "there is no cluster %q; `roost get clusters` lists them", name)
-}
-
-func noMachine(id string) error {
-	return status.Errorf(codes.NotFound, "there is no machine %q; `roost get machines` lists them", id)
-}
+func noCluster(name string) error { return statusOf(intent.NoCluster(name)) }
+func noMachine(id string) error   { return statusOf(intent.NoMachine(id)) }

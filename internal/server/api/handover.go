@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/grpc/codes"
@@ -24,8 +23,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/intent"
-	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -131,9 +128,8 @@ func waitingFor(report *execute.Report, code fleet.WaitCode) string {
 }
 
 func (s handoverService) ImportCluster(ctx context.Context, request *roost.ImportClusterRequest) (*roost.ImportClusterResponse, error) {
-	r := s.Store.Snapshot()
-	token := intent.DefaultToken(r)
-	if intent.TokenState(r, token, time.Now()) != omni.JoinTokenStatusSpec_ACTIVE {
+	token, err := intent.TokenToHandOut(s.Store.Snapshot(), "")
+	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, "the default join token is revoked or has expired; choose another with `roost jointoken make-default`")
 	}
 	request.UseGrpcTunnel = request.UseGrpcTunnel || s.Home.Tunnel
@@ -174,13 +170,9 @@ func (s handoverService) ImportCluster(ctx context.Context, request *roost.Impor
 }
 
 func (s handoverService) ReadmitMachines(ctx context.Context, request *roost.ReadmitMachinesRequest) (*roost.ReadmitMachinesResponse, error) {
-	return &roost.ReadmitMachinesResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
-		for _, id := range request.MachineIds {
-			access.Describe(ctx, access.Target{ID: id})
-			if err := s.Projector.Failures.Readmit(tx, id); err != nil {
-				return err
-			}
-		}
-		return nil
-	}))
+	tried, err := s.Joins.Readmit(ctx, request.MachineIds)
+	for _, id := range tried {
+		access.Describe(ctx, access.Target{ID: id})
+	}
+	return &roost.ReadmitMachinesResponse{}, statusOf(err)
 }

@@ -3,72 +3,92 @@ package api
 import (
 	"cmp"
 	"context"
-	"time"
+	"errors"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/driver/factory"
+	"github.com/roostmetal/roost/internal/model/media"
+	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/state/intent"
-	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/omni/management"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
 func (s managementService) CreateJoinToken(ctx context.Context, request *management.CreateJoinTokenRequest) (*management.CreateJoinTokenResponse, error) {
-	var id string
-	if err := s.Store.Update(ctx, func(tx *store.Tx) (err error) {
-		id, err = intent.CreateToken(tx, request.Name, request.ExpirationTime, time.Now().UTC())
-		return err
-	}); err != nil {
-		return nil, statusOf(err)
-	}
-	return &management.CreateJoinTokenResponse{Id: id}, nil
+	id, err := s.Editor.CreateToken(ctx, request.Name, request.ExpirationTime)
+	return &management.CreateJoinTokenResponse{Id: id}, statusOf(err)
 }
 
 func (s managementService) GetMachineJoinConfig(_ context.Context, request *management.GetMachineJoinConfigRequest) (*management.GetMachineJoinConfigResponse, error) {
-	r := s.Store.Snapshot()
-	token := cmp.Or(request.JoinToken, intent.DefaultToken(r))
-	switch intent.TokenState(r, token, time.Now()) {
-	case omni.JoinTokenStatusSpec_UNKNOWN:
-		return nil, status.Error(codes.NotFound, "there is no such join token; `roost jointoken list` shows them")
-	case omni.JoinTokenStatusSpec_REVOKED, omni.JoinTokenStatusSpec_EXPIRED:
-		return nil, status.Error(codes.FailedPrecondition, "the join token is revoked or has expired, so no machine could join with it")
+	token, err := intent.TokenToHandOut(s.Store.Snapshot(), request.JoinToken)
+	if err != nil {
+		return nil, statusOf(err)
 	}
 	tunnel := request.UseGrpcTunnel || s.Home.Tunnel
 	return &management.GetMachineJoinConfigResponse{KernelArgs: s.Home.KernelArgs(token, tunnel), Config: s.Home.Config(token, tunnel)}, nil
 }
 
 func (s managementService) ResetNodeUniqueToken(ctx context.Context, request *management.ResetNodeUniqueTokenRequest) (*management.ResetNodeUniqueTokenResponse, error) {
-	err := s.Store.Update(ctx, func(tx *store.Tx) error {
-		stored := store.Machines.Get(tx, request.Id)
-		if stored == nil {
-			return noMachine(request.Id)
-		}
-		next := *stored
-		next.MayBeReadmitted = true
-		store.Machines.Put(tx, request.Id, &next)
-		return nil
-	})
-	return &management.ResetNodeUniqueTokenResponse{}, statusOf(err)
+	return &management.ResetNodeUniqueTokenResponse{}, statusOf(s.Editor.ResetUniqueToken(ctx, request.Id))
 }
 
 func (s roostService) ApproveMachines(ctx context.Context, request *roost.ApproveMachinesRequest) (*roost.ApproveMachinesResponse, error) {
-	if err := s.Store.Update(ctx, func(tx *store.Tx) error {
-		for _, id := range request.MachineIds {
-			m := store.Machines.Get(tx, id)
-			if m == nil {
-				return noMachine(id)
-			}
-			intent.Approve(tx, m)
-		}
-		return nil
-	}); err != nil {
+	if err := s.Editor.Approve(ctx, request.MachineIds); err != nil {
 		return nil, statusOf(err)
 	}
 	for _, id := range request.MachineIds {
 		s.Logger.Info("machine approved", "machine", id, "by", access.CallerOf(ctx).Name)
 	}
 	return &roost.ApproveMachinesResponse{}, nil
+}
+
+func (s managementService) CreateSchematic(ctx context.Context, request *management.CreateSchematicRequest) (*management.CreateSchematicResponse, error) {
+	// A schematic holds a join token, so a request cannot choose where it is sent.
+	if named := strings.TrimRight(request.ImageFactoryUrl, "/"); named != "" && named != s.Factory.URL() {
+		return nil, status.Errorf(codes.InvalidArgument, "this Roost uses only the image factory %s; name that one, or none", s.Factory.URL())
+	}
+	profile, err := media.ParseProfile(cmp.Or(request.MediaId, "metal-amd64"))
+	if err != nil {
+		return nil, mediaStatus(err)
+	}
+	tunnel, known := map[management.CreateSchematicRequest_SiderolinkGRPCTunnelMode]bool{
+		management.CreateSchematicRequest_AUTO:     s.Home.Tunnel,
+		management.CreateSchematicRequest_DISABLED: false,
+		management.CreateSchematicRequest_ENABLED:  true,
+	}[request.SiderolinkGrpcTunnelMode]
+	if !known {
+		return nil, status.Error(codes.InvalidArgument, "there is no such tunnel mode; use 0 (auto), 1 (disabled) or 2 (enabled)")
+	}
+	token, err := intent.TokenToHandOut(s.Store.Snapshot(), request.JoinToken)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	order := media.Order{
+		Extensions: request.Extensions, Meta: request.MetaValues, Bootloader: request.Bootloader, EmbeddedConfig: request.EmbeddedMachineConfig,
+		KernelArgs: append(s.Home.KernelArgs(token, tunnel), strings.Fields(strings.Join(request.ExtraKernelArgs, " "))...),
+		Overlay:    media.Overlay{Image: request.Overlay.GetImage(), Name: request.Overlay.GetName(), Options: request.Overlay.GetOptions()},
+	}
+	if request.TalosVersion != "" {
+		if order.Talos, err = version.Parse(request.TalosVersion); err != nil {
+			return nil, mediaStatus(err)
+		}
+	}
+	schematic, talos, err := s.Factory.Create(ctx, order)
+	if err != nil {
+		return nil, mediaStatus(err)
+	}
+	return &management.CreateSchematicResponse{
+		SchematicId: schematic.ID, SchematicYml: schematic.YAML, GrpcTunnelEnabled: tunnel, PxeUrl: s.Factory.ScriptURL(schematic.ID, talos, profile),
+	}, nil
+}
+
+func mediaStatus(err error) error {
+	if errors.Is(err, factory.ErrUnavailable) {
+		return status.Errorf(codes.Unavailable, "media cannot be made until the image factory is back: %v", err)
+	}
+	return status.Error(codes.InvalidArgument, err.Error())
 }

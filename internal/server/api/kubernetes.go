@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -15,6 +13,7 @@ import (
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/audit"
 	"github.com/roostmetal/roost/internal/auth/breakglass"
+	"github.com/roostmetal/roost/internal/auth/kubetoken"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/server/kubeproxy"
@@ -23,8 +22,6 @@ import (
 	"github.com/roostmetal/roost/proto/omni/management"
 	"github.com/roostmetal/roost/proto/roost"
 )
-
-const kubeTokenType = "kubeconfig token"
 
 func (b *Backend) clusterNamed(name string) (*fleet.Cluster, error) {
 	if name == "" {
@@ -38,8 +35,9 @@ func (b *Backend) clusterNamed(name string) (*fleet.Cluster, error) {
 }
 
 func (s managementService) Kubeconfig(ctx context.Context, request *management.KubeconfigRequest) (*management.KubeconfigResponse, error) {
+	namesGrant := request.GrantType != "" && request.GrantType != "auto"
 	switch {
-	case request.GrantType != "" && request.GrantType != "auto" || request.OidcCacheBaseDir != "" || request.OidcCacheIsolation:
+	case namesGrant || request.OidcCacheBaseDir != "" || request.OidcCacheIsolation:
 		return nil, status.Error(codes.InvalidArgument, "--grant-type and the --oidc-cache flags do not apply: kubectl signs in by running roost, which caches no token")
 	case request.BreakGlass && request.ServiceAccount:
 		return nil, status.Error(codes.InvalidArgument, "--break-glass and --service-account exclude each other; give one")
@@ -58,7 +56,8 @@ func (s managementService) Kubeconfig(ctx context.Context, request *management.K
 		InstallHint: "Put the roost program on your PATH.",
 	}})
 	if request.ServiceAccount {
-		token, secret, err := s.createKubeToken(ctx, cluster, request)
+		as := kubetoken.Identity{User: request.ServiceAccountUser, Groups: request.ServiceAccountGroups}
+		token, secret, err := s.KubeTokens.Create(ctx, cluster, as, request.ServiceAccountTtl.AsDuration())
 		if err != nil {
 			return nil, statusOf(err)
 		}
@@ -68,22 +67,6 @@ func (s managementService) Kubeconfig(ctx context.Context, request *management.K
 	file.Add(name, kubeconfig.Cluster{Server: kubeproxy.URL(s.Home.URL, cluster.Name), CA: kubeconfig.Encode([]byte(s.Home.TrustRoot))})
 	reply.Kubeconfig, err = file.Marshal()
 	return reply, statusOf(err)
-}
-
-func (b *Backend) createKubeToken(ctx context.Context, cluster *fleet.Cluster, request *management.KubeconfigRequest) (*fleet.KubeToken, string, error) {
-	if err := access.RequireOn(ctx, access.Operator, cluster.Name, "a service account's kubeconfig"); err != nil {
-		return nil, "", err
-	}
-	token, secret, err := kubeproxy.NewToken(b.Store.Snapshot(), access.CallerOf(ctx), cluster,
-		kubeproxy.Identity{User: request.ServiceAccountUser, Groups: request.ServiceAccountGroups}, request.ServiceAccountTtl.AsDuration())
-	if err != nil {
-		return nil, "", err
-	}
-	detail := fmt.Sprintf("user %s, groups %s, until %s", token.User, strings.Join(token.Groups, ","), token.Expires.UTC().Format(time.RFC3339))
-	if err := access.Audit(ctx, access.Target{Event: audit.Create, Cluster: cluster.Name, Type: kubeTokenType, ID: token.ID, Detail: detail}); err != nil {
-		return nil, "", err
-	}
-	return token, secret, b.Store.Update(ctx, func(tx *store.Tx) error { return kubeproxy.AddToken(tx, token) })
 }
 
 func (b *Backend) breakGlassTalosconfig(ctx context.Context, request *management.TalosconfigRequest) (*management.TalosconfigResponse, error) {
@@ -138,8 +121,8 @@ func (s kubernetesService) KubeCredential(ctx context.Context, request *roost.Ku
 		return nil, err
 	}
 	caller := access.CallerOf(ctx)
-	token, expires := s.KubeProxy.Pass(caller, cluster)
-	as := kubeproxy.IdentityOf(caller, cluster.Name)
+	token, expires := s.KubeTokens.Pass(caller, cluster)
+	as := kubetoken.IdentityOf(caller, cluster.Name)
 	return &roost.KubeCredentialResponse{Token: token, Expires: timestamppb.New(expires), User: as.User, Groups: as.Groups}, nil
 }
 
@@ -151,7 +134,7 @@ func (s kubernetesService) ListKubeTokens(ctx context.Context, request *roost.Li
 		}
 	}
 	reply := new(roost.ListKubeTokensResponse)
-	for _, token := range kubeproxy.Tokens(s.Store.Snapshot()) {
+	for _, token := range kubetoken.Stored(s.Store.Snapshot()) {
 		if cmp.Or(request.Cluster, token.Cluster) == token.Cluster && access.CallerOf(ctx).May(access.Operator, token.Cluster) {
 			reply.Tokens = append(reply.Tokens, &roost.KubeToken{
 				Id: token.ID, Cluster: token.Cluster, User: token.User, Groups: token.Groups, Maker: token.Maker.Name,
@@ -163,18 +146,5 @@ func (s kubernetesService) ListKubeTokens(ctx context.Context, request *roost.Li
 }
 
 func (s kubernetesService) RevokeKubeToken(ctx context.Context, request *roost.RevokeKubeTokenRequest) (*roost.RevokeKubeTokenResponse, error) {
-	// What was given is not repeated, since it may be the token itself.
-	missing := status.Error(codes.NotFound, "no token has this ID; `roost kubeconfig list` shows them")
-	token := store.KubeTokens.Get(s.Store.Snapshot(), request.Id)
-	if token == nil {
-		return nil, missing
-	}
-	access.Describe(ctx, access.Target{Event: audit.Destroy, Cluster: token.Cluster, Type: kubeTokenType, ID: token.ID, Detail: "user " + token.User})
-	if err := access.RequireOn(ctx, access.Operator, token.Cluster, "revoking a token"); err != nil {
-		return nil, err
-	}
-	return &roost.RevokeKubeTokenResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
-		store.KubeTokens.Delete(tx, token.ID)
-		return nil
-	}))
+	return &roost.RevokeKubeTokenResponse{}, statusOf(s.KubeTokens.Revoke(ctx, request.Id))
 }

@@ -14,14 +14,10 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/engine/execute"
-	"github.com/roostmetal/roost/internal/link/diskkey"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/roost"
 )
-
-const maxDiskKeyRelease = 90 * 24 * time.Hour
 
 type snapshotService struct {
 	roost.UnimplementedSnapshotServiceServer
@@ -125,39 +121,17 @@ func (s snapshotService) AbortRecovery(ctx context.Context, request *roost.Abort
 	return &roost.AbortRecoveryResponse{}, nil
 }
 
-// mayRestore has a bootstrapSpec refused unless the caller has a say in the cluster that it copies.
-func mayRestore(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
-	return func(edit *intent.Edit) error {
-		if err := run(edit); err != nil {
-			return err
-		}
-		for _, source := range edit.RestoresFrom() {
-			if err := access.RequireResourceIn(ctx, edit.Reader(), verb, resource.Clusters.New(source, nil)); err != nil {
-				return status.Errorf(codes.PermissionDenied, "bootstrapSpec copies the data and keys of cluster %q: %s", source, status.Convert(err).Message())
-			}
-		}
-		return nil
-	}
-}
-
 type diskKeyService struct {
 	roost.UnimplementedDiskKeyServiceServer
 	*Backend
 }
 
 func (s diskKeyService) ReleaseDiskKey(ctx context.Context, request *roost.ReleaseDiskKeyRequest) (*roost.ReleaseDiskKeyResponse, error) {
-	// After a restore from an older backup, the machine may have no record.
 	id, err := uuid.Parse(request.MachineId)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "%.80q is not a machine's ID; give its UUID", request.MachineId)
 	}
 	validFor := request.ValidFor.AsDuration()
-	if validFor < 0 || validFor > maxDiskKeyRelease {
-		return nil, status.Errorf(codes.InvalidArgument, "a key cannot be released for %s; give a time up to %.0fh", validFor, maxDiskKeyRelease.Hours())
-	}
 	access.Describe(ctx, access.Target{ID: id.String(), Detail: fmt.Sprintf("disk key released for %s", validFor)})
-	return &roost.ReleaseDiskKeyResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
-		diskkey.Release(tx, id.String(), time.Now().Add(validFor))
-		return nil
-	}))
+	return &roost.ReleaseDiskKeyResponse{}, statusOf(s.Editor.ReleaseDiskKey(ctx, id, validFor))
 }

@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"errors"
-	"fmt"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -11,14 +9,13 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/state/intent"
-	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
 // commit stores an edit that the caller may make.
 func (b *Backend) commit(ctx context.Context, run func(*intent.Edit) error) (intent.Result, error) {
-	result, err := b.Editor.Commit(ctx, mayRestore(ctx, access.Write, authorized(ctx, access.Write, asManager(ctx, run))))
+	result, err := b.Editor.Commit(ctx, guarded(ctx, access.Write, run))
 	if err != nil {
 		return result, statusOf(err)
 	}
@@ -124,38 +121,20 @@ func (b *Backend) awaitGone(ctx context.Context, ref resource.Ref) error {
 	}
 }
 
-// letGo gives up on an offline member whose removal has begun, as tearing down its Link does in Omni.
-// It begins none, or forgetting the machines of a site without its uplink would dismantle its cluster.
+// letGo returns once a machine that Roost has given up on has left its cluster.
 func (b *Backend) letGo(ctx context.Context, id string) error {
-	r := b.Store.Snapshot()
-	member := store.Members.Get(r, id)
-	switch {
-	case store.Machines.Get(r, id) == nil:
-		return noMachine(id)
-	case member == nil:
-		return nil
-	case b.Inventory.Get(id).Connected:
-		return fmt.Errorf("%w: machine %s is online and in cluster %q; remove it first with `roost cluster machine delete %[2]s`",
-			intent.ErrConflict, id, member.Cluster)
-	}
-	node := resource.MachineSetNodes.Ref(id)
-	if _, err := b.commit(ctx, func(edit *intent.Edit) error {
-		if stored := store.Resources(node.Type).Get(edit.Reader(), id); stored != nil && stored.Phase != resource.TearingDown {
-			return fmt.Errorf("%w: machine %s is in cluster %q, and may only be cut off from Roost; "+
-				"if it is gone for good, remove it first with `roost cluster machine delete %[2]s --force`", intent.ErrConflict, id, member.Cluster)
-		}
-		return errors.Join(edit.Remove(node, ""), edit.Abandon(member.Cluster, func(machine string) bool { return machine == id }))
-	}); err != nil {
+	result, err := b.commit(ctx, func(edit *intent.Edit) error { return edit.LetGo(id) })
+	if err != nil || len(result.Changes) == 0 {
 		return err
 	}
-	return b.awaitGone(ctx, node)
+	return b.awaitGone(ctx, resource.MachineSetNodes.Ref(id))
 }
 
 func (b *Backend) forget(ctx context.Context, id string) error {
 	if err := b.letGo(ctx, id); err != nil {
 		return err
 	}
-	if err := b.Store.Update(ctx, func(tx *store.Tx) error { return intent.Forget(tx, id) }); err != nil {
+	if err := b.Editor.Forget(ctx, id); err != nil {
 		return err
 	}
 	return b.Logs.Remove(id)

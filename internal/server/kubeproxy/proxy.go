@@ -1,9 +1,8 @@
-// Package kubeproxy lets kubectl into clusters through Roost's one port, and owns the tokens for it.
+// Package kubeproxy lets kubectl into clusters through Roost's one port.
 //
 // A cluster never sees a token, a cookie or an identity that the caller chose: Roost signs in as
-// the administrator and impersonates the caller. A token opens one cluster, and gives no more than
-// its owner may have at that moment. The guard of package access checks roles, audits, and ends
-// the streams of a token that no longer stands.
+// the administrator and impersonates the caller. The guard of package access checks roles, audits,
+// and ends the streams of a token that no longer stands.
 package kubeproxy
 
 import (
@@ -24,6 +23,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/audit"
+	"github.com/roostmetal/roost/internal/auth/kubetoken"
 	"github.com/roostmetal/roost/internal/driver/kube"
 	"github.com/roostmetal/roost/internal/state/store"
 )
@@ -37,9 +37,9 @@ const (
 
 // Proxy is the Kubernetes proxy.
 type Proxy struct {
-	store    *store.Store
+	store    store.ReadOnly
 	gateways *kube.Gateways
-	passes   *access.Passes[access.Credential]
+	tokens   *kubetoken.Issuer
 
 	mu   sync.Mutex
 	open map[visitor]int
@@ -48,8 +48,8 @@ type Proxy struct {
 type visitor struct{ identity, cluster string }
 
 // New returns a proxy. Route serves it.
-func New(s *store.Store, gateways *kube.Gateways) *Proxy {
-	return &Proxy{store: s, gateways: gateways, passes: access.NewPasses[access.Credential](passPrefix, passLife), open: map[visitor]int{}}
+func New(s store.ReadOnly, tokens *kubetoken.Issuer, gateways *kube.Gateways) *Proxy {
+	return &Proxy{store: s, gateways: gateways, tokens: tokens, open: map[visitor]int{}}
 }
 
 // Route returns the proxy's row of the route table.
@@ -58,7 +58,7 @@ func (p *Proxy) Route() access.Route {
 		Pattern: pathPrefix,
 		// kubectl's --raw and proxy leave out the server's path, but send the token.
 		Match: func(r *http.Request) bool {
-			return strings.HasPrefix(r.URL.Path, pathPrefix) || strings.HasPrefix(bearer(r), tokenPrefix)
+			return strings.HasPrefix(r.URL.Path, pathPrefix) || strings.HasPrefix(bearer(r), kubetoken.Prefix)
 		},
 		Rule:         access.Rule{Role: access.Reader, Scope: access.ClusterField},
 		Authenticate: p.authenticate,
@@ -92,7 +92,7 @@ func (p *Proxy) authenticate(r *http.Request) (access.Credential, error) {
 	if bearer(r) == "" {
 		return access.Credential{}, fmt.Errorf("%w; get a kubeconfig with `roost kubeconfig -c CLUSTER`", access.ErrNoCredential)
 	}
-	credential, err := p.credentialOf(bearer(r))
+	credential, err := p.tokens.Credential(bearer(r))
 	if cluster, _ := splitPath(r.URL.Path); err == nil && cluster != "" && cluster != credential.Cluster {
 		return access.Credential{}, errors.New("the token is for another cluster")
 	}
@@ -103,17 +103,13 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
 	caller, snapshot := access.CallerOf(r.Context()), p.store.Snapshot()
 	name := caller.Credential.Cluster
 	if !caller.Credential.Stands(snapshot) { // this snapshot may be newer than the guard's
-		refuse(w, r, http.StatusUnauthorized, errBadToken.Error())
+		refuse(w, r, http.StatusUnauthorized, kubetoken.ErrBad.Error())
 		return
 	}
-	as := IdentityOf(caller, name)
-	if caller.Credential.Kind == storedKind {
-		if err := access.RequireOn(r.Context(), access.Operator, name, "the maker of this token"); err != nil {
-			refuse(w, r, http.StatusForbidden, status.Convert(err).Message())
-			return
-		}
-		token := store.KubeTokens.Get(snapshot, caller.Credential.ID)
-		as = Identity{token.User, token.Groups}
+	as, err := kubetoken.Acting(r.Context(), snapshot)
+	if err != nil {
+		refuse(w, r, http.StatusForbidden, status.Convert(err).Message())
+		return
 	}
 	who := visitor{caller.Identity(), name}
 	defer p.count(who, -1)
@@ -155,7 +151,7 @@ func (p *Proxy) count(who visitor, change int) int {
 }
 
 // impersonate replaces all that a caller said about itself.
-func impersonate(header http.Header, as Identity) {
+func impersonate(header http.Header, as kubetoken.Identity) {
 	for name := range header {
 		if strings.HasPrefix(name, "Impersonate-") || strings.HasPrefix(name, "X-Remote-") || slices.Contains([]string{"Authorization", "Cookie", "X-Real-Ip"}, name) {
 			delete(header, name)

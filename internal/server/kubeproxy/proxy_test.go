@@ -2,11 +2,11 @@ package kubeproxy
 
 import (
 	"net/http"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/roostmetal/roost/internal/auth/kubetoken"
 )
 
 func TestACallerSaysNothingAboutItself(t *testing.T) {
@@ -14,25 +14,6 @@ func TestACallerSaysNothingAboutItself(t *testing.T) {
 	for _, name := range []string{"authorization", "cookie", "impersonate-user", "IMPERSONATE-GROUP", "impersonate-uid", "impersonate-extra-scopes", "x-remote-user", "x-real-ip"} {
 		header.Add(name, "mine")
 	}
-	impersonate(header, Identity{"ada@example.com", []string{"a", "b"}})
+	impersonate(header, kubetoken.Identity{User: "ada@example.com", Groups: []string{"a", "b"}})
 	require.Equal(t, http.Header{"Accept": {"application/json"}, "Impersonate-User": {"ada@example.com"}, "Impersonate-Group": {"a", "b"}}, header)
-}
-
-func TestUnfitTokensAreRefused(t *testing.T) {
-	require.NoError(t, checkToken(Identity{User: "system:serviceaccount:ci:deploy"}, maxTokenLife))
-	for _, tt := range []struct {
-		as   Identity
-		life time.Duration
-		want string
-	}{
-		{Identity{}, time.Hour, "give --user"}, // the cluster would see Roost's own administrator
-		{Identity{User: " "}, time.Hour, "no space"},
-		{Identity{"ci", []string{"a\r\nb"}}, time.Hour, "control"},
-		{Identity{"ci", []string{""}}, time.Hour, "1 to 253"},
-		{Identity{"ci", strings.Fields(strings.Repeat("g ", maxGroups+1))}, time.Hour, "32 groups"},
-		{Identity{User: "ci"}, 0, "--ttl"},
-		{Identity{User: "ci"}, maxTokenLife + 1, "--ttl"},
-	} {
-		require.ErrorContains(t, checkToken(tt.as, tt.life), tt.want)
-	}
 }

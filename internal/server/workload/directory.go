@@ -40,7 +40,7 @@ var (
 
 // Config is what a Directory needs.
 type Config struct {
-	Store    *store.Store
+	Store    store.ReadOnly
 	Gateways *kube.Gateways
 	// Table shows the ExposedServices.
 	Table *view.Table

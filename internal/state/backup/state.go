@@ -33,7 +33,7 @@ type header struct {
 }
 
 // Write streams a backup of a running store.
-func Write(ctx context.Context, w io.Writer, s *store.Store, now time.Time) error {
+func Write(ctx context.Context, w io.Writer, s store.ReadOnly, now time.Time) error {
 	return write(w, s.Keys()[0], store.FormatVersion, header{taken: now}, s.Entries(ctx))
 }
 

@@ -94,7 +94,7 @@ func (e *Editor) edit(tx *store.Tx, thorough bool, run func(*Edit) error) (Resul
 	if err := run(edit); err != nil {
 		return Result{}, err
 	}
-	touched := edit.touchedClusters()
+	touched := ClustersAffectedBy(tx, edit.Changes)
 	for _, name := range touched {
 		if err := CheckKeysKept(tx, name); err != nil {
 			return Result{}, err
@@ -122,12 +122,13 @@ func (e *Editor) edit(tx *store.Tx, thorough bool, run func(*Edit) error) (Resul
 	return edit.Result, nil
 }
 
-func (e *Edit) touchedClusters() []string {
+// ClustersAffectedBy returns, sorted, the clusters whose intent some changes are part of.
+func ClustersAffectedBy(state store.Reader, changes []Change) []string {
 	var names []string
-	for _, change := range e.Changes {
+	for _, change := range changes {
 		for _, r := range []*resource.Resource{change.Before, change.After} {
 			if r != nil {
-				names = append(names, ClusterAffectedBy(e.tx, r))
+				names = append(names, ClusterAffectedBy(state, r))
 			}
 		}
 	}

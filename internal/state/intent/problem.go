@@ -17,7 +17,23 @@ var (
 	ErrOwner    = errors.New("wrong owner")
 	ErrPhase    = errors.New("wrong phase")
 	ErrReadOnly = errors.New("read-only")
+	ErrInvalid  = errors.New("invalid")
 )
+
+// Refusef returns an error that is of a kind, such as ErrNotFound, and has only its own words.
+func Refusef(kind error, format string, args ...any) error {
+	return fmt.Errorf("%s%.0w", fmt.Sprintf(format, args...), kind)
+}
+
+// NoCluster is the error for a cluster that does not exist.
+func NoCluster(name string) error {
+	return Refusef(ErrNotFound, "there is no cluster %q; `roost get clusters` lists them", name)
+}
+
+// NoMachine is the error for a machine that does not exist.
+func NoMachine(id string) error {
+	return Refusef(ErrNotFound, "there is no machine %q; `roost get machines` lists them", id)
+}
 
 // Problem is something wrong or doubtful about one resource.
 type Problem struct {

@@ -2,6 +2,7 @@ package intent
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,8 +12,10 @@ import (
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // ProviderAccountPrefix starts the name of the service account that is a provider.
@@ -35,7 +38,19 @@ type Leak struct {
 
 // DeleteProvider removes a provider with its requests. Machines that clusters use, which only force
 // allows, stay as ordinary ones.
-func DeleteProvider(tx *store.Tx, id string, force bool) (leaks []Leak, err error) {
+func (e *Editor) DeleteProvider(ctx context.Context, id string, force bool) ([]Leak, error) {
+	return e.dropping(ctx, func(tx *store.Tx) ([]Leak, error) { return deleteProvider(tx, id, force) })
+}
+
+// dropping runs a transaction that may drop requests, and returns those if it is stored.
+func (e *Editor) dropping(ctx context.Context, run func(*store.Tx) ([]Leak, error)) (dropped []Leak, err error) {
+	if err := e.Store.Update(ctx, func(tx *store.Tx) error { dropped, err = run(tx); return err }); err != nil {
+		return nil, err
+	}
+	return dropped, nil
+}
+
+func deleteProvider(tx *store.Tx, id string, force bool) (leaks []Leak, err error) {
 	requests := store.MachineRequests.By(tx, store.OfProvider(id))
 	if !ProviderExists(tx, id) && len(requests) == 0 {
 		return nil, fmt.Errorf("provider %q %w; `roost infraprovider list` shows them", id, ErrNotFound)
@@ -45,7 +60,7 @@ func DeleteProvider(tx *store.Tx, id string, force bool) (leaks []Leak, err erro
 			return nil, fmt.Errorf("%w: set %q uses machines of provider %q; remove them first, or add --force to keep them as ordinary machines",
 				ErrConflict, request.Set, id)
 		}
-		if leak := DropRequest(tx, request); request.Taken {
+		if leak := dropRequest(tx, request); request.Taken {
 			leaks = append(leaks, leak)
 		}
 	}
@@ -55,19 +70,89 @@ func DeleteProvider(tx *store.Tx, id string, force bool) (leaks []Leak, err erro
 }
 
 // DiscardRequest ends a request that is pending, and drops one that has ended already.
-func DiscardRequest(tx *store.Tx, request *fleet.MachineRequest) ([]Leak, error) {
-	switch machine := machineInUse(tx, request); {
-	case request.Ending:
-		return []Leak{DropRequest(tx, request)}, nil
-	case machine != "":
-		return nil, fmt.Errorf("%w: the machine of request %q is in a cluster; `roost cluster machine delete %s` removes and destroys it", ErrConflict, request.ID, machine)
-	}
-	endRequest(tx, request)
-	return nil, nil
+func (e *Editor) DiscardRequest(ctx context.Context, id string) ([]Leak, error) {
+	return e.dropping(ctx, func(tx *store.Tx) ([]Leak, error) {
+		request := store.MachineRequests.Get(tx, id)
+		if request == nil {
+			return nil, NoRequest(id)
+		}
+		switch machine := machineInUse(tx, request); {
+		case request.Ending:
+			return []Leak{dropRequest(tx, request)}, nil
+		case machine != "":
+			return nil, fmt.Errorf("%w: the machine of request %q is in a cluster; `roost cluster machine delete %s` removes and destroys it", ErrConflict, id, machine)
+		}
+		endRequest(tx, request)
+		return nil, nil
+	})
 }
 
-// DropRequest deletes a request, and forgets those of its machines that are in no cluster.
-func DropRequest(tx *store.Tx, request *fleet.MachineRequest) Leak {
+// NoRequest is the error for a machine request that does not exist.
+func NoRequest(id string) error {
+	return Refusef(ErrNotFound, "there is no machine request %.80q; `roost get machinerequeststatuses` lists them", id)
+}
+
+// OwnRequest returns one of a provider's requests. It answers alike for one that is gone and for
+// another provider's.
+func OwnRequest(r store.Reader, provider, id string) (*fleet.MachineRequest, error) {
+	request := store.MachineRequests.Get(r, id)
+	if request == nil || request.Provider != provider {
+		return nil, NoRequest(id)
+	}
+	return request, nil
+}
+
+// ActionFor returns what a request's provider has to do.
+func ActionFor(request *fleet.MachineRequest) roost.Assignment_Action {
+	switch {
+	case request.Ending:
+		return roost.Assignment_DEPROVISION
+	case request.Provisioned:
+		return roost.Assignment_NONE
+	}
+	return roost.Assignment_PROVISION
+}
+
+// TakeRequest records that a provider has started on a request, whose machine may then exist.
+func (e *Editor) TakeRequest(ctx context.Context, provider, id string) (request *fleet.MachineRequest, err error) {
+	err = e.Store.Update(ctx, func(tx *store.Tx) (err error) {
+		if request, err = OwnRequest(tx, provider, id); err == nil && !request.Taken {
+			store.MachineRequests.Edit(tx, id, func(next *fleet.MachineRequest) { next.Taken = true })
+		}
+		return err
+	})
+	return request, err
+}
+
+// ReportResult records what came of a provider's work on a request. One whose machine has been
+// destroyed is dropped. oneLine makes the provider's error fit to be stored.
+func (e *Editor) ReportResult(ctx context.Context, provider string, result *roost.ReportResultRequest, oneLine func(string) string) (request *fleet.MachineRequest, dropped []Leak, err error) {
+	dropped, err = e.dropping(ctx, func(tx *store.Tx) (_ []Leak, err error) {
+		if request, err = OwnRequest(tx, provider, result.RequestId); err != nil {
+			return nil, err
+		}
+		next := *request
+		switch {
+		case result.Action != ActionFor(request) || !request.Taken:
+			return nil, nil // the request has moved on meanwhile
+		case result.Error != "":
+			text := redact.String(redact.Credentials, strings.ReplaceAll(result.Error, request.JoinToken, "***"))
+			next.Error = cmp.Or(oneLine(text), "it gave no reason")
+		case request.Ending:
+			return []Leak{dropRequest(tx, request)}, nil
+		default:
+			next.Provisioned, next.Error = true, ""
+		}
+		if next.Provisioned != request.Provisioned || next.Error != request.Error {
+			store.MachineRequests.Put(tx, next.ID, &next)
+		}
+		return nil, nil
+	})
+	return request, dropped, err
+}
+
+// dropRequest deletes a request, and forgets those of its machines that are in no cluster.
+func dropRequest(tx *store.Tx, request *fleet.MachineRequest) Leak {
 	leak := Leak{Request: request, Machine: request.Machine}
 	for _, m := range store.Machines.By(tx, store.JoinToken(request.JoinToken)) {
 		leak.Machine = cmp.Or(leak.Machine, m.ID)

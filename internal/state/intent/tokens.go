@@ -1,6 +1,8 @@
 package intent
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"time"
@@ -27,23 +29,39 @@ func CreateFirstToken(tx *store.Tx, now time.Time) {
 
 // CreateToken adds a join token and returns its ID, which is the secret. Without an expiry it
 // lasts until it is revoked.
-func CreateToken(tx *store.Tx, name string, expiry *timestamppb.Timestamp, now time.Time) (string, error) {
+func (e *Editor) CreateToken(ctx context.Context, name string, expiry *timestamppb.Timestamp) (string, error) {
 	token := resource.JoinTokens.New(rand.Text(), &omni.JoinTokenSpec{Name: name, ExpirationTime: expiry})
 	// Problems go by the name, since the ID means nothing to the caller yet.
 	named := &resource.Resource{Metadata: resource.Metadata{Type: token.Type, ID: name}}
-	e := &Edit{tx: tx, now: now}
-	e.checkTokenSpec(token, named)
-	if expiry != nil && !expiry.AsTime().After(now) {
-		e.refuse(named, "would have expired already", "give a time in the future, or none")
+	return token.ID, e.Store.Update(ctx, func(tx *store.Tx) error {
+		edit := &Edit{tx: tx, now: time.Now().UTC()}
+		edit.checkTokenSpec(token, named)
+		if expiry != nil && !expiry.AsTime().After(edit.now) {
+			edit.refuse(named, "would have expired already", "give a time in the future, or none")
+		}
+		if len(joinTokens.All(tx))-len(store.SiteTokens.All(tx)) >= maxTokens {
+			edit.refuse(named, fmt.Sprintf("there are %d join tokens already", maxTokens), "delete some with `roost jointoken delete`")
+		}
+		if len(edit.problems) > 0 {
+			return edit.problems
+		}
+		save(tx, nil, token, edit.now)
+		return nil
+	})
+}
+
+// TokenToHandOut returns the join token that is named, or else the default one, if a machine could
+// join with it.
+func TokenToHandOut(r store.Reader, named string) (string, error) {
+	token := cmp.Or(named, DefaultToken(r))
+	switch TokenState(r, token, time.Now()) {
+	case omni.JoinTokenStatusSpec_ACTIVE:
+		return token, nil
+	case omni.JoinTokenStatusSpec_UNKNOWN:
+		return "", Refusef(ErrNotFound, "there is no such join token; `roost jointoken list` shows them")
+	default:
+		return "", Refusef(ErrConflict, "the join token is revoked or has expired, so no machine could join with it")
 	}
-	if len(joinTokens.All(tx))-len(store.SiteTokens.All(tx)) >= maxTokens {
-		e.refuse(named, fmt.Sprintf("there are %d join tokens already", maxTokens), "delete some with `roost jointoken delete`")
-	}
-	if len(e.problems) > 0 {
-		return "", e.problems
-	}
-	save(tx, nil, token, now)
-	return token.ID, nil
 }
 
 // TokenName returns a join token's name, or "" for one that does not exist.

@@ -184,6 +184,17 @@ func rowsUnder(r Reader, table, index string) iter.Seq[row] {
 // Put creates or replaces a row.
 func (t Table[T]) Put(tx *Tx, id string, value *T) { tx.set(t, id, value) }
 
+// Edit replaces a row with a shallow copy that change has changed. It reports whether the row exists.
+func (t Table[T]) Edit(tx *Tx, id string, change func(*T)) bool {
+	stored := t.Get(tx, id)
+	if stored != nil {
+		next := *stored
+		change(&next)
+		t.Put(tx, id, &next)
+	}
+	return stored != nil
+}
+
 // Delete removes a row if it exists.
 func (t Table[T]) Delete(tx *Tx, id string) { tx.set(t, id, nil) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,6 +77,15 @@ type Store struct {
 	// Only the writer touches these.
 	rows      *btree.BTreeG[row]
 	unsettled *batch
+}
+
+// ReadOnly is a Store for those who must not write, such as the API and the proxies.
+type ReadOnly interface {
+	Snapshot() *Snapshot
+	Subscribe(notify func(Commit))
+	Track(ctx context.Context) (_ context.Context, written func() Commit)
+	Keys() Keys
+	Entries(ctx context.Context) iter.Seq2[Entry, error]
 }
 
 type request struct {

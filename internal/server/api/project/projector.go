@@ -36,7 +36,7 @@ type Reporter interface {
 
 // Config is what a Projector needs.
 type Config struct {
-	Store     *store.Store
+	Store     store.ReadOnly
 	View      *view.View
 	Inventory *inventory.Inventory
 	Engine    Reporter

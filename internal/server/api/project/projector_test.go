@@ -26,14 +26,16 @@ import (
 // bench is a running projector. It is also its engine, whose reports a test can hold up.
 type bench struct {
 	*Projector
-	t *testing.T
+	t    *testing.T
+	rows *store.Store
 	// holds has, by cluster, a channel that a report waits for once it has read the store.
 	holds sync.Map
 }
 
 func withBench(t *testing.T, test func(*bench)) {
 	synctest.Test(t, func(t *testing.T) {
-		b, s := &bench{t: t}, storetest.Open(t)
+		s := storetest.Open(t)
+		b := &bench{t: t, rows: s}
 		images, err := factory.New("https://factory.invalid")
 		require.NoError(t, err)
 		machines := inventory.New(t.Context(), inventory.Config{Store: s, Connected: func(fleet.Peer) bool { return false }, Logger: slog.New(slog.DiscardHandler)})
@@ -75,7 +77,7 @@ func (b *bench) hold(cluster string) (letGo func()) {
 
 // store makes the next generation of a cluster, as its loop would. It then has these members.
 func (b *bench) store(ctx context.Context, name string, members ...string) {
-	require.NoError(b.t, b.Store.Update(ctx, func(tx *store.Tx) error {
+	require.NoError(b.t, b.rows.Update(ctx, func(tx *store.Tx) error {
 		next := fleet.Cluster{Name: name, Generation: 1}
 		if stored := store.Clusters.Get(tx, name); stored != nil {
 			next.Generation += stored.Generation

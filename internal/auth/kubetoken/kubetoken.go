@@ -1,11 +1,17 @@
-package kubeproxy
+// Package kubetoken makes and checks the tokens with which kubectl gets into a cluster through Roost.
+//
+// A token opens one cluster, and gives no more than its owner may have at that moment. A pass is
+// short-lived, and kept in memory. A token for automation is stored, as a hash.
+package kubetoken
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -15,15 +21,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/auth/audit"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
 const (
-	// Every token starts with tokenPrefix, so that a scanner can find one that leaked.
-	tokenPrefix  = "roost-kube-"
-	passPrefix   = tokenPrefix + "pass."
-	storedPrefix = tokenPrefix + "token."
+	// Prefix starts every token, so that a scanner can find one that leaked.
+	Prefix       = "roost-kube-"
+	passPrefix   = Prefix + "pass."
+	storedPrefix = Prefix + "token."
 	storedKind   = "kubeconfig token"
 
 	passLife         = time.Hour
@@ -36,7 +43,19 @@ const (
 	readersGroup = "roost:readers"
 )
 
-var errBadToken = errors.New("the token has expired, was revoked, or is for a cluster that was deleted; get another with `roost kubeconfig`")
+// ErrBad is a token that does not work.
+var ErrBad = errors.New("the token has expired, was revoked, or is for a cluster that was deleted; get another with `roost kubeconfig`")
+
+// Issuer has the tokens of one server.
+type Issuer struct {
+	store  *store.Store
+	passes *access.Passes[access.Credential]
+}
+
+// New returns the issuer of a store.
+func New(s *store.Store) *Issuer {
+	return &Issuer{s, access.NewPasses[access.Credential](passPrefix, passLife)}
+}
 
 // Identity is who a cluster sees.
 type Identity struct {
@@ -56,27 +75,59 @@ func IdentityOf(caller access.Caller, cluster string) Identity {
 	return Identity{User: caller.Identity(), Groups: slices.Compact(groups)}
 }
 
-// Pass returns a short-lived token with which a caller is itself in one cluster.
-func (p *Proxy) Pass(caller access.Caller, cluster *fleet.Cluster) (token string, expires time.Time) {
-	return p.passes.Issue(caller.Credential.ID+"/"+cluster.UUID, caller.Credential.Within(cluster))
+// Acting returns who a request with a token is in the token's cluster: the identity that a stored
+// one was made with, or else the caller. The token must stand in r.
+func Acting(ctx context.Context, r store.Reader) (Identity, error) {
+	caller := access.CallerOf(ctx)
+	if caller.Credential.Kind != storedKind {
+		return IdentityOf(caller, caller.Credential.Cluster), nil
+	}
+	token := store.KubeTokens.Get(r, caller.Credential.ID)
+	return Identity{token.User, token.Groups}, access.RequireOn(ctx, access.Operator, token.Cluster, "the maker of this token")
 }
 
-// NewToken returns a token for automation and its secret. AddToken makes it work.
-func NewToken(r store.Reader, maker access.Caller, cluster *fleet.Cluster, as Identity, life time.Duration) (*fleet.KubeToken, string, error) {
+// Pass returns a short-lived token with which a caller is itself in one cluster.
+func (i *Issuer) Pass(caller access.Caller, cluster *fleet.Cluster) (token string, expires time.Time) {
+	return i.passes.Issue(caller.Credential.ID+"/"+cluster.UUID, caller.Credential.Within(cluster))
+}
+
+// Create stores a token for automation that the caller makes, and returns it with its secret.
+func (i *Issuer) Create(ctx context.Context, cluster *fleet.Cluster, as Identity, life time.Duration) (*fleet.KubeToken, string, error) {
+	if err := access.RequireOn(ctx, access.Operator, cluster.Name, "a service account's kubeconfig"); err != nil {
+		return nil, "", err
+	}
 	if err := checkToken(as, life); err != nil {
 		return nil, "", status.Error(codes.InvalidArgument, err.Error())
 	}
-	id, now := strings.ToLower(rand.Text()[:12]), time.Now()
+	id, now, maker := strings.ToLower(rand.Text()[:12]), time.Now(), access.CallerOf(ctx)
 	secret := storedPrefix + id + "." + rand.Text()
 	hash := sha256.Sum256([]byte(secret))
-	return &fleet.KubeToken{
+	token := &fleet.KubeToken{
 		ID: id, Hash: hash[:], Cluster: cluster.Name, ClusterUUID: cluster.UUID, User: as.User, Groups: as.Groups,
-		Maker: makerNamed(r, maker.Name, maker.Person), Created: now, Expires: now.Add(life),
-	}, secret, nil
+		Maker: makerNamed(i.store.Snapshot(), maker.Name, maker.Person), Created: now, Expires: now.Add(life),
+	}
+	detail := fmt.Sprintf("user %s, groups %s, until %s", as.User, strings.Join(as.Groups, ","), token.Expires.UTC().Format(time.RFC3339))
+	if err := access.Audit(ctx, access.Target{Event: audit.Create, Cluster: cluster.Name, Type: storedKind, ID: id, Detail: detail}); err != nil {
+		return nil, "", err
+	}
+	return token, secret, i.store.Update(ctx, func(tx *store.Tx) error { return add(tx, token) })
 }
 
-// AddToken stores a token, and forgets the dead ones.
-func AddToken(tx *store.Tx, token *fleet.KubeToken) error {
+// Revoke ends a stored token, if the caller operates its cluster.
+func (i *Issuer) Revoke(ctx context.Context, id string) error {
+	token := store.KubeTokens.Get(i.store.Snapshot(), id)
+	if token == nil { // the ID is not repeated, since it may be the token itself
+		return status.Error(codes.NotFound, "no token has this ID; `roost kubeconfig list` shows them")
+	}
+	access.Describe(ctx, access.Target{Event: audit.Destroy, Cluster: token.Cluster, Type: storedKind, ID: id, Detail: "user " + token.User})
+	if err := access.RequireOn(ctx, access.Operator, token.Cluster, "revoking a token"); err != nil {
+		return err
+	}
+	return i.store.Update(ctx, func(tx *store.Tx) error { store.KubeTokens.Delete(tx, id); return nil })
+}
+
+// add stores a token, and forgets the dead ones.
+func add(tx *store.Tx, token *fleet.KubeToken) error {
 	count := 0
 	for _, other := range store.KubeTokens.All(tx) {
 		if !live(tx, other) {
@@ -130,22 +181,23 @@ func live(r store.Reader, token *fleet.KubeToken) bool {
 	return cluster != nil && cluster.UUID == token.ClusterUUID
 }
 
-// Tokens returns the tokens that are not dead, oldest first.
-func Tokens(r store.Reader) []*fleet.KubeToken {
+// Stored returns the tokens that are not dead, oldest first.
+func Stored(r store.Reader) []*fleet.KubeToken {
 	tokens := slices.DeleteFunc(store.KubeTokens.All(r), func(token *fleet.KubeToken) bool { return !live(r, token) })
 	slices.SortFunc(tokens, func(a, b *fleet.KubeToken) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return tokens
 }
 
-func (p *Proxy) credentialOf(secret string) (access.Credential, error) {
-	if credential, ok := p.passes.Get(secret); ok {
+// Credential returns what a token proves, or ErrBad.
+func (i *Issuer) Credential(secret string) (access.Credential, error) {
+	if credential, ok := i.passes.Get(secret); ok {
 		return credential, nil
 	}
 	id, _, _ := strings.Cut(strings.TrimPrefix(secret, storedPrefix), ".")
-	r, hash := p.store.Snapshot(), sha256.Sum256([]byte(secret))
+	r, hash := i.store.Snapshot(), sha256.Sum256([]byte(secret))
 	token := store.KubeTokens.Get(r, id)
 	if !live(r, token) || subtle.ConstantTimeCompare(hash[:], token.Hash) != 1 {
-		return access.Credential{}, errBadToken
+		return access.Credential{}, ErrBad
 	}
 	return access.Credential{
 		Kind: storedKind, ID: id, Owner: token.Maker.Name, Person: token.Maker.Person, Limit: access.Operator,

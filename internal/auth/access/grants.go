@@ -1,4 +1,4 @@
-package api
+package access
 
 import (
 	"context"
@@ -8,10 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/client/siderov1"
-	"github.com/roostmetal/roost/internal/auth/access"
-	"github.com/roostmetal/roost/internal/auth/audit"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/policy"
 	"github.com/roostmetal/roost/internal/state/grantee"
@@ -20,29 +17,24 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-func (s accessService) ListLapsedGrants(_ context.Context, request *roost.ListLapsedGrantsRequest) (*roost.ListLapsedGrantsResponse, error) {
-	return &roost.ListLapsedGrantsResponse{Grants: lapsedGrants(s.Store.Snapshot(), request.Name)}, nil
-}
-
-func (s accessService) RenewGrants(ctx context.Context, request *roost.RenewGrantsRequest) (*roost.RenewGrantsResponse, error) {
-	access.Describe(ctx, access.Target{
-		Event: audit.Update, Type: resource.AccessPolicies.Type, ID: resource.AccessPolicyID, Detail: "renew the grants of " + clip(request.Name),
-	})
-	return &roost.RenewGrantsResponse{}, statusOf(s.Store.Update(ctx, func(tx *store.Tx) error {
-		lapsed := lapsedGrants(tx, request.Name)
+// RenewGrants gives a name's lapsed grants to its holder, if they are still those of the digest
+// that LapsedGrants showed.
+func (a Accounts) RenewGrants(ctx context.Context, name, digest string) error {
+	return a.Store.Update(ctx, func(tx *store.Tx) error {
+		lapsed := LapsedGrants(tx, name)
 		switch {
-		case request.Name == "" || len(lapsed) == 0:
-			return status.Errorf(codes.NotFound, "%.260q has no lapsed grants; `roost grants list` shows the names that have", request.Name)
-		case lapsed[0].Digest != request.Digest:
+		case name == "" || len(lapsed) == 0:
+			return status.Errorf(codes.NotFound, "%.260q has no lapsed grants; `roost grants list` shows the names that have", name)
+		case lapsed[0].Digest != digest:
 			return status.Errorf(codes.FailedPrecondition, "the rules for %q, or its holder, have changed since they were shown; look at them again", lapsed[0].Name)
 		}
 		grantee.Renew(tx, lapsed[0].Name)
 		return nil
-	}))
+	})
 }
 
-// lapsedGrants describes one name, or with "" all of them.
-func lapsedGrants(r store.Reader, only string) (all []*roost.LapsedGrants) {
+// LapsedGrants describes one name, or with "" all of them.
+func LapsedGrants(r store.Reader, only string) (all []*roost.LapsedGrants) {
 	holders, inPolicy := grantee.Holders(r), grantee.InPolicy(r)
 	// As in other commands, a service account goes by its short name too, unless the policy has a cluster of that name.
 	if only != "" && !policy.IsAddress(only) && len(inPolicy.Rules(only)) == 0 {

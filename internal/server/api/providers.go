@@ -1,9 +1,10 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,7 +19,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/omni/management"
 	"github.com/roostmetal/roost/proto/roost"
@@ -52,7 +52,7 @@ func (s *providerService) WatchWork(_ *roost.WatchWorkRequest, stream grpc.Serve
 	}
 	announce := func(id string) error {
 		request := store.MachineRequests.Get(s.Store.Snapshot(), id)
-		if request == nil || request.Provider != provider || actionFor(request) == roost.Assignment_NONE {
+		if request == nil || request.Provider != provider || intent.ActionFor(request) == roost.Assignment_NONE {
 			return nil
 		}
 		return stream.Send(&roost.Work{RequestId: id, Deprovision: request.Ending})
@@ -79,47 +79,17 @@ func (s *providerService) WatchWork(_ *roost.WatchWorkRequest, stream grpc.Serve
 	}
 }
 
-func actionFor(request *fleet.MachineRequest) roost.Assignment_Action {
-	switch {
-	case request.Ending:
-		return roost.Assignment_DEPROVISION
-	case request.Provisioned:
-		return roost.Assignment_NONE
-	}
-	return roost.Assignment_PROVISION
-}
-
-// ownRequest answers alike for a request that is gone and for another provider's.
-func ownRequest(ctx context.Context, r store.Reader, id string) (*fleet.MachineRequest, error) {
-	request := store.MachineRequests.Get(r, id)
-	if request == nil || request.Provider != access.CallerOf(ctx).Provider() {
-		return nil, noRequest(id)
-	}
-	return request, nil
-}
-
-func noRequest(id string) error {
-	return status.Errorf(codes.NotFound, "there is no machine request %.80q; `roost get machinerequeststatuses` lists them", id)
-}
-
 func describeRequest(ctx context.Context, event audit.Event, request *fleet.MachineRequest) {
 	access.Describe(ctx, access.Target{Event: event, Type: resource.MachineRequests.Type, ID: request.ID, Cluster: request.Cluster})
 }
 
 func (s *providerService) TakeRequest(ctx context.Context, id *roost.RequestID) (*roost.Assignment, error) {
-	var request *fleet.MachineRequest
-	if err := s.Store.Update(ctx, func(tx *store.Tx) (err error) {
-		if request, err = ownRequest(ctx, tx, id.Id); err == nil && !request.Taken {
-			next := *request
-			next.Taken = true
-			store.MachineRequests.Put(tx, next.ID, &next)
-		}
-		return err
-	}); err != nil {
+	request, err := s.Editor.TakeRequest(ctx, access.CallerOf(ctx).Provider(), id.Id)
+	if err != nil {
 		return nil, statusOf(err)
 	}
 	describeRequest(ctx, audit.Update, request)
-	assignment := &roost.Assignment{Action: actionFor(request), Cluster: request.Cluster, MachineSet: request.Set, Spec: intent.RequestSpec(request)}
+	assignment := &roost.Assignment{Action: intent.ActionFor(request), Cluster: request.Cluster, MachineSet: request.Set, Spec: intent.RequestSpec(request)}
 	if assignment.Action == roost.Assignment_PROVISION {
 		tunnel := s.Home.Tunnel || assignment.Spec.GrpcTunnel == omni.GrpcTunnelMode_ENABLED
 		assignment.JoinKernelArgs, assignment.JoinConfig = s.Home.KernelArgs(request.JoinToken, tunnel), s.Home.Config(request.JoinToken, tunnel)
@@ -128,9 +98,9 @@ func (s *providerService) TakeRequest(ctx context.Context, id *roost.RequestID) 
 }
 
 func (s *providerService) CreateImage(ctx context.Context, id *roost.RequestID) (*roost.RequestImage, error) {
-	request, err := ownRequest(ctx, s.Store.Snapshot(), id.Id)
+	request, err := intent.OwnRequest(s.Store.Snapshot(), access.CallerOf(ctx).Provider(), id.Id)
 	if err != nil {
-		return nil, err
+		return nil, statusOf(err)
 	}
 	spec := intent.RequestSpec(request)
 	order := &management.CreateSchematicRequest{
@@ -146,36 +116,90 @@ func (s *providerService) CreateImage(ctx context.Context, id *roost.RequestID) 
 	if err != nil {
 		return nil, err
 	}
-	return &roost.RequestImage{FactoryUrl: s.Projector.Factory.URL(), SchematicId: schematic.SchematicId}, nil
+	return &roost.RequestImage{FactoryUrl: s.Factory.URL(), SchematicId: schematic.SchematicId}, nil
 }
 
 func (s *providerService) ReportResult(ctx context.Context, result *roost.ReportResultRequest) (*roost.ReportResultResponse, error) {
-	var request *fleet.MachineRequest
-	event := audit.Update
-	_, err := s.forgetting(ctx, func(tx *store.Tx) (_ []intent.Leak, err error) {
-		if request, err = ownRequest(ctx, tx, result.RequestId); err != nil {
-			return nil, err
-		}
-		next := *request
-		switch {
-		case result.Action != actionFor(request) || !request.Taken:
-			return nil, nil // the request has moved on meanwhile
-		case result.Error != "":
-			text := redact.String(redact.Credentials, strings.ReplaceAll(result.Error, request.JoinToken, "***"))
-			next.Error = cmp.Or(talos.Text(text), "it gave no reason")
-		case request.Ending:
-			event = audit.Destroy
-			return []intent.Leak{intent.DropRequest(tx, request)}, nil
-		default:
-			next.Provisioned, next.Error = true, ""
-		}
-		if next.Provisioned != request.Provisioned || next.Error != request.Error {
-			store.MachineRequests.Put(tx, next.ID, &next)
-		}
-		return nil, nil
-	})
-	if err == nil {
-		describeRequest(ctx, event, request)
+	request, dropped, err := s.Editor.ReportResult(ctx, access.CallerOf(ctx).Provider(), result, talos.Text)
+	if err != nil {
+		return nil, statusOf(err)
 	}
-	return &roost.ReportResultResponse{}, err
+	s.removeLogs(dropped)
+	event := audit.Update
+	if len(dropped) > 0 {
+		event = audit.Destroy
+	}
+	describeRequest(ctx, event, request)
+	return &roost.ReportResultResponse{}, nil
+}
+
+func (s *providerService) ListProviders(context.Context, *roost.ListProvidersRequest) (*roost.ListProvidersResponse, error) {
+	r, byID := s.Store.Snapshot(), map[string]*roost.Provider{}
+	entry := func(id string) *roost.Provider {
+		if byID[id] == nil {
+			_, connected := s.watching.Load(id)
+			byID[id] = &roost.Provider{Id: id, Connected: connected}
+		}
+		return byID[id]
+	}
+	for _, account := range store.ServiceAccounts.All(r) {
+		if id, is := strings.CutPrefix(account.Name, intent.ProviderAccountPrefix); is {
+			entry(id).Registered = true
+		}
+	}
+	for _, request := range store.MachineRequests.All(r) {
+		switch provider := entry(request.Provider); {
+		case request.Ending:
+			provider.Deleting++
+		case request.Pending():
+			provider.Pending++
+		default:
+			provider.InUse++
+		}
+	}
+	response := &roost.ListProvidersResponse{}
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		response.Providers = append(response.Providers, byID[id])
+	}
+	return response, nil
+}
+
+func (s *providerService) DeleteProvider(ctx context.Context, request *roost.DeleteProviderRequest) (*roost.Leaks, error) {
+	access.Describe(ctx, access.Target{Event: audit.Destroy, Type: "InfraProviders.omni.sidero.dev", ID: request.Id})
+	return s.leaked(s.Editor.DeleteProvider(ctx, request.Id, request.Force))
+}
+
+func (s *providerService) DiscardRequest(ctx context.Context, id *roost.RequestID) (*roost.Leaks, error) {
+	request := store.MachineRequests.Get(s.Store.Snapshot(), id.Id)
+	if request == nil {
+		return nil, statusOf(intent.NoRequest(id.Id))
+	}
+	describeRequest(ctx, audit.Destroy, request)
+	if err := access.RequireOn(ctx, access.Operator, request.Cluster, "discarding a machine request"); err != nil {
+		return nil, err
+	}
+	return s.leaked(s.Editor.DiscardRequest(ctx, id.Id))
+}
+
+// leaked names the requests that were dropped, in the log as well: the reply may be lost.
+func (s *providerService) leaked(leaks []intent.Leak, err error) (*roost.Leaks, error) {
+	s.removeLogs(leaks)
+	response := &roost.Leaks{}
+	for _, leak := range leaks {
+		s.Logger.Warn("gave up on a machine that its provider has not destroyed", "provider", leak.Request.Provider, "request", leak.Request.ID, "machine", leak.Machine)
+		response.Leaks = append(response.Leaks, &roost.Leak{RequestId: leak.Request.ID, Cluster: leak.Request.Cluster, MachineId: leak.Machine, InUse: leak.InUse})
+	}
+	return response, statusOf(err)
+}
+
+// removeLogs removes the logs of the machines that were forgotten with their requests.
+func (s *providerService) removeLogs(dropped []intent.Leak) {
+	for _, gone := range dropped {
+		if gone.Machine == "" || gone.InUse {
+			continue
+		}
+		if err := s.Logs.Remove(gone.Machine); err != nil {
+			s.Logger.Warn("a forgotten machine's log is left on disk", "error", err)
+		}
+	}
 }
