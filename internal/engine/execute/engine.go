@@ -71,7 +71,9 @@ type Engine struct {
 
 	mu        sync.RWMutex
 	listeners []func(cluster string)
-	hosts     hostOutlook
+	// supply is what hosts would bring now, and foresee what they would after a change.
+	supply  plan.Supply
+	foresee func(sandbox store.Reader) plan.Supply
 }
 
 // New starts an engine that runs until ctx ends.

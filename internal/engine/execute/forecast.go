@@ -35,6 +35,7 @@ func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string
 		return plan.Forecast{}, err
 	}
 	in.Intent.Manifests = groups
+	in.Hosts = e.foreseenSupply(sandbox)
 	registered, predicted := in.Installer, map[string]fleet.Installer{}
 	in.Installer = func(recipe fleet.Recipe) fleet.Installer {
 		if installer := registered(recipe); installer.Image != "" {
@@ -57,7 +58,6 @@ func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string
 	if err := tasks.Contain("the plan of cluster "+cluster, func() { forecast = plan.Foresee(in) }); err != nil {
 		return plan.Forecast{}, fmt.Errorf("plan cluster %q: %w", cluster, err)
 	}
-	forecast.Waits = e.withForeseenHosts(sandbox, cluster, forecast.Waits)
 	if set := in.Intent.Set(resource.ControlPlanesID(cluster)); set != nil && !e.RequireApproval && admitsStrangers(set) {
 		forecast.Warnings = append(forecast.Warnings, fmt.Sprintf("class %q admits machines that nobody has approved, and a control plane "+
 			"receives the cluster's CA keys, so anyone with a join token could get them; add %s to its selectors, or start the server "+

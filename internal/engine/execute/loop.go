@@ -107,11 +107,11 @@ func (l *loop) replan(in *plan.Input) *Report {
 	if *in = held.Input; !l.gather(in, r, l.name, held.busy) {
 		return nil
 	}
+	in.Hosts = l.currentSupply()
 	report := &Report{Input: *in, Plan: plan.Make(*in), cluster: reconcile.Unchanged(r, store.Clusters, l.name), members: map[string]reconcile.Premise{}}
 	for _, step := range report.Plan.Steps {
 		report.members[step.Machine] = reconcile.Unchanged(r, store.Members, step.Machine)
 	}
-	report.Plan.Waits = l.withHosts(l.name, report.Plan.Waits)
 	l.mentionSnapshots(report)
 	return report
 }

@@ -23,7 +23,7 @@ import (
 type survey struct {
 	// clusters is by host.
 	clusters map[string]string
-	coming   execute.Coming
+	supply   plan.Supply
 	again    time.Time
 }
 
@@ -45,13 +45,13 @@ func (c *Controller) tendDemand() (time.Time, error) {
 			}
 		})
 	}
-	c.Engine.Expect(found.coming)
+	c.Engine.Expect(found.supply)
 	c.demand.Rest(max(4*time.Since(began), 10*time.Millisecond))
 	return found.again, nil
 }
 
-func (c *Controller) foresee(sandbox store.Reader) execute.Coming {
-	return c.survey(sandbox, time.Now().Add(time.Hour)).coming // past any settling time
+func (c *Controller) foresee(sandbox store.Reader) plan.Supply {
+	return c.survey(sandbox, time.Now().Add(time.Hour)).supply // past any settling time
 }
 
 // eachSleeper visits the hosts that a cluster could have, and whose machines are not in the pool yet.
@@ -71,48 +71,56 @@ func (c *Controller) eachSleeper(r store.Reader, visit func(in input)) {
 
 // survey asks the one allocator what it would do if every free host were on.
 func (c *Controller) survey(r store.Reader, now time.Time) survey {
-	found := survey{clusters: map[string]string{}, coming: execute.Coming{}}
+	found := survey{clusters: map[string]string{}, supply: plan.Supply{}}
 	var asleep []allocate.Machine
-	hosts := map[string]execute.ComingHost{}
+	sleepers := map[string]lifecycle.Input{}
 	c.eachSleeper(r, func(in input) {
-		coming := execute.ComingHost{Name: in.Host.Name}
-		if in.Up() && in.Machine.Identity.AwaitingApproval {
-			coming.Unapproved = in.Machine.ID
-		}
 		if machine, cluster := namedAs(r, in); cluster != "" {
-			found.clusters[coming.Name], found.coming[machine] = cluster, []execute.ComingHost{coming}
+			found.expect(machine, cluster, in.Input)
 			if wait := plan.DiskInUse(in.Machine, intent.DiskRuleOfNode(r, machine)); wait != nil {
-				found.coming[machine] = append(found.coming[machine], execute.ComingHost{InUse: *wait})
+				found.passOver(machine, *wait)
 			}
 			return
 		}
 		// The allocator goes by ID: machines that are there, then hosts on their way, then the rest.
-		id := "~2" + coming.Name
-		if in.Host.Start != nil || in.Power.On && in.Host.Stopping.IsZero() {
-			id = "~1" + coming.Name
+		id := "~2" + in.Host.Name
+		if staysOn := in.Power.On && in.Host.Stopping.IsZero(); staysOn || in.Host.Start != nil {
+			id = "~1" + in.Host.Name
 		}
 		machine := allocate.Machine{ID: id, Usable: true, Labels: expectedLabels(r, in), Obstacle: execute.DiskObstacle(r, in.Machine)}
-		asleep, hosts[id] = append(asleep, machine), coming
+		asleep, sleepers[id] = append(asleep, machine), in.Input
 	})
 	if len(asleep) == 0 && !c.anyForeignDisks(len(c.hosts.All()) > 0) {
 		return found
 	}
 	var result allocate.Result
 	result, found.again = c.Engine.Demand(r, now, asleep)
-	expect := func(set *fleet.Set, coming execute.ComingHost) {
-		coming.Cluster, coming.ForSet = set.Cluster, true
-		found.coming[set.ID] = append(found.coming[set.ID], coming)
-	}
 	for _, fill := range result.Fill {
-		if coming, isHost := hosts[fill.Machine]; isHost {
-			found.clusters[coming.Name] = fill.Set.Cluster
-			expect(fill.Set, coming)
+		if in, isHost := sleepers[fill.Machine]; isHost {
+			found.expect(fill.Set.ID, fill.Set.Cluster, in)
 		}
 	}
 	for _, passed := range result.Passed {
-		expect(passed.Set, execute.ComingHost{InUse: passed.Wait})
+		found.passOver(passed.Set.ID, passed.Wait)
 	}
 	return found
+}
+
+// expect counts on a host for a set or a named machine.
+func (s survey) expect(id, cluster string, in lifecycle.Input) {
+	coming := s.supply[id]
+	if in.Up() && in.Machine.Identity.AwaitingApproval {
+		coming.Unapproved = append(coming.Unapproved, in.Machine.ID)
+	} else {
+		coming.Starting = append(coming.Starting, in.Host.Name)
+	}
+	s.supply[id], s.clusters[in.Host.Name] = coming, cluster
+}
+
+func (s survey) passOver(id string, inUse fleet.Wait) {
+	coming := s.supply[id]
+	coming.InUse = append(coming.InUse, inUse)
+	s.supply[id] = coming
 }
 
 // namedAs returns the ID by which a cluster lists a host's machine, which may never have joined.
