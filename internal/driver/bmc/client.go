@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // Power is whether a host runs.
@@ -50,7 +53,7 @@ type session interface {
 	press(button) error
 	setBoot(Device) error
 	bootsFrom(Device) (bool, error)
-	identity() (Identity, error)
+	identity() (*roost.HostInventory, error)
 	close()
 }
 
@@ -102,10 +105,10 @@ func (c *Client) await(ctx context.Context, complaint string, done func(session)
 		})
 		late := time.Now().After(deadline)
 		switch {
-		case err != nil && (late || !errors.Is(err, ErrUnreachable)):
-			return err
 		case err == nil && reached:
 			return nil
+		case err != nil && !errors.Is(err, ErrUnreachable), err != nil && late:
+			return err
 		case late:
 			return fmt.Errorf("BMC %s: after %v, %s", c.target.At.Host, limit, complaint)
 		case !poll.Sleep(ctx):
@@ -172,8 +175,9 @@ func (c *Client) BootOnce(ctx context.Context, device Device) error {
 	return c.await(ctx, complaint, func(s session) (bool, error) { return s.bootsFrom(device) })
 }
 
-// Identity returns what tells this host from others. Over IPMI it has no MACs.
-func (c *Client) Identity(ctx context.Context) (identity Identity, err error) {
+// Identity returns only what tells this host from others: its UUID, serial and MACs, any of which
+// may be empty. Over IPMI it has no MACs.
+func (c *Client) Identity(ctx context.Context) (identity *roost.HostInventory, err error) {
 	err = c.visit(ctx, func(s session) (err error) {
 		identity, err = s.identity()
 		return err
@@ -186,4 +190,10 @@ func (c *Client) visitRedfish(ctx context.Context, feature string, do func(*redf
 		return fmt.Errorf("BMC %s: %s is %w over IPMI; use a redfish:// address", c.target.At.Host, feature, ErrUnsupported)
 	}
 	return c.visit(ctx, func(s session) error { return do(s.(*redfishSession)) })
+}
+
+// tidy makes what a BMC says short and safe to print.
+func tidy(text string) string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) })
+	return fmt.Sprintf("%.300s", strings.Join(words, " "))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -138,9 +140,10 @@ func (s *ipmiSession) bootsFrom(device Device) (bool, error) {
 }
 
 // identity makes do with what the BMC has: both commands are optional.
-func (s *ipmiSession) identity() (identity Identity, err error) {
+func (s *ipmiSession) identity() (*roost.HostInventory, error) {
+	identity := &roost.HostInventory{}
 	if answer, err := s.client.GetSystemGUID(s.ctx); err == nil {
-		identity.UUID = swapFields(uuid.UUID(answer.GUID)).String() // most use the byte order of SMBIOS
+		identity.Uuid = swapFields(uuid.UUID(answer.GUID)).String() // most use the byte order of SMBIOS
 	} else if !isIPMIRefusal(err) {
 		return identity, explainIPMI("report its GUID", err)
 	}
@@ -148,4 +151,12 @@ func (s *ipmiSession) identity() (identity Identity, err error) {
 		identity.Serial = tidy(types.FRUFieldString(fru.ProductInfoArea.SerialNumberTypeLength, fru.ProductInfoArea.SerialNumber))
 	}
 	return identity, nil
+}
+
+// swapFields changes between the usual byte order and that of SMBIOS.
+func swapFields(id uuid.UUID) uuid.UUID {
+	slices.Reverse(id[0:4])
+	slices.Reverse(id[4:6])
+	slices.Reverse(id[6:8])
+	return id
 }

@@ -2,6 +2,7 @@ package bmc
 
 import (
 	"fmt"
+	"github.com/roostmetal/roost/proto/roost"
 	"net"
 	"os"
 	"os/exec"
@@ -91,7 +92,7 @@ func TestIPMIAgainstOpenIPMI(t *testing.T) {
 	requirePower(t, c, Off)
 	identity, err := c.Identity(ctx)
 	require.NoError(t, err)
-	require.Equal(t, Identity{UUID: hostUUID, Serial: "S1"}, identity)
+	require.Equal(t, &roost.HostInventory{Uuid: hostUUID, Serial: "S1"}, identity)
 
 	require.NoError(t, c.BootOnce(ctx, Network))
 	require.NoError(t, c.PowerOn(ctx))

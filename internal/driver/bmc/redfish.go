@@ -155,8 +155,8 @@ func (s *redfishSession) findSystem() (err error) {
 	matches, why := 0, ""
 	if s.target.BootMAC != "" {
 		err = eachOf(s, paths, func(path string, candidate system) error {
-			nics, err := s.nics(candidate)
-			if slices.ContainsFunc(nics, func(nic NIC) bool { return nic.MAC == s.target.BootMAC }) {
+			macs, err := s.macs(candidate)
+			if slices.Contains(macs, s.target.BootMAC) {
 				s.path, s.system, matches = path, candidate, matches+1
 			}
 			return err
@@ -226,7 +226,7 @@ var resetTypes = map[button][]redfish.ResetType{
 func (s *redfishSession) press(b button) error {
 	reset := s.system.Actions.Reset
 	for _, kind := range resetTypes[b] {
-		if reset.Target != "" && (len(reset.Types) == 0 || slices.Contains(reset.Types, kind)) {
+		if offered := len(reset.Types) == 0 || slices.Contains(reset.Types, kind); offered && reset.Target != "" {
 			return s.write(http.MethodPost, reset.Target, s.path, struct{ ResetType redfish.ResetType }{kind})
 		}
 	}

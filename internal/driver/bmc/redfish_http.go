@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -68,7 +69,8 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 		case code == http.StatusUnauthorized, code == http.StatusForbidden && !g.admitted:
 			return nil, ErrCredentials
 		case code != http.StatusServiceUnavailable && code != http.StatusTooManyRequests:
-			g.admitted = g.admitted || signed && code < http.StatusMultipleChoices
+			accepted := signed && code < http.StatusMultipleChoices
+			g.admitted = g.admitted || accepted
 			return response, nil
 		}
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
@@ -146,10 +148,10 @@ func (s *redfishSession) explain(method, path string, err error) error {
 		message = "" // a web page
 	}
 	user, password := s.target.Username, s.target.Password
-	secrets := append(strings.Split(s.image, "/"), base64.StdEncoding.EncodeToString([]byte(user+":"+password)), password, user)
-	for i, secret := range secrets {
-		// Of an image's URL, only the long parts give anything away.
-		if ofImage := i < len(secrets)-3; secret != "" && (!ofImage || len(secret) > 16) {
+	// Of an image's URL, only the long parts give anything away.
+	secrets := slices.DeleteFunc(strings.Split(s.image, "/"), func(part string) bool { return len(part) <= 16 })
+	for _, secret := range append(secrets, base64.StdEncoding.EncodeToString([]byte(user+":"+password)), password, user) {
+		if secret != "" {
 			message = strings.ReplaceAll(message, secret, "***")
 		}
 	}

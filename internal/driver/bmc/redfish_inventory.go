@@ -3,6 +3,7 @@ package bmc
 import (
 	"cmp"
 	"context"
+	"github.com/roostmetal/roost/proto/roost"
 	"path"
 	"strings"
 
@@ -12,72 +13,35 @@ import (
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
 )
 
-// Inventory is a host's hardware and firmware. What the BMC does not know is empty.
-type Inventory struct {
-	Identity
-	Manufacturer, Model, BIOSVersion string
-
-	Processors  []Processor
-	MemoryBytes uint64
-	Disks       []DiskInfo
-	NICs        []NIC
-	Firmware    []Firmware
-}
-
-// Processor is one CPU socket. Arch is amd64, arm64 or empty.
-type Processor struct {
-	Model, Arch    string
-	Cores, Threads int
-}
-
-// DiskInfo is one physical drive. Media is HDD, SSD or empty.
-type DiskInfo struct {
-	Name, Model, Serial, Media string
-	Bytes                      uint64
-}
-
-// NIC is one Ethernet port of the host.
-type NIC struct {
-	Name, MAC string
-	SpeedMbps int
-}
-
-// Firmware is one installed component.
-type Firmware struct{ Name, Version string }
-
 // part has the fields of all the components that are read.
 type part struct {
 	ID                                 string `json:"Id"`
 	Name, Model, SerialNumber, Version string
 	Status                             struct{ State common.State }
 
-	ProcessorType            redfish.ProcessorType
-	InstructionSet           redfish.InstructionSet
-	TotalCores, TotalThreads int
+	ProcessorType  redfish.ProcessorType
+	InstructionSet redfish.InstructionSet
+	TotalCores     uint32
 
-	MediaType     string
 	CapacityBytes uint64
 
 	MACAddress, PermanentMACAddress string
-	SpeedMbps                       int
 }
 
 func (p part) present() bool { return p.Status.State != common.AbsentState }
 
 var architectures = map[redfish.InstructionSet]string{redfish.X8664InstructionSet: "amd64", redfish.ARMA64InstructionSet: "arm64"}
 
-// Inventory reads the host's hardware and firmware. The host may be off.
-func (c *Client) Inventory(ctx context.Context) (inventory Inventory, err error) {
+// Inventory reads the host's identity, hardware and firmware. What the BMC does not know is empty.
+// The host may be off.
+func (c *Client) Inventory(ctx context.Context) (inventory *roost.HostInventory, err error) {
 	err = c.visitRedfish(ctx, "inventory", func(s *redfishSession) (err error) {
-		inventory = Inventory{
-			Manufacturer: tidy(s.system.Manufacturer), Model: tidy(s.system.Model), BIOSVersion: tidy(s.system.BiosVersion),
-			MemoryBytes: uint64(max(0, s.system.MemorySummary.TotalSystemMemoryGiB) * (1 << 30)),
-		}
-		if inventory.NICs, err = s.nics(s.system); err != nil {
+		if inventory, err = s.identity(); err != nil {
 			return err
 		}
-		inventory.Identity = s.identityWith(inventory.NICs)
-		if inventory.Processors, err = s.processors(); err != nil {
+		inventory.Manufacturer, inventory.Model = tidy(s.system.Manufacturer), tidy(s.system.Model)
+		inventory.MemoryMib = uint64(max(0, s.system.MemorySummary.TotalSystemMemoryGiB) * 1024)
+		if inventory.Arch, inventory.Cores, err = s.processors(); err != nil {
 			return err
 		}
 		if inventory.Disks, err = s.disks(); err != nil {
@@ -89,47 +53,40 @@ func (c *Client) Inventory(ctx context.Context) (inventory Inventory, err error)
 	return inventory, err
 }
 
-func (s *redfishSession) identity() (Identity, error) {
-	nics, err := s.nics(s.system)
-	return s.identityWith(nics), err
-}
-
-func (s *redfishSession) identityWith(nics []NIC) Identity {
-	identity := Identity{UUID: strings.ToLower(tidy(s.system.UUID)), Serial: tidy(s.system.SerialNumber)}
+func (s *redfishSession) identity() (identity *roost.HostInventory, err error) {
+	identity = &roost.HostInventory{Uuid: strings.ToLower(tidy(s.system.UUID)), Serial: tidy(s.system.SerialNumber)}
 	if strings.HasPrefix(s.system.Manufacturer, "Dell") {
 		// The serial number that a Dell gives its operating system is the service tag.
 		identity.Serial = cmp.Or(tidy(s.system.SKU), identity.Serial)
 	}
-	for _, nic := range nics {
-		identity.MACs = append(identity.MACs, nic.MAC)
-	}
-	return identity
+	identity.Macs, err = s.macs(s.system)
+	return identity, err
 }
 
-func (s *redfishSession) nics(of system) (all []NIC, err error) {
+func (s *redfishSession) macs(of system) (all []string, err error) {
 	err = each(s, of.EthernetInterfaces, func(_ string, p part) error {
 		if mac := cmp.Or(bmcconfig.CanonicalMAC(p.MACAddress), bmcconfig.CanonicalMAC(p.PermanentMACAddress)); mac != "" {
-			all = append(all, NIC{Name: tidy(p.ID), MAC: mac, SpeedMbps: p.SpeedMbps})
+			all = append(all, mac)
 		}
 		return nil
 	})
 	return all, err
 }
 
-func (s *redfishSession) processors() (all []Processor, err error) {
+func (s *redfishSession) processors() (arch string, cores uint32, err error) {
 	err = each(s, s.system.Processors, func(_ string, p part) error {
-		if p.present() && (p.ProcessorType == "" || p.ProcessorType == redfish.CPUProcessorType) {
-			all = append(all, Processor{Model: tidy(p.Model), Arch: architectures[p.InstructionSet], Cores: p.TotalCores, Threads: p.TotalThreads})
+		if isCPU := p.ProcessorType == "" || p.ProcessorType == redfish.CPUProcessorType; isCPU && p.present() {
+			arch, cores = cmp.Or(arch, architectures[p.InstructionSet]), cores+p.TotalCores
 		}
 		return nil
 	})
-	return all, err
+	return arch, cores, err
 }
 
-func (s *redfishSession) disks() (all []DiskInfo, err error) {
+func (s *redfishSession) disks() (all []*roost.HostInventory_Disk, err error) {
 	add := func(_ string, p part) error { //nolint:unparam // the form that each takes
 		if p.present() {
-			all = append(all, DiskInfo{Name: tidy(p.Name), Model: tidy(p.Model), Serial: tidy(p.SerialNumber), Media: tidy(p.MediaType), Bytes: p.CapacityBytes})
+			all = append(all, &roost.HostInventory_Disk{Model: tidy(p.Model), Serial: tidy(p.SerialNumber), Size: p.CapacityBytes})
 		}
 		return nil
 	}
@@ -150,11 +107,18 @@ func (s *redfishSession) disks() (all []DiskInfo, err error) {
 	return all, err
 }
 
-func (s *redfishSession) firmware() (all []Firmware, err error) {
+// firmware has the BIOS first, and once.
+func (s *redfishSession) firmware() (all []*roost.HostInventory_Firmware, err error) {
+	bios := tidy(s.system.BiosVersion)
+	if bios != "" {
+		all = append(all, &roost.HostInventory_Firmware{Name: "BIOS", Version: bios})
+	}
 	err = each(s, "/redfish/v1/UpdateService/FirmwareInventory", func(at string, p part) error {
+		id, name, version := path.Base(at), tidy(cmp.Or(p.Name, p.ID)), tidy(p.Version)
 		// iDRAC also lists the versions that it could go back or forward to.
-		if id := path.Base(at); p.Version != "" && !strings.HasPrefix(id, "Previous-") && !strings.HasPrefix(id, "Available-") {
-			all = append(all, Firmware{Name: tidy(cmp.Or(p.Name, p.ID)), Version: tidy(p.Version)})
+		installed := p.Version != "" && !strings.HasPrefix(id, "Previous-") && !strings.HasPrefix(id, "Available-")
+		if listed := name == "BIOS" && version == bios; installed && !listed {
+			all = append(all, &roost.HostInventory_Firmware{Name: name, Version: version})
 		}
 		return nil
 	})

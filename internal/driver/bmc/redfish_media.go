@@ -36,7 +36,7 @@ type disc struct {
 // fetches it, and goes on doing so while the host reads.
 func (c *Client) InsertMedia(ctx context.Context, image string) error {
 	location, err := url.Parse(image)
-	if err != nil || location.Host == "" || location.Scheme != "http" && location.Scheme != "https" {
+	if err != nil || location.Host == "" || !slices.Contains([]string{"http", "https"}, location.Scheme) {
 		return errors.New("the address of a virtual CD must be an http or https URL")
 	}
 	var present bool
@@ -67,8 +67,8 @@ func (c *Client) InsertMedia(ctx context.Context, image string) error {
 	}
 	complaint := "the virtual CD is not inserted; check that the BMC can reach " + location.Host + ", and is licensed for virtual media"
 	return c.awaitDrive(ctx, complaint, func(d drive) bool {
-		// Some show only the file's name, or nothing.
-		return d.Inserted && (d.Image == "" || path.Base(d.Image) == path.Base(image))
+		ours := d.Image == "" || path.Base(d.Image) == path.Base(image) // some show only the file's name, or nothing
+		return d.Inserted && ours
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"github.com/roostmetal/roost/proto/roost"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -86,17 +87,15 @@ func liveALife(t *testing.T, quirks []sim.Quirk) {
 	c := r.client(t)
 	inventory, err := c.Inventory(ctx)
 	require.NoError(t, err)
-	require.Contains(t, []string{hostUUID, "33221100-5544-7746-8899-aabbccddeeff"}, inventory.UUID)
-	disk := DiskInfo{Name: "Bay 1", Model: "Fast", Serial: "D1", Media: "SSD", Bytes: 4e12}
+	require.Contains(t, []string{hostUUID, "33221100-5544-7746-8899-aabbccddeeff"}, inventory.Uuid)
+	disk := &roost.HostInventory_Disk{Model: "Fast", Serial: "D1", Size: 4e12}
 	if slices.Contains(quirks, sim.SimpleStorage) {
-		disk.Serial, disk.Media = "", ""
+		disk.Serial = ""
 	}
-	require.Equal(t, Inventory{
-		Identity:     Identity{UUID: inventory.UUID, Serial: "S1", MACs: []string{hostMAC}},
-		Manufacturer: "Acme", Model: "R1", BIOSVersion: "2.4.1", MemoryBytes: 64 << 30, Disks: []DiskInfo{disk},
-		Processors: []Processor{{Model: "Simulated CPU", Arch: "amd64", Cores: 8, Threads: 8}},
-		NICs:       []NIC{{Name: "1", MAC: hostMAC, SpeedMbps: 10000}},
-		Firmware:   []Firmware{{"BIOS", "2.4.1"}, {"BMC", "1.73.0"}},
+	require.Equal(t, &roost.HostInventory{
+		Uuid: inventory.Uuid, Serial: "S1", Macs: []string{hostMAC},
+		Manufacturer: "Acme", Model: "R1", MemoryMib: 64 << 10, Disks: []*roost.HostInventory_Disk{disk}, Arch: "amd64", Cores: 8,
+		Firmware: []*roost.HostInventory_Firmware{{Name: "BIOS", Version: "2.4.1"}, {Name: "BMC", Version: "1.73.0"}},
 	}, inventory)
 	requirePower(t, c, Off)
 

@@ -47,7 +47,6 @@ func (s *Server) serveDHCP(ctx context.Context, socket *net.UDPConn, port int) e
 	var answering errgroup.Group
 	answering.SetLimit(maxAnswering)
 	defer func() { _ = answering.Wait() }() // none fails
-	self := net.IP(s.address.Addr().AsSlice())
 	for buffer := make([]byte, 4096); ; {
 		n, arrival, sender, err := conn.ReadFrom(buffer)
 		if err != nil {
@@ -56,7 +55,7 @@ func (s *Server) serveDHCP(ctx context.Context, socket *net.UDPConn, port int) e
 			}
 			return err
 		}
-		if arrival == nil || arrival.IfIndex != s.link.Index && !arrival.Dst.Equal(self) {
+		if !s.isForUs(arrival) {
 			continue
 		}
 		packet := slices.Clone(buffer[:n])
@@ -69,6 +68,14 @@ func (s *Server) serveDHCP(ctx context.Context, socket *net.UDPConn, port int) e
 			return nil
 		})
 	}
+}
+
+// isForUs reports whether a packet came in on the server's interface, or was sent to its address.
+func (s *Server) isForUs(arrival *ipv4.ControlMessage) bool {
+	if arrival == nil {
+		return false
+	}
+	return arrival.IfIndex == s.link.Index || arrival.Dst.Equal(s.address.Addr().AsSlice())
 }
 
 func (s *Server) sendDHCP(ctx context.Context, conn *ipv4.PacketConn, reply *dhcpv4.DHCPv4, to netip.AddrPort) {
@@ -92,7 +99,7 @@ func (s *Server) answerDHCP(ctx context.Context, packet []byte, sender netip.Add
 	}
 	class, _, _ := strings.Cut(request.ClassIdentifier(), ":")
 	kind, answers := replyKind(request.MessageType(), port)
-	if !answers || class != pxeClient && class != httpClient {
+	if isFirmware := class == pxeClient || class == httpClient; !answers || !isFirmware {
 		return nil, netip.AddrPort{}
 	}
 	to := netip.AddrPortFrom(broadcast, dhcpClientPort)
@@ -144,8 +151,7 @@ func (s *Server) bootFile(ctx context.Context, request *dhcpv4.DHCPv4, class str
 		return ""
 	}
 	p, supported := platformOf[archs[0]]
-	decision := s.decide(ctx, DHCP, Request{mac, p.arch})
-	if decision.Action != Boot {
+	if !boots(s.decide(ctx, DHCP, Request{mac, p.arch})) {
 		return ""
 	}
 	l, haveLoader := s.loaders[p]
@@ -174,5 +180,6 @@ func runsCapableIPXE(request *dhcpv4.DHCPv4) bool {
 	features := dhcpv4.Options{}
 	_ = features.FromBytes(request.Options.Get(dhcpv4.OptionEtherboot)) // what comes before a fault still counts
 	const http, bzImage, efi dhcpv4.GenericOptionCode = 0x13, 0x18, 0x24
-	return slices.Contains(request.UserClass(), "iPXE") && features.Has(http) && (features.Has(bzImage) || features.Has(efi))
+	startsKernels := features.Has(bzImage) || features.Has(efi)
+	return slices.Contains(request.UserClass(), "iPXE") && features.Has(http) && startsKernels
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/roostmetal/roost/internal/testkit/testtool"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -87,7 +88,7 @@ func newSite(tb testing.TB, changes ...func(*Config)) *site {
 	s.factory = factory.URL + "/planted/"
 	config := Config{
 		Listen: "127.0.0.1:0", HTTPOnly: true, IPXEDir: dirWith(tb, loaderFiles), CacheDir: filepath.Join(tb.TempDir(), "cache"), Decider: s,
-		Report: func(e Event) { _, _ = io.WriteString(&s.trail, e.String()+"\n") },
+		Report: func(_ net.HardwareAddr, event string) { _, _ = io.WriteString(&s.trail, event+"\n") },
 	}
 	for _, change := range changes {
 		change(&config)
@@ -108,17 +109,20 @@ func newSite(tb testing.TB, changes ...func(*Config)) *site {
 	return s
 }
 
-func (s *site) Decide(_ context.Context, request Request) Decision {
+func (s *site) Decide(_ context.Context, request Request) *roost.DecideBootResponse {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch hostPath(request.MAC) {
 	case "boot/" + wanted:
 		images := s.factory + s.version
-		return Decision{Boot, "a set needs it", images + "/kernel-" + request.Arch, images + "/initramfs-" + request.Arch, s.factory + "cmdline"}
+		return &roost.DecideBootResponse{
+			Verdict: roost.DecideBootResponse_TALOS, Reason: "a set needs it",
+			KernelUrl: images + "/kernel-" + request.Arch, InitramfsUrl: images + "/initramfs-" + request.Arch, CmdlineUrl: s.factory + "cmdline",
+		}
 	case "boot/" + installed:
-		return Decision{Action: Disk, Reason: "Talos is installed"}
+		return &roost.DecideBootResponse{Verdict: roost.DecideBootResponse_DISK, Reason: "Talos is installed"}
 	}
-	return Decision{Reason: "no host has this MAC"}
+	return &roost.DecideBootResponse{Reason: "no host has this MAC"}
 }
 
 func (s *site) locked(do func()) {

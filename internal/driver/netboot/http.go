@@ -18,6 +18,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/util/conns"
 	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -72,17 +73,16 @@ func (s *Server) getScript(w http.ResponseWriter, r *http.Request, mac net.Hardw
 	query := r.URL.Query()
 	p := platform{query.Get("arch"), query.Get("firmware")}
 	attempt, err := strconv.ParseUint(query.Get("attempt"), 10, 8)
-	if p != biosAMD64 && p != uefiAMD64 && p != uefiARM64 || err != nil && query.Has("attempt") {
+	known, badAttempt := p == biosAMD64 || p == uefiAMD64 || p == uefiARM64, err != nil && query.Has("attempt")
+	if !known || badAttempt {
 		http.Error(w, "ask with arch=amd64 and firmware=bios or uefi, or with arch=arm64 and firmware=uefi", http.StatusBadRequest)
 		return
 	}
 	decision := s.decide(r.Context(), HTTP, Request{mac, p.arch})
-	switch decision.Action {
-	case Boot:
-	case Disk:
+	if decision.Verdict == roost.DecideBootResponse_DISK {
 		sendScript(w, leaveScript)
 		return
-	default:
+	} else if !boots(decision) {
 		http.NotFound(w, r)
 		return
 	}
@@ -92,7 +92,7 @@ func (s *Server) getScript(w http.ResponseWriter, r *http.Request, mac net.Hardw
 		sendScript(w, "#!ipxe\n"+s.retryLines(mac, p, int(attempt))) // iPXE gives up after an error status
 		return
 	}
-	s.report(mac, HTTP, decision.explain(fmt.Sprintf("sent the boot script for %s", p)))
+	s.report(mac, HTTP, withReason("sent the boot script for "+p.String(), decision))
 	sendScript(w, s.bootScript(mac, p, decision, cmdline, int(attempt)))
 }
 
@@ -105,7 +105,7 @@ func sendScript(w http.ResponseWriter, script string) {
 
 func (s *Server) getLoader(w http.ResponseWriter, r *http.Request, mac net.HardwareAddr) {
 	p, l, found := s.loaderNamed(r.PathValue("loader"))
-	if !found || s.decide(r.Context(), HTTP, Request{mac, p.arch}).Action != Boot {
+	if !found || !boots(s.decide(r.Context(), HTTP, Request{mac, p.arch})) {
 		http.NotFound(w, r)
 		return
 	}
@@ -115,22 +115,23 @@ func (s *Server) getLoader(w http.ResponseWriter, r *http.Request, mac net.Hardw
 
 func (s *Server) getImage(w http.ResponseWriter, r *http.Request, mac net.HardwareAddr) {
 	arch, image := r.PathValue("arch"), r.PathValue("image")
-	if arch != "amd64" && arch != "arm64" || image != kernelName && image != initramfsName {
+	knownArch, knownImage := arch == "amd64" || arch == "arm64", image == kernelName || image == initramfsName
+	if !knownArch || !knownImage {
 		http.NotFound(w, r)
 		return
 	}
 	decision := s.decide(r.Context(), HTTP, Request{mac, arch})
-	if decision.Action != Boot {
+	if !boots(decision) {
 		http.NotFound(w, r)
 		return
 	}
-	if r.PathValue("edition") != decision.edition() {
+	if r.PathValue("edition") != edition(decision) {
 		http.Error(w, "the host's image has changed; fetch the script again", http.StatusConflict)
 		return
 	}
-	url, what := decision.Kernel, "the kernel"
+	url, what := decision.KernelUrl, "the kernel"
 	if image == initramfsName {
-		url, what = decision.Initramfs, "the initramfs"
+		url, what = decision.InitramfsUrl, "the initramfs"
 	}
 	file, err := s.cache.open(cacheKey(url))
 	if err != nil {

@@ -93,7 +93,7 @@ func firstBinary(dirs, files []string, machine uint16) (string, []byte, error) {
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return "", nil, err
 			}
-			if len(content) > 0 && (machine == 0 || machineOf(content) == machine) {
+			if fits := machine == 0 || machineOf(content) == machine; fits && len(content) > 0 {
 				return name, content, nil
 			}
 		}

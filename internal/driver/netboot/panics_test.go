@@ -6,12 +6,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // faultyDecider panics for the stranger.
 type faultyDecider struct{ Decider }
 
-func (d faultyDecider) Decide(ctx context.Context, request Request) Decision {
+func (d faultyDecider) Decide(ctx context.Context, request Request) *roost.DecideBootResponse {
 	if hostPath(request.MAC) == "boot/"+stranger {
 		panic("a bug")
 	}

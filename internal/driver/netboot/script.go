@@ -8,6 +8,8 @@ import (
 	"net"
 	"slices"
 	"strings"
+
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -42,8 +44,8 @@ func (s *Server) scriptURL(mac net.HardwareAddr, p platform, attempt int) string
 }
 
 // bootScript names the images by the decision, so a kernel never gets another one's initramfs.
-func (s *Server) bootScript(mac net.HardwareAddr, p platform, decision Decision, cmdline string, attempt int) string {
-	images := fmt.Sprintf("%s/%s/%s/%s/", s.URL(), hostPath(mac), p.arch, decision.edition())
+func (s *Server) bootScript(mac net.HardwareAddr, p platform, decision *roost.DecideBootResponse, cmdline string, attempt int) string {
+	images := fmt.Sprintf("%s/%s/%s/%s/", s.URL(), hostPath(mac), p.arch, edition(decision))
 	return "#!ipxe\nimgfree\n" +
 		"kernel " + images + kernelName + " " + cmdline + " || goto retry\n" +
 		"initrd " + images + initramfsName + " || goto retry\n" +
@@ -59,14 +61,14 @@ func (s *Server) retryLines(mac net.HardwareAddr, p platform, attempt int) strin
 		retrySeconds, s.scriptURL(mac, p, attempt+1))
 }
 
-func (d Decision) edition() string {
-	return cacheKey(d.Kernel + "\n" + d.Initramfs + "\n" + d.CmdlineURL)[:16]
+func edition(d *roost.DecideBootResponse) string {
+	return cacheKey(d.KernelUrl + "\n" + d.InitramfsUrl + "\n" + d.CmdlineUrl)[:16]
 }
 
 // cmdline returns the kernel's command line for a decision.
-func (s *Server) cmdline(ctx context.Context, p platform, decision Decision) (string, error) {
-	name := cacheKey(decision.CmdlineURL)
-	file, err := s.cache.fetch(ctx, decision.CmdlineURL, name)
+func (s *Server) cmdline(ctx context.Context, p platform, decision *roost.DecideBootResponse) (string, error) {
+	name := cacheKey(decision.CmdlineUrl)
+	file, err := s.cache.fetch(ctx, decision.CmdlineUrl, name)
 	if err != nil {
 		return "", err
 	}

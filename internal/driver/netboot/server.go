@@ -21,6 +21,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // DefaultCacheBytes holds about twenty Talos images.
@@ -41,7 +43,7 @@ type Config struct {
 	Clients []netip.Prefix
 	Decider Decider
 	// Report, if set, is told each step of a boot. It is called from many goroutines and must not block.
-	Report func(Event)
+	Report func(mac net.HardwareAddr, event string)
 	Log    *slog.Logger
 }
 
@@ -123,7 +125,8 @@ func (s *Server) locate() (err error) {
 			if err != nil {
 				continue
 			}
-			if have = append(have, subnet.Addr()); subnet.Addr() == ip || ip.IsLoopback() && subnet.Contains(ip) {
+			have = append(have, subnet.Addr())
+			if onLoopback := ip.IsLoopback() && subnet.Contains(ip); onLoopback || subnet.Addr() == ip {
 				if s.link = link; len(s.config.Clients) == 0 {
 					s.config.Clients = []netip.Prefix{subnet.Masked()}
 				}
@@ -188,4 +191,32 @@ func (s *Server) admits(ip netip.Addr) bool {
 
 func outsider(ip netip.Addr) string {
 	return fmt.Sprintf("refused, since %s is outside the subnets that may boot; add its subnet to --netboot-clients", ip.Unmap())
+}
+
+// Prepare caches the files of a boot ahead of it, and says why the site could not serve that boot.
+// The downloads go on after ctx ends.
+func (s *Server) Prepare(ctx context.Context, arch string, decision *roost.DecideBootResponse) error {
+	p := uefiAMD64
+	if arch == uefiARM64.arch {
+		p = uefiARM64
+	}
+	// Which firmware the host has shows only when it boots, so any iPXE for its processor will do.
+	hasLoader := s.config.HTTPOnly
+	for candidate := range s.loaders {
+		hasLoader = hasLoader || candidate.arch == p.arch
+	}
+	if !hasLoader {
+		return errors.New(missingLoader(p))
+	}
+	if _, err := s.cmdline(ctx, p, decision); err != nil {
+		return fmt.Errorf("its image cannot be had: %w", err)
+	}
+	for _, url := range []string{decision.KernelUrl, decision.InitramfsUrl} {
+		file, err := s.cache.fetch(ctx, url, cacheKey(url))
+		if err != nil {
+			return fmt.Errorf("its image cannot be had: %w", err)
+		}
+		file.Close()
+	}
+	return nil
 }

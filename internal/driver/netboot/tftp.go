@@ -67,7 +67,7 @@ func (s *Server) sendLoader(ctx context.Context, name string, to io.ReaderFrom) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxTransferTime)
 	defer cancel()
-	if s.decide(ctx, TFTP, Request{mac, p.arch}).Action != Boot {
+	if !boots(s.decide(ctx, TFTP, Request{mac, p.arch})) {
 		return errNoFile
 	}
 	transfer.SetSize(int64(len(l.content)))

@@ -21,28 +21,17 @@ const PollTime = 20 * time.Second
 
 const callTimeout = PollTime + 10*time.Second
 
-type remote struct{ service roost.MetalAgentServiceClient }
-
-func (r remote) DecideBoot(ctx context.Context, request *roost.DecideBootRequest) (*roost.DecideBootResponse, error) {
-	return r.service.DecideBoot(ctx, request)
-}
-
-func (r remote) NoteBoot(ctx context.Context, request *roost.NoteBootRequest) error {
-	_, err := r.service.NoteBoot(ctx, request)
-	return err
-}
-
 // RunAgent serves the site of the provider whose key signs conn, until ctx ends. It outlasts the
 // server being away, and ends if its key is refused.
 func RunAgent(ctx context.Context, conn grpc.ClientConnInterface, options BootOptions, logger *slog.Logger) error {
-	server := remote{roost.NewMetalAgentServiceClient(conn)}
+	server := roost.NewMetalAgentServiceClient(conn)
 	s, err := Open(options, server, logger)
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.Run(ctx) })
-	group.Go(func() error { return s.takeCommands(ctx, server.service, logger) })
+	group.Go(func() error { return s.takeCommands(ctx, server, logger) })
 	return group.Wait()
 }
 
@@ -55,11 +44,12 @@ func (s *Site) takeCommands(ctx context.Context, service roost.MetalAgentService
 		call, done := context.WithTimeout(ctx, callTimeout)
 		reply, err := service.TakeCommands(call, &roost.TakeCommandsRequest{NetworkBoot: s.ServesBoot(), Greeting: !connected})
 		done()
-		switch code := status.Code(err); {
+		refused := status.Code(err) == codes.Unauthenticated || status.Code(err) == codes.PermissionDenied
+		switch {
 		case ctx.Err() != nil:
 			return nil
 		// Once it has worked, a refusal may be a clock that jumped, and nobody is there to restart it.
-		case !everConnected && (code == codes.Unauthenticated || code == codes.PermissionDenied):
+		case refused && !everConnected:
 			return fmt.Errorf("%w; the agent needs the key that `roost infraprovider create SITE` prints", err)
 		case err != nil:
 			if !complained {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
+	"google.golang.org/grpc"
 
 	"github.com/roostmetal/roost/internal/driver/netboot"
 	"github.com/roostmetal/roost/proto/roost"
@@ -21,8 +23,8 @@ const (
 
 // Server is what a site asks of Roost about network boot.
 type Server interface {
-	DecideBoot(context.Context, *roost.DecideBootRequest) (*roost.DecideBootResponse, error)
-	NoteBoot(context.Context, *roost.NoteBootRequest) error
+	DecideBoot(context.Context, *roost.DecideBootRequest, ...grpc.CallOption) (*roost.DecideBootResponse, error)
+	NoteBoot(context.Context, *roost.NoteBootRequest, ...grpc.CallOption) (*roost.NoteBootResponse, error)
 }
 
 // BootOptions are the settings of network boot. Without Listen there is none.
@@ -44,7 +46,8 @@ func (o *BootOptions) AddFlags(flags *pflag.FlagSet) {
 
 func (o BootOptions) config() (netboot.Config, error) {
 	config := netboot.Config{Listen: o.Listen, HTTPOnly: o.HTTPOnly, IPXEDir: o.IPXEDir, CacheDir: o.CacheDir}
-	if o.Listen == "" && (o.HTTPOnly || o.Discover || o.IPXEDir != "" || o.CacheSize != "" || len(o.Clients) > 0) {
+	othersGiven := o.HTTPOnly || o.Discover || o.IPXEDir != "" || o.CacheSize != "" || len(o.Clients) > 0
+	if o.Listen == "" && othersGiven {
 		return config, errors.New("the other --netboot flags need --netboot-listen")
 	}
 	if o.CacheSize != "" {
@@ -77,32 +80,25 @@ func newBoots(server Server, discover bool) *boots {
 
 // Decide ignores a host while the server is away, so that its firmware goes on to its disk. It
 // remembers nothing: the answer changes with an install, a wipe or a power-on, and a boot can follow at once.
-func (b *boots) Decide(ctx context.Context, request netboot.Request) netboot.Decision {
+func (b *boots) Decide(ctx context.Context, request netboot.Request) *roost.DecideBootResponse {
 	select {
 	case b.deciding <- struct{}{}:
 		defer func() { <-b.deciding }()
 	default:
-		return netboot.Decision{Reason: "too many hosts are asking at once"}
+		return &roost.DecideBootResponse{Reason: "too many hosts are asking at once"}
 	}
 	ctx, cancel := context.WithTimeout(ctx, decideTimeout)
 	defer cancel()
 	reply, err := b.server.DecideBoot(ctx, &roost.DecideBootRequest{Mac: request.MAC.String(), Arch: request.Arch, Discover: b.discover})
 	if err != nil {
-		return netboot.Decision{Reason: "Roost could not decide: " + err.Error()}
+		return &roost.DecideBootResponse{Reason: "Roost could not decide: " + err.Error()}
 	}
-	decision := netboot.Decision{Reason: reply.Reason, Kernel: reply.KernelUrl, Initramfs: reply.InitramfsUrl, CmdlineURL: reply.CmdlineUrl}
-	switch reply.Verdict {
-	case roost.DecideBootResponse_DISK:
-		decision.Action = netboot.Disk
-	case roost.DecideBootResponse_TALOS:
-		decision.Action = netboot.Boot
-	}
-	return decision
+	return reply
 }
 
-func (b *boots) report(event netboot.Event) {
+func (b *boots) report(mac net.HardwareAddr, text string) {
 	select {
-	case b.events <- &roost.NoteBootRequest{Mac: event.MAC.String(), Text: event.String()}:
+	case b.events <- &roost.NoteBootRequest{Mac: mac.String(), Text: text}:
 	default:
 	}
 }
@@ -114,7 +110,7 @@ func (b *boots) forward(ctx context.Context) {
 			return
 		case event := <-b.events:
 			ctx, cancel := context.WithTimeout(ctx, decideTimeout)
-			_ = b.server.NoteBoot(ctx, event) // the trail is for people, and may have gaps
+			_, _ = b.server.NoteBoot(ctx, event) // the trail is for people, and may have gaps
 			cancel()
 		}
 	}

@@ -19,6 +19,8 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
+var errTooOld = errors.New("the site's agent is too old for this command; upgrade it")
+
 // Site serves one site.
 type Site struct {
 	pool bmc.Pool
@@ -79,7 +81,7 @@ func (s *Site) Do(ctx context.Context, command *roost.BMCCommand) *roost.BMCResu
 	return result
 }
 
-func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCommand, result *roost.BMCResult) error {
+func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCommand, result *roost.BMCResult) (err error) {
 	switch command.Action {
 	case roost.BMCCommand_READ_POWER:
 		power, err := client.Power(ctx)
@@ -88,15 +90,12 @@ func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCom
 		}
 		return err
 	case roost.BMCCommand_READ_INVENTORY:
-		inventory, err := client.Inventory(ctx)
-		if err == nil || errors.Is(err, bmc.ErrUnreachable) {
-			result.Inventory = wireInventory(inventory)
+		if result.Inventory, err = client.Inventory(ctx); err == nil || errors.Is(err, bmc.ErrUnreachable) {
 			return err
 		}
 		fallthrough // a host can be used without its inventory
 	case roost.BMCCommand_READ_IDENTITY:
-		identity, err := client.Identity(ctx)
-		if result.Inventory = wireInventory(bmc.Inventory{Identity: identity}); errors.Is(err, bmc.ErrUnsupported) {
+		if result.Inventory, err = client.Identity(ctx); errors.Is(err, bmc.ErrUnsupported) {
 			return nil
 		}
 		return err
@@ -113,7 +112,7 @@ func (s *Site) do(ctx context.Context, client *bmc.Client, command *roost.BMCCom
 		}
 		return nil
 	default:
-		return errors.New("the site's agent is too old for this command; upgrade it")
+		return errTooOld
 	}
 }
 
@@ -129,7 +128,7 @@ func (s *Site) checkBoot(ctx context.Context, client *bmc.Client, check *roost.B
 	case s.netboot == nil:
 		return errors.New("its site no longer serves network boot")
 	default:
-		return s.netboot.Prepare(ctx, check.Arch, netboot.Decision{Kernel: check.KernelUrl, Initramfs: check.InitramfsUrl, CmdlineURL: check.CmdlineUrl})
+		return s.netboot.Prepare(ctx, check.Arch, &roost.DecideBootResponse{KernelUrl: check.KernelUrl, InitramfsUrl: check.InitramfsUrl, CmdlineUrl: check.CmdlineUrl})
 	}
 }
 
@@ -148,31 +147,9 @@ func (s *Site) chooseSource(ctx context.Context, client *bmc.Client, command *ro
 			return errors.New(strings.ReplaceAll(err.Error(), url, "the ISO"))
 		}
 		return client.BootOnce(ctx, bmc.CD)
-	default:
+	case roost.BMCCommand_SOURCE_DEFAULT:
 		return nil
+	default:
+		return errTooOld
 	}
-}
-
-func wireInventory(inventory bmc.Inventory) *roost.HostInventory {
-	wire := &roost.HostInventory{
-		Uuid: inventory.UUID, Serial: inventory.Serial, Macs: inventory.MACs,
-		Manufacturer: inventory.Manufacturer, Model: inventory.Model, MemoryMib: inventory.MemoryBytes >> 20,
-	}
-	for _, cpu := range inventory.Processors {
-		if wire.Cores += uint32(cpu.Cores); wire.Arch == "" {
-			wire.Arch = cpu.Arch
-		}
-	}
-	for _, disk := range inventory.Disks {
-		wire.Disks = append(wire.Disks, &roost.HostInventory_Disk{Model: disk.Model, Serial: disk.Serial, Size: disk.Bytes})
-	}
-	if inventory.BIOSVersion != "" {
-		wire.Firmware = append(wire.Firmware, &roost.HostInventory_Firmware{Name: "BIOS", Version: inventory.BIOSVersion})
-	}
-	for _, firmware := range inventory.Firmware {
-		if firmware.Name != "BIOS" || firmware.Version != inventory.BIOSVersion {
-			wire.Firmware = append(wire.Firmware, &roost.HostInventory_Firmware{Name: firmware.Name, Version: firmware.Version})
-		}
-	}
-	return wire
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"google.golang.org/grpc"
 
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -106,13 +107,13 @@ func siteName(site string) string {
 // ownSite answers the network boot that the server itself serves.
 type ownSite struct{ c *Controller }
 
-func (o ownSite) DecideBoot(ctx context.Context, request *roost.DecideBootRequest) (*roost.DecideBootResponse, error) {
+func (o ownSite) DecideBoot(ctx context.Context, request *roost.DecideBootRequest, _ ...grpc.CallOption) (*roost.DecideBootResponse, error) {
 	return o.c.DecideBoot(ctx, "", request)
 }
 
-func (o ownSite) NoteBoot(_ context.Context, request *roost.NoteBootRequest) error {
+func (o ownSite) NoteBoot(_ context.Context, request *roost.NoteBootRequest, _ ...grpc.CallOption) (*roost.NoteBootResponse, error) {
 	o.c.NoteBoot("", request)
-	return nil
+	return &roost.NoteBootResponse{}, nil
 }
 
 // trails has the latest boot events of each MAC. They are not stored: anyone on a site's network
