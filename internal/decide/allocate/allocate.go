@@ -77,8 +77,10 @@ func (r Result) ByCluster() map[string]Result {
 }
 
 // Wants reports whether a set would take another machine.
-func (s Set) Wants() bool {
-	return len(s.Selectors) > 0 && (s.Unlimited || len(s.Nodes) < s.Size)
+func (s Set) Wants() bool { return len(s.Selectors) > 0 && s.hasRoomBeside(nil) }
+
+func (s Set) hasRoomBeside(picked []string) bool {
+	return s.Unlimited || len(s.Nodes)+len(picked) < s.Size
 }
 
 // Allocate fills and trims the sets. pool holds the machines that no node names.
@@ -102,7 +104,7 @@ func Allocate(sets []Set, pool []Machine) Result {
 		}
 		if set.Wants() {
 			picked, passed := fillByStateKey(set, pool, taken)
-			if set.Unlimited || len(set.Nodes)+len(picked) < set.Size {
+			if set.hasRoomBeside(picked) {
 				result.Passed = append(result.Passed, passed...)
 			}
 			for _, id := range picked {
@@ -159,7 +161,7 @@ func fill(set Set, pool []Machine, taken map[string]bool) (picked []string, pass
 			matches[zone] = append(matches[zone], m.ID)
 		}
 	}
-	for count := set.zoneCounts(); len(zones) > 0 && (set.Unlimited || len(set.Nodes)+len(picked) < set.Size); {
+	for count := set.zoneCounts(); len(zones) > 0 && set.hasRoomBeside(picked); {
 		// A machine without the label could be anywhere, so it goes last among equals.
 		zone := slices.MinFunc(zones, func(a, b string) int { return cmp.Or(cmp.Compare(count[a], count[b]), trueFirst(a != "", b != "")) })
 		id := matches[zone][0]
@@ -208,4 +210,17 @@ func trueFirst(a, b bool) int {
 	default:
 		return 1
 	}
+}
+
+// fillByStateKey is fill, but a set that needs a key for STATE first takes the machines that have
+// one, whatever their zone: the others would only wait.
+func fillByStateKey(set Set, pool []Machine, taken map[string]bool) ([]string, []Passed) {
+	if !set.NeedsStateKey {
+		return fill(set, pool, taken)
+	}
+	keyed := slices.DeleteFunc(slices.Clone(pool), func(m Machine) bool { return taken[m.ID] || !m.Labels.Has(resource.LabelStateKey) })
+	picked, _ := fill(set, keyed, taken)
+	set.Nodes = slices.Concat(set.Nodes, slices.DeleteFunc(keyed, func(m Machine) bool { return !taken[m.ID] }))
+	others, passed := fill(set, pool, taken)
+	return append(picked, others...), passed
 }

@@ -32,7 +32,7 @@ func (d *decision) explain() {
 		d.wait(fleet.WaitBMC, "Roost has no way to boot it into Talos, so no cluster can have it", BootRemedy)
 	case m.Identity != nil && !h.Verified && h.Inventory != nil:
 		d.waitForIdentity()
-	case d.runsWithoutDisk() && m.Member == nil:
+	case d.RunsWithoutDisk() && m.Member == nil:
 		d.wait(fleet.WaitHostHeld, "Talos has been running since a wipe of its system disk began, and cannot be installed until it boots again", "").
 			Advise("run %s", fleet.RemedyPowerOff.On(h.Name))
 	case d.Up() && m.Member == nil && plan.Unclaimed(m).Code != fleet.WaitWorking:

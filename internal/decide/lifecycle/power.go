@@ -46,8 +46,8 @@ func (in Input) Installed() bool {
 	return joined || m.Seen.Hardware.Installed()
 }
 
-// runsWithoutDisk reports whether the machine is still on the boot on which it was told to wipe its own disk.
-func (in Input) runsWithoutDisk() bool { return in.Up() && in.boot() == in.Host.ResetBoot }
+// RunsWithoutDisk reports whether the machine is still on the boot on which it was told to wipe its own disk.
+func (in Input) RunsWithoutDisk() bool { return in.Up() && in.boot() == in.Host.ResetBoot }
 
 // CanBoot reports whether Roost has a way to make the host boot Talos.
 func (in Input) CanBoot() bool { return in.Source != roost.BMCCommand_SOURCE_DEFAULT }
@@ -64,7 +64,7 @@ func (in Input) Allocatable() bool {
 		}
 	case m.Member != nil || m.Identity.Quarantine != nil || m.Seen.Hardware == nil || in.foreign():
 		return false
-	case in.runsWithoutDisk() && in.Power.On:
+	case in.RunsWithoutDisk() && in.Power.On:
 		return false
 	}
 	// One that someone else powered on may be running anything.

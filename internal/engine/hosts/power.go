@@ -30,12 +30,12 @@ func (c *Controller) Power(ctx context.Context, name string, action roost.PowerA
 		return on, err
 	}
 	if !force {
-		if err := h.awaitIdentity(ctx); err != nil {
-			return false, err
-		}
+		await(ctx, commandTime, h.identified)
 	}
-	if err := h.awaitTurn(ctx); err != nil {
-		return false, err
+	waiting, cancel := context.WithTimeout(ctx, commandTime)
+	defer cancel()
+	if h.turn.Acquire(waiting, 1) != nil {
+		return false, refusef("the BMC of host %s is still busy with an earlier change, so nothing was done; see `roost explain host %[1]s`, and try again", h.name)
 	}
 	defer h.Wake()
 	defer h.turn.Release(1)
@@ -51,39 +51,38 @@ func (h *host) switchPower(ctx context.Context, action roost.PowerAction, force 
 	if on, err = h.readPower(ctx, in); err != nil {
 		return false, err
 	}
-	if on && (action == roost.PowerAction_POWER_OFF || action == roost.PowerAction_POWER_CYCLE) {
+	cycle := action == roost.PowerAction_POWER_CYCLE
+	cut, restore := cycle || action == roost.PowerAction_POWER_OFF, cycle || action == roost.PowerAction_POWER_ON
+	if on && cut {
 		on, err = false, h.cutPower(ctx, force, by)
 	}
-	if err == nil && !on && (action == roost.PowerAction_POWER_ON || action == roost.PowerAction_POWER_CYCLE) {
+	if err == nil && !on && restore {
 		return true, h.restorePower(ctx, in, by)
 	}
 	return on, err
 }
 
-// awaitIdentity gives the loop time to find out which machine a newly declared host is.
-func (h *host) awaitIdentity(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, commandTime)
+// await returns when done holds, or after the limit. It reports whether done held.
+func await(ctx context.Context, limit time.Duration, done func() bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for {
-		in, ok := h.gather(h.Store.Snapshot())
-		if !ok {
-			return noHost(h.name)
-		}
-		match := lifecycle.Identify(in.Input).Machine
-		settled := in.Host.Inventory != nil && (match == "" || match == in.Host.Machine)
-		if settled || in.Power.Error != "" || !tasks.Sleep(ctx, 50*time.Millisecond) {
-			return nil
+	for !done() {
+		if !tasks.Sleep(ctx, 20*time.Millisecond) {
+			return false
 		}
 	}
+	return true
 }
 
-func (h *host) awaitTurn(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, commandTime)
-	defer cancel()
-	if h.turn.Acquire(ctx, 1) != nil {
-		return refusef("the BMC of host %s is still busy with an earlier change, so nothing was done; see `roost explain host %[1]s`, and try again", h.name)
+// identified reports whether the loop has found out which machine a newly declared host is, or cannot.
+func (h *host) identified() bool {
+	in, ok := h.gather(h.Store.Snapshot())
+	if !ok || in.Power.Error != "" {
+		return true
 	}
-	return nil
+	match := lifecycle.Identify(in.Input).Machine
+	bound := match == "" || match == in.Host.Machine
+	return in.Host.Inventory != nil && bound
 }
 
 func (h *host) cutPower(ctx context.Context, force bool, by string) error {
@@ -112,8 +111,7 @@ func (h *host) cutPower(ctx context.Context, force bool, by string) error {
 
 // restorePower leaves the host on afterwards: Roost powers off only what it powered on for a cluster.
 func (h *host) restorePower(ctx context.Context, planned input, by string) error {
-	member := planned.Machine.Member
-	blank := !planned.Installed() && (member == nil || !member.Touched)
+	blank := !planned.Installed() && !planned.Machine.Touched()
 	start := planned.Start(blank && !planned.Spec.Paused && !planned.Host.Retired, version.Version{})
 	_, noImage := h.bootFiles(ctx, planned, start)
 	err := h.edit(ctx, func(_ *store.Tx, in input, next *fleet.Host) error {
@@ -128,7 +126,7 @@ func (h *host) restorePower(ctx context.Context, planned input, by string) error
 		if !next.Start.Talos && in.Machine.Identity == nil {
 			next.Start = nil // no answer is due
 		}
-		next.Media = next.Media || next.Start != nil && next.Start.Talos && in.Source == roost.BMCCommand_SOURCE_VIRTUAL_MEDIA
+		next.Media = next.Media || in.NeedsMedia(next.Start)
 		next.Note(in.Now, fmt.Sprintf("powering on, as %q asked", by))
 		planned, planned.Host = in, next
 		return nil
@@ -237,10 +235,9 @@ func (c *Controller) shutDown(ctx context.Context, m plan.Machine, node talos.No
 		h.locked(func() { h.watchUntil = time.Now().Add(c.Timing.Settle) })
 		h.Wake()
 	}
-	wait, cancel := context.WithTimeout(c.running.Context, shutdownStart)
-	defer cancel()
-	for seen := c.Inventory.Get(m.ID); seen.Reachable && seen.Status.Stage == m.Seen.Status.Stage && tasks.Sleep(wait, 20*time.Millisecond); {
-		seen = c.Inventory.Get(m.ID)
-	}
+	await(c.running.Context, shutdownStart, func() bool {
+		seen := c.Inventory.Get(m.ID)
+		return !seen.Reachable || seen.Status.Stage != m.Seen.Status.Stage
+	})
 	return nil
 }

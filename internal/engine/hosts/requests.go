@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -107,10 +105,11 @@ func (c *Controller) checkBeforeLeaving(ctx context.Context, name string, w flee
 
 func checkWipe(in input, w *fleet.Wipe, writing bool) error {
 	h, doubt := in.Host, lifecycle.Identify(in.Input).Doubt
+	askedFor := h.Wipe != nil && h.Wipe.Purpose != fleet.WipeRelease
 	switch {
 	case in.Spec.Bmc == nil:
 		return refusef("host %s has no BMC, so Roost could not boot it again after a wipe", h.Name)
-	case writing || h.Wipe != nil && h.Wipe.Purpose != fleet.WipeRelease:
+	case writing || askedFor:
 		return refusef("host %s is being wiped already; wait, or call that off with `roost metal resume %[1]s`", h.Name)
 	case doubt != "":
 		return refusef("host %s is not wiped: %s; correct its BMC address, boot MAC or machine", h.Name, doubt)
@@ -164,7 +163,8 @@ func checkOtherControlPlanes(r store.Reader, cluster *fleet.Intent, member *flee
 		}
 		others++
 		_, host := intent.HostOf(r, id)
-		if other := store.Members.Get(r, id); other == nil || !other.Joined || host != nil && host.Wipe != nil {
+		other, wiping := store.Members.Get(r, id), host != nil && host.Wipe != nil
+		if other == nil || !other.Joined || wiping {
 			return refusef("control plane %s of cluster %s is not back yet; reimage one at a time", id, cluster.Name)
 		}
 	}
@@ -181,7 +181,7 @@ func (c *Controller) Resume(ctx context.Context, name, by string) (outcome strin
 		switch {
 		case w == nil && next.Parked == "" && !next.Retired:
 			return refusef("host %s is not being wiped, parked or decommissioned; see `roost explain host %[1]s`", name)
-		case h.writing.Load() || w != nil && in.Up() && in.Machine.Identity.Peer.Boot == next.ResetBoot:
+		case h.writing.Load(), w != nil && in.RunsWithoutDisk():
 			return refusef("a disk of host %s is being wiped now, which cannot be stopped; try again when it is done", name)
 		case w != nil && w.ListedOn != "":
 			next.Wiped = w.Disks
@@ -221,15 +221,13 @@ func (c *Controller) Attach(ctx context.Context, request *roost.AttachHostReques
 	if err := commit(func(edit *intent.Edit) error { return edit.Put(declared) }); err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, commandTime)
-	defer cancel()
-	for {
-		if name, err := c.verifiedHost(request.MachineId); err == nil && name == h.name {
-			h.showLatest()
-			return fmt.Sprintf("host %s is machine %s", h.name, request.MachineId), nil
-		}
-		if !tasks.Sleep(ctx, 50*time.Millisecond) {
-			return fmt.Sprintf("host %s will be machine %s once its BMC has been read again", h.name, request.MachineId), nil
-		}
+	attached := func() bool {
+		name, _ := c.verifiedHost(request.MachineId)
+		return name == h.name
 	}
+	if !await(ctx, commandTime, attached) {
+		return fmt.Sprintf("host %s will be machine %s once its BMC has been read again", h.name, request.MachineId), nil
+	}
+	h.showLatest()
+	return fmt.Sprintf("host %s is machine %s", h.name, request.MachineId), nil
 }

@@ -100,12 +100,17 @@ func (r *reader) readDocument(file string, node *yaml.Node) {
 		r.refuse(file, node.Line, "the document has no kind", "add kind: Host")
 	case kind.Value == "Host":
 		r.readOwn(file, node)
-	// Among Kubernetes objects another kind is only warned of, which a misspelt host must not be.
-	case !slices.Contains(hostKinds, kind.Value) && (yamlfile.Lookup(node, "metadata") == nil || yamlfile.Suggest(kind.Value, hostKinds) != "" && kind.Value != "HardwareData"):
+	case !slices.Contains(hostKinds, kind.Value) && !isOtherObject(node, kind.Value):
 		r.refuse(file, kind.Line, fmt.Sprintf("%.60q is not a kind of host", kind.Value), "write Host, BareMetalHost or Hardware")
 	default:
 		r.objects = append(r.objects, newObject(file, node))
 	}
+}
+
+// isOtherObject tells a Kubernetes object that is only warned of from a misspelt host, which must not be.
+func isOtherObject(node *yaml.Node, kind string) bool {
+	misspelt := yamlfile.Suggest(kind, hostKinds) != "" && kind != "HardwareData"
+	return yamlfile.Lookup(node, "metadata") != nil && !misspelt
 }
 
 // readResources takes what `roost get hosts -o yaml` prints.

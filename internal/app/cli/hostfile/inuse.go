@@ -120,7 +120,8 @@ func (o *object) isOneOf(path string, words ...string) bool {
 // mayBeTrue is false only for a field that is missing or plainly false.
 func (o *object) mayBeTrue(path string) bool {
 	value, given := o.flag(path)
-	return value || !given && o.peek(path) != nil
+	unreadable := !given && o.peek(path) != nil
+	return value || unreadable
 }
 
 // hasKey reports whether a mapping has one of the keys, alone or with a slash and more after it.

@@ -146,7 +146,8 @@ const pathAdvice = "a path can change between boots, so choose among several dis
 func (r *reader) find(from *object, path, kind, namespace, name string) *object {
 	var found []*object
 	for _, o := range r.objects {
-		if o.kind == kind && o.name == name && (o.namespace == namespace || o.namespace == "" || namespace == "") {
+		inReach := o.namespace == namespace || o.namespace == "" || namespace == ""
+		if o.kind == kind && o.name == name && inReach {
 			found, o.used = append(found, o), true
 		}
 	}

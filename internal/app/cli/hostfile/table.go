@@ -123,7 +123,7 @@ func findHeader(text string) (table *csv.Reader, header []string) {
 			has := func(name string) bool {
 				return slices.ContainsFunc(header, func(heading string) bool { return columnName(heading) == name })
 			}
-			if err == nil && has("name") && (has("bmc") || has("bootmac")) {
+			if reachable := has("bmc") || has("bootmac"); err == nil && has("name") && reachable {
 				return table, header
 			}
 		}

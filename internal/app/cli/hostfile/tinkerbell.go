@@ -38,14 +38,15 @@ func (r *reader) readConnection(machine *object) (b bmcEntry) {
 	const connection = "spec.connection."
 	const options = connection + "providerOptions."
 	host, port, first := machine.text(connection+"host"), machine.text(connection+"port"), machine.text(options+"preferredOrder.0")
-	redfish := machine.peek(options+"redfish") != nil
+	redfish, ipmi := machine.peek(options+"redfish") != nil, machine.peek(options+"ipmitool") != nil
+	unsaid, suggestsIPMI := first == "" && !redfish, ipmi || port == "623"
 	scheme := "redfish"
-	if strings.EqualFold(first, "ipmitool") || first == "" && !redfish && (port == "623" || machine.peek(options+"ipmitool") != nil) {
+	if implied := unsaid && suggestsIPMI; implied || strings.EqualFold(first, "ipmitool") {
 		scheme, port = "ipmi", cmp.Or(machine.text(options+"ipmitool.port"), port)
 	} else if port = cmp.Or(machine.text(options+"redfish.port"), port); port == "623" {
 		port = ""
 	}
-	if first == "" && !redfish && machine.peek(options+"ipmitool") == nil {
+	if unsaid && !ipmi {
 		r.warn(machine.file, machine.line("spec.connection"), "the BMC is taken to speak "+scheme+", where Tinkerbell tries every protocol", "if it does not, change its address with `roost edit host`")
 	}
 	if b.Address = host; !strings.Contains(host, "://") {
