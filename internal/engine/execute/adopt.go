@@ -9,6 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/decide/adopt"
 	"github.com/roostmetal/roost/internal/decide/plan"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/link/join"
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -36,7 +37,7 @@ func (l *loop) adopt(ctx context.Context, in plan.Input, id string) error {
 		stored, identity, now := store.Clusters.Get(tx, l.name), store.Machines.Get(tx, id), time.Now()
 		if stored == nil || stored.Generation != in.Cluster.Generation || identity == nil || identity.Peer.Boot != m.Identity.Peer.Boot ||
 			store.Members.Get(tx, id) != nil || intent.ClusterNaming(tx, id) != l.name {
-			return errStale
+			return reconcile.ErrStale
 		}
 		cluster, machine := *stored, *identity
 		member := &fleet.Member{

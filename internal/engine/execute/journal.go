@@ -21,8 +21,6 @@ const (
 	freshFor = 2 * time.Second
 )
 
-var errStale = reconcile.ErrStale
-
 // Act does what a plan asks.
 func (l *loop) Act(report *Report, verified map[string]bool) (again time.Time, err error) {
 	for _, id := range report.Plan.Observe {
@@ -60,6 +58,24 @@ func (l *loop) Verify(report *Report) map[string]bool {
 	steps := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
 	l.tendTurn(steps, report.Plan.Status)
 	return l.verify(steps)
+}
+
+// FreshReport is Report after a new reading of each control plane, as a step that rests on etcd's
+// quorum would have.
+func (e *Engine) FreshReport(cluster string) *Report {
+	l := e.loop(cluster)
+	if l == nil {
+		return nil
+	}
+	var step plan.Step
+	for _, member := range store.Members.By(e.Store.Snapshot(), cluster) {
+		if member.ControlPlane {
+			step.Verify = append(step.Verify, member.Machine)
+		}
+	}
+	l.verify([]plan.Step{step})
+	l.Wake()
+	return l.report()
 }
 
 func (l *loop) verify(steps []plan.Step) map[string]bool {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/driver/kube"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/manifest"
 	"github.com/roostmetal/roost/internal/state/store"
@@ -57,7 +58,7 @@ func (l *loop) syncManifests(ctx context.Context, in plan.Input, id string, clus
 func (l *loop) seed(ctx context.Context, objects []*unstructured.Unstructured, cluster kube.Cluster) error {
 	stored := store.Clusters.Get(l.Store.Snapshot(), l.name)
 	if stored == nil {
-		return errStale
+		return reconcile.ErrStale
 	}
 	seeded := fleet.NewObjectSet(stored.Seeded)
 	var known []fleet.ObjectRef
@@ -121,7 +122,7 @@ func (l *loop) recordManifests(ctx context.Context, event fleet.Event, change fu
 	return l.Store.Update(ctx, func(tx *store.Tx) error {
 		stored := store.Clusters.Get(tx, l.name)
 		if stored == nil {
-			return errStale
+			return reconcile.ErrStale
 		}
 		next := *stored
 		if change(&next); reflect.DeepEqual(&next, stored) {

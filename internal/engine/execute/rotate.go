@@ -65,7 +65,7 @@ func (l *loop) checkCA(ctx context.Context, in plan.Input) error {
 			continue
 		}
 		checks.Go(func() error {
-			if err := l.try(func() error { return l.tryCA(ctx, rotation.CA, m.Identity.Peer.Address, secrets) }); err != nil {
+			if err := l.Try(func() error { return l.tryCA(ctx, rotation.CA, m.Identity.Peer.Address, secrets) }); err != nil {
 				return fmt.Errorf("machine %s does not use it yet: %w", m.ID, err)
 			}
 			return nil

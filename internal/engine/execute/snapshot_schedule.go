@@ -50,7 +50,7 @@ func (l *loop) editSnapshots(edit func(*fleet.SnapshotState)) {
 	l.snapshots.mu.Lock()
 	edit(&l.snapshots.state)
 	l.snapshots.mu.Unlock()
-	l.wake()
+	l.Wake()
 }
 
 // startSnapshots must follow the subscription that starts the loops.
@@ -85,7 +85,7 @@ func (e *Engine) startSnapshots() {
 func (l *loop) keepSnapshots(slots chan struct{}) {
 	var again time.Time
 	for l.snapshots.bell.Wait(l.ctx, again) {
-		err := l.try(func() (err error) {
+		err := l.Try(func() (err error) {
 			again, err = l.tendSnapshots(slots)
 			return err
 		})

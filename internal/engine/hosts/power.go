@@ -199,26 +199,11 @@ func (c *Controller) checkStop(ctx context.Context, m plan.Machine) error {
 	if !m.Member.ControlPlane {
 		return nil
 	}
-	began := time.Now()
-	// While one machine hangs, the others' readings age. It is unreachable by the second round.
-	if c.readControlPlanes(ctx, m.Member.Cluster); time.Since(began) > plan.FreshFor/2 {
-		c.readControlPlanes(ctx, m.Member.Cluster)
-	}
-	report := c.Engine.Report(m.Member.Cluster)
+	report := c.Engine.FreshReport(m.Member.Cluster)
 	if report == nil || ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return plan.CheckStop(report.Input, m.ID)
-}
-
-func (c *Controller) readControlPlanes(ctx context.Context, cluster string) {
-	var readings tasks.Group
-	for _, member := range store.Members.By(c.Store.Snapshot(), cluster) {
-		if member.ControlPlane {
-			readings.Go(func() { _ = c.Inventory.Refresh(ctx, member.Machine) }) // it fails only when ctx ends
-		}
-	}
-	readings.Wait()
 }
 
 // shutDown returns once the machine no longer looks healthy, so that no other is stopped on its account.
