@@ -35,7 +35,7 @@ func (h *host) call(in input, step lifecycle.Step) {
 	case lifecycle.ReadInventory:
 		h.readInventory(in)
 	default:
-		h.Call(func() error { return h.send(h.Context(), in, step) }, func(tx *store.Tx, outcome error) {
+		_ = h.Call(func() error { return h.send(h.Context(), in, step) }, func(tx *store.Tx, outcome error) {
 			if stored := store.Hosts.Get(tx, h.name); stored != nil {
 				next := stored.Clone()
 				if recordOutcome(next, step, outcome); !reflect.DeepEqual(next, stored) {

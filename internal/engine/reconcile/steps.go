@@ -94,14 +94,15 @@ func (l *Loop) Journal(premises []Premise, write func(*store.Tx) error) error {
 	})
 }
 
-// Call makes the call of a journalled step, once, and returns when record has stored its outcome.
+// Call makes the call of a journalled step, once, and returns its outcome when record has stored it.
 // If the loop ends first the outcome is lost, and only observing the machine can settle the step.
-func (l *Loop) Call(call func() error, record func(tx *store.Tx, outcome error)) {
+func (l *Loop) Call(call func() error, record func(tx *store.Tx, outcome error)) error {
 	outcome := l.Try(call)
 	write := func(tx *store.Tx) error { record(tx, outcome); return nil }
 	for l.Journal(nil, write) != nil {
 		if !tasks.Sleep(l.ctx, retryPause) {
-			return
+			break
 		}
 	}
+	return outcome
 }
