@@ -167,7 +167,7 @@ func (d *decision) read() {
 	case d.Spec.Bmc == nil || d.out.Call != "":
 	case d.Power.Known() && d.Host.Inventory == nil:
 		d.out.Call = ReadInventory
-	case d.reached(d.Power.At.Add(pause)) || linkDisagrees:
+	case d.awaitTime(d.Power.At.Add(pause)) || linkDisagrees:
 		d.out.Call = ReadPower
 	}
 }
@@ -183,8 +183,8 @@ func (d *decision) wait(code fleet.WaitCode, message, remedy string) *fleet.Wait
 	return &d.out.Wait
 }
 
-// reached reports whether a time has come, and otherwise asks for a decision when it does.
-func (d *decision) reached(at time.Time) bool {
+// awaitTime asks for a decision when a time comes. It returns true once it has.
+func (d *decision) awaitTime(at time.Time) bool {
 	if !at.After(d.Now) {
 		return true
 	}

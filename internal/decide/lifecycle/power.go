@@ -132,7 +132,7 @@ func (d *decision) continueStart() {
 	case answers && d.boot() != start.After:
 		h.Start = nil
 		d.note("its machine answers")
-	case h.Wipe != nil && d.reached(h.Wipe.Expires):
+	case h.Wipe != nil && d.awaitTime(h.Wipe.Expires):
 		d.expireWipe()
 	case d.doubt != "":
 		h.Start = nil
@@ -142,7 +142,7 @@ func (d *decision) continueStart() {
 	case stillOff:
 		d.giveUpStart(fmt.Sprintf("it was still off after %d tries to power it on", start.Attempts))
 	// It may have booted something else from its disk, so its power is left alone.
-	case d.Power.Known() && d.reached(start.At.Add(d.Timing.Boot)):
+	case d.Power.Known() && d.awaitTime(start.At.Add(d.Timing.Boot)):
 		d.giveUpStart(fmt.Sprintf("no machine answered within %s of its power-on", d.Timing.Boot))
 	case d.Power.Error == "":
 		d.wait(fleet.WaitHostStarting, "it is being powered on, and its machine has not answered yet", "")
@@ -164,7 +164,7 @@ func (d *decision) stopIfIdle() {
 	case !d.Idle():
 	case !h.Verified:
 		d.waitForIdentity()
-	case d.IdleSince.IsZero() || !d.reached(d.IdleSince.Add(d.Timing.Idle)):
+	case d.IdleSince.IsZero() || !d.awaitTime(d.IdleSince.Add(d.Timing.Idle)):
 	case h.Stops >= MaxAttempts:
 		h.PowerManaged, h.Stops = false, 0
 		d.note("left on: it was still on after %d tries to power it off", MaxAttempts)
@@ -189,7 +189,7 @@ func (d *decision) continueStop() {
 			h.EndedBoot = d.boot()
 		}
 		d.note("off")
-	case d.reached(h.Stopping.Add(d.Timing.Settle)):
+	case d.awaitTime(h.Stopping.Add(d.Timing.Settle)):
 		h.Stopping = time.Time{}
 	}
 }

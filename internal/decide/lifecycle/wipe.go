@@ -22,7 +22,7 @@ func (d *decision) continueWipe() {
 	w.Stalled = w.Evict && m.Member != nil && !leaving(m.Member) && d.cannotComeBack() != ""
 	bmcHadItsSay := d.Spec.Bmc == nil || h.Inventory != nil
 	switch {
-	case !leaving(m.Member) && d.reached(w.Expires):
+	case !leaving(m.Member) && d.awaitTime(w.Expires):
 		d.expireWipe()
 	case w.Stalled:
 		d.wait(fleet.WaitBMC, fmt.Sprintf("its machine stays in cluster %s for now: %s", m.Member.Cluster, d.cannotComeBack()), "").
@@ -178,7 +178,7 @@ func (d *decision) wipeDisk(index int, present []fleet.Disk) {
 		settle(fleet.DiskProtected, "")
 	case disk.ReadOnly:
 		settle(fleet.DiskFailed, "it is read-only")
-	case disk.Unread && !d.reached(d.Machine.Seen.Since.Add(d.Timing.Settle/4)):
+	case disk.Unread && !d.awaitTime(d.Machine.Seen.Since.Add(d.Timing.Settle/4)):
 		// Talos may not have got to it yet.
 	case seenBlank && disk.Unread:
 		settle(fleet.DiskFailed, "Talos cannot read it, so it was not seen to be blank")
@@ -190,7 +190,7 @@ func (d *decision) wipeDisk(index int, present []fleet.Disk) {
 		settle(fleet.DiskWiped, "Talos was gone from it on the next boot")
 	case entry.Attempts >= MaxAttempts:
 		settle(fleet.DiskFailed, cmp.Or(entry.Detail, "it was not seen to be wiped")+fmt.Sprintf(", in %d tries", entry.Attempts))
-	case entry.Attempts > 0 && !d.reached(entry.At.Add(d.Timing.Poll)):
+	case entry.Attempts > 0 && !d.awaitTime(entry.At.Add(d.Timing.Poll)):
 	case disk.System && !d.CanBoot():
 		d.wait(fleet.WaitBMC, "with its system disk wiped, Roost would have no way to boot it", BootRemedy)
 	default:

@@ -34,11 +34,11 @@ func (r *reader) pauseAtFirst(o *object, e *entry, tool string, signs []sign) {
 func metal3Signs(o *object) []sign {
 	const annotations = "metadata.annotations"
 	signs := []sign{
-		{o.mayBeTrue("spec.externallyProvisioned"), "spec.externallyProvisioned", "has it as provisioned by something else"},
+		{o.readSwitch("spec.externallyProvisioned"), "spec.externallyProvisioned", "has it as provisioned by something else"},
 		{o.peek("spec.consumerRef") != nil, "spec.consumerRef", "has given it to a consumer"},
 		{o.word("spec.image.url") != "", "spec.image", "has an image for it"},
 		{o.word("spec.customDeploy.method") != "", "spec.customDeploy", "has a deployment for it"},
-		{o.mayBeTrue("spec.disablePowerOff"), "spec.disablePowerOff", "must never power it off"},
+		{o.readSwitch("spec.disablePowerOff"), "spec.disablePowerOff", "must never power it off"},
 		{o.hasKey(annotations, "baremetalhost.metal3.io/paused", "baremetalhost.metal3.io/detached"), annotations, "has it paused or detached"},
 		{o.hasKey(annotations, "capi.metal3.io/unhealthy"), annotations, "has it marked as unhealthy"},
 		{o.hasKey(annotations, "reboot.metal3.io"), annotations, "is rebooting it, or keeps it off"},
@@ -68,18 +68,18 @@ func (r *reader) tinkerbellSigns(o *object, card string) []sign {
 	return []sign{
 		{o.hasKey("metadata.labels", prefix+"ownerName", prefix+"ownerNamespace"), "metadata.labels", "has given it to a cluster"},
 		{o.hasKey("metadata.annotations", prefix+"provisioned"), "metadata.annotations", "has provisioned it"},
-		{!mayNetboot(o, card), "spec.interfaces", "would not boot it from the network, which is how it treats an installed host"},
-		{o.peek(allowWorkflow) != nil && !o.mayBeTrue(allowWorkflow), allowWorkflow, "allows no workflow on it"},
+		{!readNetboot(o, card), "spec.interfaces", "would not boot it from the network, which is how it treats an installed host"},
+		{o.peek(allowWorkflow) != nil && !o.readSwitch(allowWorkflow), allowWorkflow, "allows no workflow on it"},
 		{!o.isOneOf("spec.metadata.state", idle...) || !o.isOneOf("spec.metadata.instance.state", idle...), "spec.metadata", "has it in a state of use"},
 		{!o.isOneOf("status.state", idle...), "status", "does not report it as ready"},
 		{r.hasWorkflow(o), "metadata.name", "has a Workflow for it"},
 	}
 }
 
-// mayNetboot follows Tinkerbell, which takes a missing allowPXE for false.
-func mayNetboot(o *object, card string) bool {
+// readNetboot follows Tinkerbell, which takes a missing allowPXE for false.
+func readNetboot(o *object, card string) bool {
 	allowed, _ := o.flag(card + "netboot.allowPXE")
-	return allowed && !o.mayBeTrue(card+"disableDhcp")
+	return allowed && !o.readSwitch(card+"disableDhcp")
 }
 
 // workflowTargets returns, in lower case, the names and the agents that the files' Workflows are for.
@@ -117,8 +117,8 @@ func (o *object) isOneOf(path string, words ...string) bool {
 	return slices.Contains(words, o.word(path))
 }
 
-// mayBeTrue is false only for a field that is missing or plainly false.
-func (o *object) mayBeTrue(path string) bool {
+// readSwitch counts a field as carried over. It is off only if it is missing or plainly false.
+func (o *object) readSwitch(path string) bool {
 	value, given := o.flag(path)
 	unreadable := !given && o.peek(path) != nil
 	return value || unreadable

@@ -26,7 +26,7 @@ func (r *reader) readTinkerbell(o *object) {
 // bootInterface returns the path of the first interface that may boot, or else of the first.
 func bootInterface(o *object) string {
 	for _, card := range children(o.peek("spec.interfaces")) {
-		if path := "spec.interfaces." + card.key + "."; mayNetboot(o, path) {
+		if path := "spec.interfaces." + card.key + "."; readNetboot(o, path) {
 			return path
 		}
 	}
