@@ -129,7 +129,7 @@ func (s stateService) Get(ctx context.Context, request *cosi.GetRequest) (*cosi.
 	}
 	var found resource
 	if s.locked(func() { found = q.run(s.boot)[request.GetId()] }); found.spec == nil {
-		return nil, status.Errorf(codes.NotFound, "resource %s(%s/%s@undefined) doesn't exist", q.name, request.GetNamespace(), request.GetId())
+		return nil, status.Errorf(codes.NotFound, "there is no resource %s(%s/%s)", q.name, request.GetNamespace(), request.GetId())
 	}
 	exported, err := q.export(q.namespace, request.GetId(), found)
 	return &cosi.GetResponse{Resource: exported}, err
@@ -161,7 +161,7 @@ func (s stateService) Watch(request *cosi.WatchRequest, stream grpc.ServerStream
 	case options == nil:
 		return status.Error(codes.Internal, "runtime error: invalid memory address or nil pointer dereference")
 	case single && options.GetBootstrapContents():
-		return status.Error(codes.Unimplemented, "bootstrap contents is not implemented for resource watch")
+		return status.Error(codes.Unimplemented, "a watch of one resource cannot ask for bootstrap contents")
 	case single:
 		ids = "^" + regexp.QuoteMeta(request.GetId()) + "$"
 	}
