@@ -1,10 +1,6 @@
 package fleet
 
-import (
-	"crypto/sha256"
-	"encoding/hex"
-	"time"
-)
+import "time"
 
 // ServiceAccount is a caller that is not a person.
 type ServiceAccount struct {
@@ -26,25 +22,40 @@ type AccountKey struct {
 	Expires     time.Time `json:"expires"`
 }
 
-// Installation is what makes one Roost itself to its machines and clients.
-type Installation struct {
-	// WireGuardKey is the hub's private key.
-	WireGuardKey string `json:"wireGuardKey"`
-	// Roost's own CA, as PEM.
-	CACertificate string `json:"caCertificate"`
-	CAKey         string `json:"caKey"`
-	// Restored is the last restore, if there was one.
-	Restored Restore `json:"restored,omitzero"`
+// GrantedNames has each name that the AccessPolicy has ever given to a user, a service account or
+// a cluster. It outlives both them and the policy. An address is in lower case, and only an address
+// holds an @.
+type GrantedNames map[string]NameState
+
+// NameState says whether a name's grants are in force. It is empty until the name has a holder.
+type NameState string
+
+const (
+	// NameHeld means that the grants went to the name's present or last holder.
+	NameHeld NameState = "held"
+	// NameLapsed means that the name has passed to another since. Its grants count for nothing.
+	NameLapsed NameState = "lapsed"
+)
+
+// KubeToken lets automation into one cluster through the Kubernetes proxy.
+type KubeToken struct {
+	ID string `json:"id"`
+	// Hash is the SHA-256 of the whole token, which is not kept.
+	Hash    []byte `json:"hash"`
+	Cluster string `json:"cluster"`
+	// ClusterUUID tells the cluster from a later one of the same name.
+	ClusterUUID string    `json:"clusterUUID"`
+	User        string    `json:"user"`
+	Groups      []string  `json:"groups,omitempty"`
+	Maker       Maker     `json:"maker"`
+	Created     time.Time `json:"created"`
+	Expires     time.Time `json:"expires"`
 }
 
-// Name tells one installation from another, and gives nothing away.
-func (i *Installation) Name() string {
-	sum := sha256.Sum256([]byte(i.CACertificate))
-	return hex.EncodeToString(sum[:4])
-}
-
-// Restore says when Roost was restored, and when that backup was taken.
-type Restore struct {
-	At    time.Time `json:"at"`
-	Taken time.Time `json:"taken"`
+// Maker is the user or service account that answers for a token.
+type Maker struct {
+	Name   string `json:"name"`
+	Person bool   `json:"person,omitempty"`
+	// ID tells it from a later one of the same name.
+	ID string `json:"id"`
 }

@@ -17,7 +17,10 @@ const BootedArg = "roost.booted=1"
 
 // BootedByRoost reports whether the machine runs an image with BootedArg.
 func (h *Hardware) BootedByRoost() bool {
-	return h != nil && (strings.Contains(h.Cmdline, BootedArg) || strings.Contains(h.Schematic.YAML, BootedArg))
+	if h == nil {
+		return false
+	}
+	return strings.Contains(h.Cmdline, BootedArg) || strings.Contains(h.Schematic.YAML, BootedArg)
 }
 
 // Content is one thing on a disk: a partition, or a format that takes the whole disk.
@@ -43,13 +46,17 @@ func (c Content) madeByTalos() bool {
 // continues reports whether c is what was there earlier. A reset or an upgrade formats one of
 // Talos's partitions anew, and leaves its entry in the table.
 func (c Content) continues(earlier Content) bool {
-	sameEntry := c.PartitionLabel == earlier.PartitionLabel && (earlier.PartitionUUID == "" || earlier.PartitionUUID == c.PartitionUUID)
-	return c == earlier || c.madeByTalos() && sameEntry
+	sameEntry := earlier.PartitionUUID == "" || earlier.PartitionUUID == c.PartitionUUID
+	formattedAnew := c.madeByTalos() && c.PartitionLabel == earlier.PartitionLabel && sameEntry
+	return c == earlier || formattedAnew
 }
 
 // Foreign reports whether the disk holds something that neither Roost nor one of its clusters put
 // there. A disk that could not be read may.
-func (d Disk) Foreign() bool { return d.Unread || len(d.Contents) > 0 && !d.Own }
+func (d Disk) Foreign() bool {
+	othersWrote := len(d.Contents) > 0 && !d.Own
+	return d.Unread || othersWrote
+}
 
 // Nameless reports whether the disk has neither a serial nor a WWID.
 func (d Disk) Nameless() bool { return d.Serial == "" && d.WWID == "" }
@@ -85,9 +92,12 @@ func (c *DiskConsent) Fingerprints(now time.Time) (fingerprints []string) {
 func (c *DiskConsent) Unspent(hardware *Hardware) []Disk {
 	return slices.DeleteFunc(slices.Clone(c.Disks), func(shown Disk) bool {
 		now, found := findDisk(hardware.Disks, shown)
+		if !found {
+			return false
+		}
 		changed := !now.Unread && now.Fingerprint() != shown.Fingerprint()
 		takenOver := now.Own && !shown.Own
-		return found && (changed || takenOver)
+		return changed || takenOver
 	})
 }
 

@@ -14,8 +14,8 @@ func (h *Hardware) RememberDisks(earlier *Hardware) {
 	known := earlier.knownDisks()
 	h.Absent = slices.DeleteFunc(slices.Clone(known), func(old Disk) bool {
 		// Network disks come and go with the pods that use them.
-		worthKeeping := (old.Own || old.Data) && old.Transport != "" && old.Transport != "iscsi"
-		return !worthKeeping || slices.ContainsFunc(h.Disks, old.Is)
+		local, marked := old.Transport != "" && old.Transport != "iscsi", old.Own || old.Data
+		return !local || !marked || slices.ContainsFunc(h.Disks, old.Is)
 	})
 	installed := h.Installed()
 	for i := range h.Disks {
@@ -25,7 +25,8 @@ func (h *Hardware) RememberDisks(earlier *Hardware) {
 			disk.Contents = before.Contents // to compare with, once it can be read again
 		}
 		disk.Own = before.Own && disk.holdsNothingNewSince(before)
-		disk.Data = !disk.System && (installed || before.Data || disk.mayHaveMoved(known, h.Absent))
+		seenBesideSystem := installed || before.Data || disk.mayHaveMoved(known, h.Absent)
+		disk.Data = !disk.System && seenBesideSystem
 	}
 	// A nameless disk is known only by its place, so the record of one that has turned up elsewhere is done with.
 	h.Absent = slices.DeleteFunc(h.Absent, func(old Disk) bool { return slices.ContainsFunc(h.Disks, old.looksLike) })
@@ -54,8 +55,11 @@ func (d Disk) looksLike(other Disk) bool {
 // that disk's contents, or looks like one that is gone from its own place.
 func (d Disk) mayHaveMoved(known, absent []Disk) bool {
 	return slices.ContainsFunc(known, func(old Disk) bool {
+		if !old.Data || !d.looksLike(old) {
+			return false
+		}
 		sameContents := len(d.Contents) > 0 && slices.Equal(d.Contents, old.Contents)
-		return old.Data && d.looksLike(old) && (sameContents || slices.ContainsFunc(absent, old.Is))
+		return sameContents || slices.ContainsFunc(absent, old.Is)
 	})
 }
 
@@ -83,13 +87,16 @@ func (h *Hardware) MarkOwnDisks(earlier *Hardware, custody Custody) {
 		onlyTalos := !slices.ContainsFunc(disk.Contents, func(c Content) bool { return !c.madeByTalos() })
 		if !custody.Configured {
 			// An install that failed half way leaves some of Talos's partitions.
-			disk.Own = disk.Own || onlyTalos && custody.InstallDisk.names(*disk)
+			halfInstalled := onlyTalos && custody.InstallDisk.names(*disk)
+			disk.Own = disk.Own || halfInstalled
 			continue
 		}
 		before, seenBefore := findDisk(known, *disk)
-		wasFree := seenBefore && (before.Own || !before.Foreign())
+		heldNothingForeign := before.Own || !before.Foreign()
+		wasFree := seenBefore && heldNothingForeign
 		writtenByConsent := seenBefore && slices.Contains(custody.Consented, before.Fingerprint()) && !slices.Equal(disk.Contents, before.Contents)
-		disk.Own = disk.System || len(disk.Contents) == 0 || wasFree || writtenByConsent || custody.Imported && onlyTalos
+		madeBeforeImport := custody.Imported && onlyTalos
+		disk.Own = disk.System || len(disk.Contents) == 0 || wasFree || writtenByConsent || madeBeforeImport
 	}
 }
 

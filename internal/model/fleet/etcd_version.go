@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/roostmetal/roost/internal/model/version"
@@ -14,8 +15,8 @@ func EtcdData(members []*Member) version.Etcd {
 	for _, m := range members {
 		leaving := m.Operation != nil && m.Operation.Action == ActionRemove
 		holdsData := m.ControlPlane && m.EtcdID != 0 && m.OldEtcd == "" && !leaving
-		if ran := version.Etcd(m.EtcdMinor); holdsData && ran != 0 && (oldest == 0 || ran < oldest) {
-			oldest = ran
+		if ran := version.Etcd(m.EtcdMinor); holdsData && ran != 0 {
+			oldest = min(ran, cmp.Or(oldest, ran))
 		}
 	}
 	return oldest

@@ -83,7 +83,8 @@ type Disk struct {
 
 // Is reports whether two readings are of one disk. It ignores the path, which can change with each boot.
 func (d Disk) Is(other Disk) bool {
-	return d.Serial == other.Serial && d.WWID == other.WWID && d.Size == other.Size && (d.Serial != "" || d.WWID != "" || d.BusPath == other.BusPath)
+	movedUnnamed := d.Nameless() && d.BusPath != other.BusPath
+	return d.Serial == other.Serial && d.WWID == other.WWID && d.Size == other.Size && !movedUnnamed
 }
 
 // Type returns cd, nvme, sd, hdd or ssd.

@@ -23,8 +23,9 @@ type AppliedManifest struct {
 
 // Due reports whether a group has yet to be applied as it is now.
 func (a AppliedManifest) Due(group Manifest) bool {
-	wasFull := len(a.Objects) > 0
-	return a.Revision == "" || a.Revision != group.Revision && (!group.Once || wasFull)
+	appliedOnce := group.Once && len(a.Objects) == 0
+	outdated := a.Revision != group.Revision && !appliedOnce
+	return a.Revision == "" || outdated
 }
 
 // FollowManifests files each record under the ID that its group has now, and reports whether

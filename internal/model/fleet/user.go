@@ -1,6 +1,8 @@
 package fleet
 
-import "time"
+import (
+	"time"
+)
 
 // User is a person. Everything that lets them in is part of the row, so it all ends with it.
 type User struct {
@@ -41,4 +43,15 @@ type UserKey struct {
 	AccountKey
 	// Role, if set, is the most that the key may do.
 	Role string `json:"role,omitempty"`
+}
+
+// FormPost records that a browser has sent a form, so that sending it again does nothing.
+type FormPost struct {
+	// ID is a hash of the form, its content and its sender.
+	ID      string    `json:"id"`
+	Expires time.Time `json:"expires"`
+	// Next is the page that the browser was sent on to, and Message what it was told there. Next is
+	// empty while the post runs, and stays so if its outcome is not known.
+	Next    string `json:"next,omitempty"`
+	Message string `json:"message,omitempty"`
 }

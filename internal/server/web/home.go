@@ -59,19 +59,24 @@ func homePage(v *visit) (screen, error) {
 	return live("Home", homeView(v, h)), nil
 }
 
-var poolTroubles = []struct{ state, selector, title, why string }{
-	{"Awaiting approval", resource.LabelAwaitingApproval, "awaiting approval", "No cluster may take a machine until an Admin vouches for it."},
-	{"Quarantined", resource.LabelQuarantined, "in quarantine", "A machine that left a cluster without a wipe may hold its keys and data. Reinstall it to use it again."},
-	{"Foreign config", resource.LabelInvalidState, "with a config from elsewhere", "Reset such a machine with its own talosconfig, or wipe its disk."},
-	{"Offline", resource.LabelDisconnected + ", !" + resource.LabelCluster, "offline, in no cluster", "Check power and network, or forget what is gone for good."},
+var poolTroubles = []struct {
+	group             *group
+	label, title, why string
+}{
+	{groupTrouble, resource.LabelAwaitingApproval, "awaiting approval", "No cluster may take a machine until an Admin vouches for it."},
+	{groupTrouble, resource.LabelQuarantined, "in quarantine", "A machine that left a cluster without a wipe may hold its keys and data. Reinstall it to use it again."},
+	{groupTrouble, resource.LabelInvalidState, "with a config from elsewhere", "Reset such a machine with its own talosconfig, or wipe its disk."},
+	{groupOffline, resource.LabelDisconnected, "offline, in no cluster", "Check power and network, or forget what is gone for good."},
 }
 
 // poolAlerts covers the machines for which no cluster waits.
 func poolAlerts(machines []*machine) (alerts []alert) {
 	for _, trouble := range poolTroubles {
-		if found := where(machines, func(m *machine) bool { return m.spec.Cluster == "" && m.state.text == trouble.state }); len(found) > 0 {
-			link := ui.Link{Text: count(len(found), "machine") + " " + trouble.title, URL: with("/machines", "labels", trouble.selector, "state", found[0].group.key)}
-			alerts = append(alerts, alert{ui.Warning, link, trouble.why})
+		if found := where(machines, func(m *machine) bool {
+			return m.spec.Cluster == "" && m.group == trouble.group && m.labels.Has(trouble.label)
+		}); len(found) > 0 {
+			list := with("/machines", "labels", trouble.label+", !"+resource.LabelCluster, "state", trouble.group.key)
+			alerts = append(alerts, alert{ui.Warning, ui.Link{Text: count(len(found), "machine") + " " + trouble.title, URL: list}, trouble.why})
 		}
 	}
 	return alerts
@@ -83,7 +88,8 @@ func (v *visit) siteAlerts() (alerts []alert) {
 		alerts = append(alerts, alert{ui.Warning, link, resource.JoinFailures.Spec(refused[0]).Message})
 	}
 	stuck := slices.DeleteFunc(v.scan(resource.HostStatuses.Type), func(r *resource.Resource) bool {
-		return resource.HostStatuses.Spec(r).GetWait().GetRemedy() == "" || resource.HostStatuses.Spec(r).Phase == "paused"
+		host := resource.HostStatuses.Spec(r)
+		return host.Wait == nil || concernOf(host.Wait, "").routine || host.Phase == "paused"
 	})
 	if len(stuck) > 0 {
 		alerts = append(alerts, alert{ui.Warning, ui.Link{Text: count(len(stuck), "BMC host") + " waiting for help", URL: "/hosts"}, "Each host's page says what it needs."})

@@ -574,11 +574,11 @@ func hostView(v *visit, h host, declared *resource.Resource, story *client.Expla
 					}()
 				}
 				ctx = templ.InitializeContext(ctx)
-				templ_7745c5c3_Err = waitList(v, []concern{{Wait: h.Wait, foreseen: true}}, machines).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = waitList(v, foreseen("", h.Wait), machines).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-				if v.admin() && fleet.WaitCode(h.Wait.Code) == fleet.WaitDiskInUse {
+				if v.admin() && concernOf(h.Wait, "").offers(fleet.RemedyOverwrite) {
 					templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 34, "<a class=\"button small\" href=\"")
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err

@@ -122,7 +122,7 @@ func tokenPage(v *visit) (screen, error) {
 		_, err := v.save(next)
 		return "Saved the token " + t.Name + ".", err
 	}
-	if len(t.Warnings) > 0 && (action == "revoke" || action == "delete") {
+	if cutsOff := action == "revoke" || action == "delete"; cutsOff && len(t.Warnings) > 0 {
 		v.ctx = client.CutOffMachines(v.ctx) // the question lists them, and has the token's name typed out
 	}
 	switch save := q.do; action {

@@ -203,7 +203,7 @@ func machineActions(v *visit, m machineDetail) templ.Component {
 				return templ_7745c5c3_Err
 			}
 		}
-		if m.state.text == poweredOff || !m.spec.Connected && m.labels.Has(resource.LabelHost) {
+		if m.canPowerOn() {
 			templ_7745c5c3_Err = press(m.url("power-on"), "Power on", "").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
@@ -344,7 +344,7 @@ func machineOverview(v *visit, m machineDetail, story *client.Explanation) templ
 					return templ_7745c5c3_Err
 				}
 				for _, wait := range story.Waits {
-					templ_7745c5c3_Err = waitItem(v, concernOf(wait, m.spec.Cluster, groupBusy.has(m.machine), v.now), directory{m.id: m.machine}).Render(ctx, templ_7745c5c3_Buffer)
+					templ_7745c5c3_Err = waitItem(v, concernOf(wait, m.spec.Cluster), directory{m.id: m.machine}).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}

@@ -22,6 +22,8 @@ type machine struct {
 	labels   resource.Labels
 	// spec may hold secrets, unless it came through the API.
 	spec *omni.MachineStatusSpec
+	// hostPhase is empty for a machine that is no host's.
+	hostPhase string
 	// member is nil for a machine in no cluster.
 	member *omni.ClusterMachineStatusSpec
 }
@@ -82,16 +84,14 @@ func masked(labels resource.Labels, hide redact.Level) resource.Labels {
 
 func newMachine(status, member *resource.Resource, hostPhase string, hide redact.Level) *machine {
 	m := &machine{
-		id: status.ID, labels: masked(status.Labels, hide),
+		id: status.ID, hostPhase: hostPhase, labels: masked(status.Labels, hide),
 		spec: resource.MachineStatuses.Spec(status), member: resource.ClusterMachineStatuses.Spec(member),
 	}
 	m.name = redact.String(hide, cmp.Or(m.spec.GetNetwork().GetHostname(), m.id))
-	m.group, m.state.text = m.standing(hostPhase)
+	m.group, m.state.text = m.standing()
 	m.state.tone = m.group.tone
 	return m
 }
-
-const poweredOff = "Powered off"
 
 var stageWords = map[omni.ClusterMachineStatusSpec_Stage]string{
 	omni.ClusterMachineStatusSpec_BOOTING: "Booting", omni.ClusterMachineStatusSpec_INSTALLING: "Installing",
@@ -100,7 +100,7 @@ var stageWords = map[omni.ClusterMachineStatusSpec_Stage]string{
 	omni.ClusterMachineStatusSpec_DESTROYING: "Resetting", omni.ClusterMachineStatusSpec_POWERING_ON: "Powering on",
 }
 
-func (m *machine) standing(hostPhase string) (*group, string) {
+func (m *machine) standing() (*group, string) {
 	// Roost keeps a spare host off until a cluster needs it. Its BMC knows that long before its link ends.
 	spare := m.spec.Cluster == "" && !m.labels.Has(resource.LabelQuarantined) && !m.labels.Has(resource.LabelAwaitingApproval)
 	switch stage := m.member.GetStage(); {
@@ -108,10 +108,10 @@ func (m *machine) standing(hostPhase string) (*group, string) {
 		return groupTrouble, "Change failed"
 	case stageWords[stage] != "":
 		return groupBusy, stageWords[stage]
-	case spare && hostPhase == "off":
-		return groupFree, poweredOff
-	case spare && !m.spec.Connected && hostTones[hostPhase] == ui.Busy:
-		return groupBusy, sentenceCase(hostPhase)
+	case spare && m.hostPhase == "off":
+		return groupFree, "Powered off"
+	case spare && !m.spec.Connected && hostTones[m.hostPhase] == ui.Busy:
+		return groupBusy, sentenceCase(m.hostPhase)
 	case !m.spec.Connected:
 		return groupOffline, "Offline"
 	case m.labels.Has(resource.LabelAwaitingApproval):
@@ -131,6 +131,13 @@ func (m *machine) standing(hostPhase string) (*group, string) {
 	default:
 		return groupBusy, "Connecting"
 	}
+}
+
+// canPowerOn reports whether the machine seems to be off, and has a host whose BMC can change that.
+func (m *machine) canPowerOn() bool {
+	spareAndOff := m.group == groupFree && m.hostPhase == "off"
+	silentHost := !m.spec.Connected && m.labels.Has(resource.LabelHost)
+	return spareAndOff || silentHost
 }
 
 func (m *machine) url(page ...string) string { return at("/machines", m.id, page...) }

@@ -67,7 +67,9 @@ func (v *visit) merge(opened url.Values, present []ui.Control) {
 	for name := range opened {
 		byPerson = byPerson || touched(name)
 		byOthers = byOthers || now.Get(name) != opened.Get(name)
-		removed = removed || touched(name) && !now.Has(name)
+		if touched(name) && !now.Has(name) {
+			removed = true
+		}
 	}
 	for _, control := range present {
 		switch name := control.Name; {

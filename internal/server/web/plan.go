@@ -11,6 +11,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/describe"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
 
@@ -97,7 +98,8 @@ func (v *visit) review(c change) (screen, error) {
 }
 
 func destructive(step *client.PlanStep) bool {
-	return !step.UnderWay && (step.Wipes != "" || step.Action == "remove" || step.GetQuorumMargin() < 0)
+	harms := step.Wipes != "" || step.Action == string(fleet.ActionRemove) || step.GetQuorumMargin() < 0
+	return harms && !step.UnderWay
 }
 
 // seal leaves out the steps that harm nothing, which come and go as a rollout moves on.
@@ -151,13 +153,6 @@ func (r *review) warnings() []string {
 		if !slices.ContainsFunc(r.Warnings, func(said string) bool { return strings.HasSuffix(warning.String(), said) }) {
 			all = append(all, warning.String())
 		}
-	}
-	return all
-}
-
-func (r *review) waits() (all []concern) {
-	for _, wait := range r.Waits {
-		all = append(all, concern{Wait: wait, cluster: r.cluster, foreseen: true})
 	}
 	return all
 }

@@ -70,7 +70,7 @@ func planView(v *visit, r *review) templ.Component {
 					}()
 				}
 				ctx = templ.InitializeContext(ctx)
-				templ_7745c5c3_Err = waitList(v, r.waits(), r.machines).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = waitList(v, foreseen(r.cluster, r.Waits...), r.machines).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

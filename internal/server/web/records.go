@@ -81,7 +81,7 @@ func backupsPage(v *visit) (screen, error) {
 	var held []concern
 	for _, report := range v.list(resource.ClusterReports.Type, "") {
 		for _, wait := range resource.ClusterReports.Spec(report).Waits {
-			if c := (concern{Wait: wait, cluster: report.ID}); c.is(fleet.WaitRestored) {
+			if c := concernOf(wait, report.ID); c.offers(fleet.RemedyResumeCluster) {
 				held = append(held, c)
 			}
 		}

@@ -64,7 +64,10 @@ func (v *visit) field(f ui.Field) ui.Field {
 
 // checked says how to show a checkbox, which sends nothing when it is off.
 func (v *visit) checked(name string, initially bool) bool {
-	return v.r.PostForm.Has(name) || initially && !v.posted()
+	if v.posted() {
+		return v.r.PostForm.Has(name)
+	}
+	return initially
 }
 
 // watch has the page rendered again when a resource of this type changes. It comes before the read.

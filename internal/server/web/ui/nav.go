@@ -21,7 +21,8 @@ const auditURL = "/audit"
 // open returns the entries that lead somewhere for a viewer.
 func (g navGroup) open(viewer Viewer) []navEntry {
 	return slices.DeleteFunc(slices.Clone(g.entries), func(entry navEntry) bool {
-		return g.roles != nil && !slices.Contains(g.roles, viewer.Role) && (entry.url != auditURL || viewer.Role != "Auditor")
+		audits := entry.url == auditURL && viewer.Role == "Auditor"
+		return g.roles != nil && !slices.Contains(g.roles, viewer.Role) && !audits
 	})
 }
 

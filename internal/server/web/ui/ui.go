@@ -11,7 +11,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/a-h/templ"
 
@@ -46,7 +48,8 @@ func Protect(next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return Headers(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		site := r.Header.Get("Sec-Fetch-Site")
-		embedded := (site == "cross-site" || site == "same-site") && r.Header.Get("Sec-Fetch-Dest") != "document"
+		elsewhere := site == "cross-site" || site == "same-site"
+		embedded := elsewhere && r.Header.Get("Sec-Fetch-Dest") != "document"
 		if embedded || origins.Check(r) != nil {
 			Fail(w, r, http.StatusForbidden, "Refused", "This request came from another site, so nothing was done.")
 			return
@@ -84,7 +87,7 @@ func Fail(w http.ResponseWriter, r *http.Request, status int, title, message str
 // theme is what the switch in the sidebar chose, so that the first paint has the right colours.
 func theme(ctx context.Context) string {
 	if r, ok := ctx.Value(requestKey{}).(*http.Request); ok {
-		if cookie, err := r.Cookie("theme"); err == nil && (cookie.Value == "light" || cookie.Value == "dark") {
+		if cookie, err := r.Cookie("theme"); err == nil && slices.Contains([]string{"light", "dark"}, cookie.Value) {
 			return cookie.Value
 		}
 	}
@@ -155,8 +158,6 @@ func (f Field) attributes() templ.Attributes {
 	if f.Hint != "" {
 		attrs["aria-describedby"] = "f-" + f.Name + "-note"
 	}
-	for name, value := range f.Attrs {
-		attrs[name] = value
-	}
+	maps.Copy(attrs, f.Attrs)
 	return attrs
 }
