@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
@@ -15,8 +14,6 @@ import (
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
-
-const shortestHealthInterval = 5 * time.Second
 
 func (t *translator) translateCluster() patchLevel {
 	doc, node := t.cluster, t.cluster.node
@@ -136,8 +133,8 @@ func (t *translator) translateHealthCheck(entry *healthCheckEntry, node *yaml.No
 	if entry.Name == "" && entry.IDOverride == "" && entry.File != "" {
 		t.refuse(node.Line, "the health check has no name", "add name")
 	}
-	if entry.Interval != 0 && entry.Interval < shortestHealthInterval {
-		t.refuse(yamlfile.Line(node, "interval"), "the health check's interval is too short", fmt.Sprintf("use %s or more", shortestHealthInterval))
+	if entry.Interval != 0 && entry.Interval < declare.MinCheckInterval {
+		t.refuse(yamlfile.Line(node, "interval"), "the health check's interval is too short", fmt.Sprintf("use %s or more", declare.MinCheckInterval))
 	}
 	c := t.loadContent("health check", entry.attachment, "job", node)
 	if c == nil {

@@ -16,12 +16,6 @@ import (
 	"github.com/roostmetal/roost/proto/omni"
 )
 
-const (
-	mostExtensions   = 256
-	mostKernelArgs   = 64
-	longestKernelArg = 256
-)
-
 // patchLevel is the patches of the cluster, of one set or of one machine.
 type patchLevel []levelPatch
 
@@ -135,8 +129,8 @@ func (t *translator) translateExtensions(s settings, node *yaml.Node, target dec
 		return
 	}
 	names, line := *s.SystemExtensions, yamlfile.Line(node, "systemExtensions")
-	if len(names) > mostExtensions {
-		t.refuse(line, fmt.Sprintf("there are more than %d system extensions", mostExtensions), "list fewer")
+	if len(names) > declare.MaxExtensions {
+		t.refuse(line, fmt.Sprintf("there are more than %d system extensions", declare.MaxExtensions), "list fewer")
 		return
 	}
 	for i, name := range names {
@@ -154,12 +148,12 @@ func (t *translator) checkKernelArgs(s settings, node *yaml.Node) {
 	if s.KernelArgs == nil {
 		return
 	}
-	if len(*s.KernelArgs) > mostKernelArgs {
-		t.refuse(yamlfile.Line(node, "kernelArgs"), fmt.Sprintf("there are more than %d kernel arguments", mostKernelArgs), "list fewer")
+	if len(*s.KernelArgs) > declare.MaxKernelArgs {
+		t.refuse(yamlfile.Line(node, "kernelArgs"), fmt.Sprintf("there are more than %d kernel arguments", declare.MaxKernelArgs), "list fewer")
 	}
 	for i, arg := range *s.KernelArgs {
-		if arg == "" || len(arg) > longestKernelArg {
-			t.refuse(item(node, i, "kernelArgs").Line, fmt.Sprintf("a kernel argument must have 1 to %d bytes", longestKernelArg), "write one argument per item")
+		if arg == "" || len(arg) > declare.MaxKernelArgBytes {
+			t.refuse(item(node, i, "kernelArgs").Line, fmt.Sprintf("a kernel argument must have 1 to %d bytes", declare.MaxKernelArgBytes), "write one argument per item")
 		}
 	}
 }

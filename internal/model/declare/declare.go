@@ -23,6 +23,14 @@ const (
 	Workers       = "workers"
 )
 
+// The limits that the server sets, as Omni does. A template checks them too, since it can name the line.
+const (
+	MaxExtensions     = 256
+	MaxKernelArgs     = 64
+	MaxKernelArgBytes = 256
+	MinCheckInterval  = 5 * time.Second
+)
+
 // ValidName matches the names of clusters and sets that can be part of an ID.
 var ValidName = regexp.MustCompile(`^[\p{L}\p{N}_-]+$`)
 
