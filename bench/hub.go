@@ -17,7 +17,6 @@ import (
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/server/frontdoor"
-	"github.com/roostmetal/roost/internal/util/heap"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/siderolink"
@@ -40,7 +39,7 @@ type Hub struct {
 
 // Start serves at an address, and returns the kernel arguments that lead there.
 func (h *Hub) Start(address string, kernelArgs *string) (err error) {
-	go heap.Trim(h.ctx) // as Roost does, or it would be an easier baseline
+	go tasks.TrimHeap(h.ctx) // as Roost does, or it would be an easier baseline
 	h.dialing, h.addresses, h.dialled = make(chan struct{}, 64), map[link.Key]netip.Addr{}, map[netip.Addr]bool{}
 	if h.link, err = link.New(link.Config{PrivateKey: link.NewPrivateKey(), Listen: address, OnChange: h.linkChanged}); err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/roostmetal/roost/internal/app/cli"
-	"github.com/roostmetal/roost/internal/app/cli/doctorcmd"
+	"github.com/roostmetal/roost/internal/app/doctor"
 )
 
 func main() {
@@ -21,5 +21,5 @@ func main() {
 }
 
 func extraCommands() []*cobra.Command {
-	return append(serverCommands(), doctorcmd.Command())
+	return append(serverCommands(), doctor.Command())
 }

@@ -116,8 +116,10 @@ func (s *Server) trustOf(source netip.Addr) (trustd.Trust, bool) {
 	r := s.store.Snapshot()
 	if m := store.Machines.First(r, store.Address(source)); m != nil {
 		secrets := store.SecretsOf(r, m.ID)
-		if naming := store.Clusters.Get(r, intent.ClusterNaming(r, m.ID)); secrets == nil && naming != nil && (naming.Importing || !m.AwaitingApproval) {
-			secrets = naming.Secrets
+		if naming := store.Clusters.Get(r, intent.ClusterNaming(r, m.ID)); secrets == nil && naming != nil {
+			if naming.Importing || !m.AwaitingApproval {
+				secrets = naming.Secrets
+			}
 		}
 		if secrets != nil {
 			if ca, err := secrets.TalosCA(); err == nil {

@@ -31,7 +31,8 @@ func (s *Server) readLogin() error {
 	l := &s.config.Login
 	s.pages = &login.Pages{}
 	hasOIDC, hasSAML := l.OIDC != (idp.OIDCConfig{}), l.SAML != (idp.SAMLConfig{})
-	if !hasOIDC && !hasSAML && (l.NoPasswords || cmp.Or(l.Labels, l.DefaultRole, l.CA) != "") {
+	needsProvider := l.NoPasswords || cmp.Or(l.Labels, l.DefaultRole, l.CA) != ""
+	if needsProvider && !hasOIDC && !hasSAML {
 		return errors.New("the --login flags need an identity provider; give --oidc-issuer, --saml-url or --saml-metadata")
 	}
 	if l.DefaultRole != "" {

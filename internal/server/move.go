@@ -58,7 +58,8 @@ func refuseMove(last, next store.Home, stranded []string, code string) error {
 func (s *Server) strandedByMove(r store.Reader, settings *tls.Config, last, next store.Home) ([]string, error) {
 	// ACME has no certificate yet, but it will be for the advertised name and have the given root.
 	refuses := func(host, root string) bool {
-		return host != hostOf(next.URL) || next.TrustRoot != "" && next.TrustRoot != root
+		unknownRoot := next.TrustRoot != "" && next.TrustRoot != root
+		return host != hostOf(next.URL) || unknownRoot
 	}
 	if !s.config.ACME {
 		served, err := settings.GetCertificate(&tls.ClientHelloInfo{})
@@ -69,7 +70,8 @@ func (s *Server) strandedByMove(r store.Reader, settings *tls.Config, last, next
 	}
 	moved := addressOf(last.URL) != addressOf(next.URL)
 	return keyedMembers(r, func(dialled, root string) bool {
-		return moved && addressOf(dialled) == addressOf(last.URL) || refuses(hostOf(dialled), root)
+		leftBehind := moved && addressOf(dialled) == addressOf(last.URL)
+		return leftBehind || refuses(hostOf(dialled), root)
 	}), nil
 }
 

@@ -196,7 +196,10 @@ func (d *demo) startServer(ctx context.Context) error {
 
 func (d *demo) startMachines(ctx context.Context) error {
 	for _, group := range demoFleet {
-		tunnel := d.transport == transportTunnel || d.transport == transportMixed && group.tunnel
+		tunnel := d.transport == transportTunnel
+		if d.transport == transportMixed {
+			tunnel = group.tunnel
+		}
 		join, err := d.client.Management().JoinConfig(ctx, client.JoinOptions{GRPCTunnel: tunnel})
 		if err != nil {
 			return err

@@ -84,5 +84,6 @@ func readConfigFile(flags *pflag.FlagSet, path string) error {
 
 func isPath(flag *pflag.Flag, value string) bool {
 	kind, _ := pflag.UnquoteUsage(flag)
-	return kind == "file" || kind == "directory" || kind == "place" && !strings.Contains(value, "://")
+	localPlace := kind == "place" && !strings.Contains(value, "://")
+	return kind == "file" || kind == "directory" || localPlace
 }

@@ -2,9 +2,6 @@ package kube
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -28,13 +25,10 @@ import (
 func serveAsControlPlane(t *testing.T, secrets *config.Secrets, handler http.HandlerFunc) string {
 	ca, err := secrets.KubernetesCA()
 	require.NoError(t, err)
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(t, err)
-	leaf := &x509.Certificate{NotAfter: ca.Certificate.NotAfter, DNSNames: []string{"kubernetes"}}
-	der, err := x509.CreateCertificate(rand.Reader, leaf, ca.Certificate, key.Public(), ca.Key)
+	leaf, err := ca.Issue(x509.ExtKeyUsageServerAuth, x509.Certificate{NotAfter: ca.Certificate.NotAfter, DNSNames: []string{"kubernetes"}})
 	require.NoError(t, err)
 	server := httptest.NewUnstartedServer(handler)
-	server.EnableHTTP2, server.TLS = true, &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
+	server.EnableHTTP2, server.TLS = true, &tls.Config{Certificates: []tls.Certificate{*leaf}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().String()

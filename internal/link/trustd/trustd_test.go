@@ -31,17 +31,11 @@ import (
 
 func newTrust(t *testing.T, token string) Trust {
 	t.Helper()
-	public, key, err := ed25519.GenerateKey(rand.Reader)
+	_, key, err := ed25519.GenerateKey(rand.Reader)
 	require.NoError(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"talos"}}, NotAfter: time.Now().Add(time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, key)
+	ca, err := pki.NewAuthority(x509.Certificate{Subject: pkix.Name{Organization: []string{"talos"}}, NotAfter: time.Now().Add(time.Hour)}, key)
 	require.NoError(t, err)
-	ca, err := x509.ParseCertificate(der)
-	require.NoError(t, err)
-	return Trust{CA: ca, Key: key, Token: token}
+	return Trust{CA: ca.Certificate, Key: key, Token: token}
 }
 
 // fromSource makes loopback connections look as if they came over the link.

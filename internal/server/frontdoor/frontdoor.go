@@ -139,12 +139,10 @@ func (d *door) accept(ctx context.Context, listener net.Listener) error {
 			return err
 		}
 		if err != nil { // out of file descriptors, most likely, which passes
-			select {
-			case <-time.After(acceptBackoff):
-				continue
-			case <-ctx.Done():
+			if !tasks.Sleep(ctx, acceptBackoff) {
 				return ctx.Err()
 			}
+			continue
 		}
 		conn := &clientConn{Conn: raw, forget: context.AfterFunc(ctx, func() { raw.Close() })}
 

@@ -119,7 +119,7 @@ func fetch(ctx context.Context, url string, p *partial, observer Observer) error
 		case err == nil:
 		case !errors.Is(err, io.EOF):
 			return fmt.Errorf("the download broke off: %w", err)
-		case p.size == 0 || p.source.Total >= 0 && p.size != p.source.Total:
+		case p.size == 0, p.source.Total >= 0 && p.size != p.source.Total:
 			return fmt.Errorf("the download ended after %d bytes, which is not the whole image", p.size)
 		default:
 			return nil

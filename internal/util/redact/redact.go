@@ -117,7 +117,8 @@ func markersIn(level Level, text []byte) iter.Seq2[span, secretKind] {
 			}
 			for _, m := range markers {
 				at := span{i + 1 - len(m.text), i + 1}
-				if at.start < 0 || level == UniqueTokens && m.kind != uniqueToken {
+				wanted := level != UniqueTokens || m.kind == uniqueToken
+				if at.start < 0 || !wanted {
 					continue
 				}
 				if bytes.EqualFold(text[at.start:at.end], m.text) && !yield(at, m.kind) {
@@ -178,7 +179,8 @@ func runLength(text []byte, accept func(byte) bool) int {
 }
 
 func isHexDigit(c byte) bool {
-	return '0' <= c && c <= '9' || 'a' <= c && c <= 'f'
+	digit, letter := '0' <= c && c <= '9', 'a' <= c && c <= 'f'
+	return digit || letter
 }
 
 // isWordByte is false for the bytes that no secret or marker can span.

@@ -68,7 +68,10 @@ func Parse(name string, data []byte) ([]*yaml.Node, error) {
 
 // IsNull reports whether a node is absent, empty or an explicit null.
 func IsNull(node *yaml.Node) bool {
-	return node == nil || node.Kind == 0 || node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
+	if node == nil || node.Kind == 0 {
+		return true
+	}
+	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
 }
 
 // Lookup follows keys down through mappings and returns the value there, or nil.

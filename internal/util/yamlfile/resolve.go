@@ -67,7 +67,8 @@ func (r *resolver) resolve(node *yaml.Node, depth int) (*yaml.Node, extent) {
 	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
 		r.report(node.Line, "a value starts with !, which YAML reads as a tag", "put the value in quotes")
 	}
-	if node.Style == 0 && (strings.HasPrefix(node.Value, noBreakSpace) || strings.Contains(node.Value, ":"+noBreakSpace)) {
+	posesAsSpace := strings.HasPrefix(node.Value, noBreakSpace) || strings.Contains(node.Value, ":"+noBreakSpace)
+	if node.Style == 0 && posesAsSpace {
 		r.report(node.Line, noBreakMessage, noBreakFix)
 	}
 	for i := 0; i < len(node.Content) && !r.refused; i++ {

@@ -1,4 +1,4 @@
-package doctorcmd_test
+package doctor_test
 
 import (
 	"encoding/json"
@@ -11,21 +11,20 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/app/cli"
-	"github.com/roostmetal/roost/internal/app/cli/doctorcmd"
 	"github.com/roostmetal/roost/internal/app/doctor"
 	"github.com/roostmetal/roost/internal/testkit/doctortest"
 	"github.com/roostmetal/roost/internal/testkit/servertest"
 )
 
-// run runs the command with no credentials, and with name and time servers of the test's own.
-func run(t *testing.T, stdin string, args ...string) (status int, stdout, stderr string) {
+// runCommand runs the command with no credentials, and with name and time servers of the test's own.
+func runCommand(t *testing.T, stdin string, args ...string) (status int, stdout, stderr string) {
 	var out, errs strings.Builder
 	args = append([]string{
 		"doctor", "--timeout", "30s",
 		"--dns-server", doctortest.ServeNames(t, doctortest.Socket(t), nil), "--ntp-server", doctortest.ServeTime(t, doctortest.Socket(t), 0),
 	}, args...)
 	ctx := cli.WithGetenv(t.Context(), func(string) string { return "" })
-	return cli.Main(ctx, args, strings.NewReader(stdin), &out, &errs, doctorcmd.Command()), out.String(), errs.String()
+	return cli.Main(ctx, args, strings.NewReader(stdin), &out, &errs, doctor.Command()), out.String(), errs.String()
 }
 
 func TestReports(t *testing.T) {
@@ -45,13 +44,13 @@ func TestReports(t *testing.T) {
 		"PowerShell's":   {"\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00", nil},
 		"dash and words": {join.KernelArgs[0], append([]string{"--kernel-args-file", "-"}, join.KernelArgs[1:]...)},
 	} {
-		status, stdout, stderr := run(t, tt.stdin, tt.args...)
+		status, stdout, stderr := runCommand(t, tt.stdin, tt.args...)
 		require.Zero(t, status, "%s: %s", name, stderr)
 		require.Regexp(t, `^skip  dns .*\nok    time .*\nskip  proxy .*\nok    tls .*\nok    token .*\nok    udp .*\nok    tunnel .*\nA machine .* can join`, stdout, name)
 	}
 
 	wrong := strings.Replace(text, "jointoken=", "jointoken=WRONG", 1)
-	status, stdout, stderr := run(t, wrong)
+	status, stdout, stderr := runCommand(t, wrong)
 	require.Equal(t, 1, status)
 	require.Contains(t, stdout, "fail  token")
 	require.Regexp(t, `^Error: the token check failed: .*\nFix: .*roost jointoken list`, stderr)
@@ -63,7 +62,7 @@ func TestReports(t *testing.T) {
 			FirstFailure doctor.Result `json:"first_failure"`
 			Checks       doctor.Report
 		}
-		status, stdout, _ := run(t, args, "-o", "json")
+		status, stdout, _ := runCommand(t, args, "-o", "json")
 		require.NoError(t, json.Unmarshal([]byte(stdout), &report))
 		require.Equal(t, firstFailure, report.FirstFailure.Check)
 		require.Equal(t, firstFailure == "", report.OK)
@@ -82,7 +81,7 @@ func TestMistakes(t *testing.T) {
 		"must be an IP address":        {"--dns-server", "dns.test", args},
 		"always verifies":              {"--insecure-skip-tls-verify", args},
 	} {
-		status, stdout, stderr := run(t, "", words...)
+		status, stdout, stderr := runCommand(t, "", words...)
 		require.Equal(t, 1, status, want)
 		require.Contains(t, stderr, want)
 		require.NotContains(t, stdout+stderr, "SECRET")

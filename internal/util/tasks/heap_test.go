@@ -1,4 +1,4 @@
-package heap
+package tasks
 
 import (
 	"runtime"
@@ -11,11 +11,11 @@ import (
 
 func TestABurstIsGivenBackOnceItIsOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		go Trim(t.Context())
+		go TrimHeap(t.Context())
 		synctest.Wait()
-		before := read().held
+		before := readHeap().held
 		runtime.KeepAlive(make([]byte, 256<<20+before))
-		time.Sleep(2*lookEvery + time.Second)
-		require.Less(t, read().held, before+64<<20)
+		time.Sleep(2*trimInterval + time.Second)
+		require.Less(t, readHeap().held, before+64<<20)
 	})
 }

@@ -1,6 +1,4 @@
-// Package doctorcmd is the `roost doctor` command. It needs no credentials, and neither its report
-// nor its errors repeat the kernel arguments, which hold secrets.
-package doctorcmd
+package doctor
 
 import (
 	"encoding/json"
@@ -15,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/roostmetal/roost/internal/app/cli/output"
-	"github.com/roostmetal/roost/internal/app/doctor"
 	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
@@ -25,9 +22,10 @@ const maxArgumentBytes = 1 << 20
 var errNoArguments = errors.New("the machine's kernel arguments are missing; give those from `roost jointoken kernel-args` " +
 	"with --kernel-args, with --kernel-args-file or on standard input")
 
-// Command returns `roost doctor`.
+// Command returns `roost doctor`. It needs no credentials, and neither its report nor its errors
+// repeat the kernel arguments, which hold secrets.
 func Command() *cobra.Command {
-	var options doctor.Options
+	var options Options
 	var file, format string
 	cmd := &cobra.Command{
 		Use:   "doctor [KERNEL-ARGUMENT...]",
@@ -62,7 +60,7 @@ host's proxy variables, and leaves no machine behind.`,
 	flags.StringVar(&file, "kernel-args-file", "", "`FILE` with the kernel arguments, or - for standard input")
 	flags.StringSliceVar(&options.DNSServers, "dns-server", nil, "`IP[:PORT]` of the machines' DNS server (default: from the arguments, else this host's)")
 	flags.StringSliceVar(&options.NTPServers, "ntp-server", nil, "`HOST[:PORT]` of the machines' time server (default: from the arguments, else Talos's)")
-	flags.DurationVar(&options.Timeout, "timeout", doctor.DefaultTimeout, "longest `DURATION` of each check")
+	flags.DurationVar(&options.Timeout, "timeout", DefaultTimeout, "longest `DURATION` of each check")
 	flags.StringVarP(&format, "output", "o", "text", "`FORMAT` of the report: text or json")
 	return cmd
 }
@@ -117,20 +115,20 @@ func isTerminal(r io.Reader) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-var styles = map[doctor.Status]output.Style{
-	doctor.Passed: output.Green, doctor.Note: output.Yellow, doctor.Failed: output.Red, doctor.Skipped: output.Faint,
+var styles = map[Status]output.Style{
+	Passed: output.Green, Note: output.Yellow, Failed: output.Red, Skipped: output.Faint,
 }
 
-func runAsText(cmd *cobra.Command, options doctor.Options) error {
+func runAsText(cmd *cobra.Command, options Options) error {
 	out := output.Detect(cmd.OutOrStdout(), os.Getenv)
-	options.Progress = func(result doctor.Result) {
+	options.Progress = func(result Result) {
 		detail := result.Detail
-		if result.Status == doctor.Note && result.Fix != "" {
+		if result.Status == Note && result.Fix != "" {
 			detail += "; " + result.Fix
 		}
 		fmt.Fprintf(out, "%s  %-6s  %s\n", out.Paint(styles[result.Status], fmt.Sprintf("%-4s", result.Status)), result.Check, describe.OneLine(detail))
 	}
-	report, err := doctor.Run(cmd.Context(), options)
+	report, err := Run(cmd.Context(), options)
 	if err != nil {
 		return err
 	}
@@ -141,8 +139,8 @@ func runAsText(cmd *cobra.Command, options doctor.Options) error {
 	return err
 }
 
-func runAsJSON(cmd *cobra.Command, options doctor.Options) error {
-	report, err := doctor.Run(cmd.Context(), options)
+func runAsJSON(cmd *cobra.Command, options Options) error {
+	report, err := Run(cmd.Context(), options)
 	if err != nil {
 		return err
 	}
@@ -150,16 +148,16 @@ func runAsJSON(cmd *cobra.Command, options doctor.Options) error {
 	encoder := json.NewEncoder(cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
 	if err := encoder.Encode(struct {
-		OK           bool          `json:"ok"`
-		FirstFailure doctor.Result `json:"first_failure,omitzero"`
-		Checks       doctor.Report `json:"checks"`
+		OK           bool   `json:"ok"`
+		FirstFailure Result `json:"first_failure,omitzero"`
+		Checks       Report `json:"checks"`
 	}{!failed, first, report}); err != nil {
 		return err
 	}
 	return verdict(report)
 }
 
-func verdict(report doctor.Report) error {
+func verdict(report Report) error {
 	if first, failed := report.FirstFailure(); failed {
 		return fmt.Errorf("the %s check failed: %s\nFix: %s", first.Check, describe.OneLine(first.Detail), describe.OneLine(first.Fix))
 	}
