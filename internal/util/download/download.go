@@ -42,6 +42,12 @@ type finalError struct{ error }
 
 func (e finalError) Unwrap() error { return e.error }
 
+// ResumableError is a failure that has left a part behind, from which another call of File goes on.
+type ResumableError struct{ Cause error }
+
+func (e ResumableError) Error() string { return e.Cause.Error() + "; run the command again to resume" }
+func (e ResumableError) Unwrap() error { return e.Cause }
+
 var errStalled = errors.New("the server has gone silent")
 
 // File downloads url to path, replacing what is there. Only its owner may read the result.
@@ -76,7 +82,7 @@ func File(ctx context.Context, url, path string, observer Observer) error {
 			err = ctx.Err()
 		}
 		if p.resumable() {
-			return fmt.Errorf("%w; run the command again to resume", err)
+			return ResumableError{err}
 		}
 		return err
 	}
