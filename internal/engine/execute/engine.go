@@ -22,6 +22,7 @@ import (
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/snapshot"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
@@ -98,7 +99,7 @@ func (e *Engine) logEvent(event fleet.Event) {
 	if event.Machine != "" {
 		log = log.With("machine", event.Machine)
 	}
-	log.Info(event.Text)
+	log.Info(redact.String(redact.Everything, event.Text)) // it may quote whatever a machine has said
 }
 
 // Wait returns once ctx has ended and every call has.
