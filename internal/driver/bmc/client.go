@@ -17,12 +17,11 @@ import (
 // Power is whether a host runs.
 type Power string
 
-// The power states. The two in between are not shown to callers: such a host counts as on.
+// The power states. Callers are not shown the one in between: such a host counts as on.
 const (
-	On          Power = "on"
-	Off         Power = "off"
-	poweringOn  Power = "powering on"
-	poweringOff Power = "powering off"
+	On       Power = "on"
+	Off      Power = "off"
+	changing Power = "changing"
 )
 
 // Device is what a host boots from.
@@ -34,13 +33,6 @@ const (
 	CD      Device = "cd"
 )
 
-type button int
-
-const (
-	turnOn button = iota
-	cutPower
-)
-
 const (
 	// visitTime bounds one turn at a BMC. A large inventory from a slow one takes minutes.
 	visitTime  = 5 * time.Minute
@@ -50,7 +42,7 @@ const (
 // session is one logged-in visit to a BMC.
 type session interface {
 	power() (Power, error)
-	press(button) error
+	press(want Power) error
 	setBoot(Device) error
 	bootsFrom(Device) (bool, error)
 	identity() (*roost.HostInventory, error)
@@ -123,7 +115,7 @@ func (c *Client) Power(ctx context.Context) (state Power, err error) {
 		state, err = s.power()
 		return err
 	})
-	if state == poweringOn || state == poweringOff {
+	if state == changing {
 		state = On
 	}
 	return state, err
@@ -131,15 +123,15 @@ func (c *Client) Power(ctx context.Context) (state Power, err error) {
 
 // PowerOn returns once the host is on. It leaves a running host alone.
 func (c *Client) PowerOn(ctx context.Context) error {
-	return c.switchTo(ctx, On, turnOn, "the host is not on although the BMC took the request; look at its power supplies and the BMC's log")
+	return c.switchTo(ctx, On, "the host is not on although the BMC took the request; look at its power supplies and the BMC's log")
 }
 
 // PowerOff cuts the power, and returns once the host is off.
 func (c *Client) PowerOff(ctx context.Context) error {
-	return c.switchTo(ctx, Off, cutPower, "the host is not off although the BMC took the request; look at the BMC's log, or restart the BMC")
+	return c.switchTo(ctx, Off, "the host is not off although the BMC took the request; look at the BMC's log, or restart the BMC")
 }
 
-func (c *Client) switchTo(ctx context.Context, want Power, b button, complaint string) error {
+func (c *Client) switchTo(ctx context.Context, want Power, complaint string) error {
 	var pressed, reached bool
 	step := func(s session) (bool, error) {
 		state, err := s.power()
@@ -147,11 +139,11 @@ func (c *Client) switchTo(ctx context.Context, want Power, b button, complaint s
 			return reached, err
 		}
 		// In between, BMCs refuse all but cutting the power, and a press could undo the one under way.
-		if b != cutPower && state != On && state != Off {
+		if want == On && state == changing {
 			return false, nil
 		}
 		pressed = true
-		return false, s.press(b)
+		return false, s.press(want)
 	}
 	err := c.visit(ctx, func(s session) error {
 		_, err := step(s)

@@ -32,9 +32,7 @@ var ipmiDevices = map[Device]types.BootDeviceSelector{
 	Network: types.BootDeviceSelectorForcePXE, CD: types.BootDeviceSelectorForceCDROM,
 }
 
-var ipmiButtons = map[button]chassis.ChassisControl{
-	turnOn: chassis.ChassisControlPowerUp, cutPower: chassis.ChassisControlPowerDown,
-}
+var ipmiButtons = map[Power]chassis.ChassisControl{On: chassis.ChassisControlPowerUp, Off: chassis.ChassisControlPowerDown}
 
 type ipmiSession struct {
 	ctx    context.Context
@@ -118,8 +116,8 @@ func (s *ipmiSession) power() (Power, error) {
 	return Off, nil
 }
 
-func (s *ipmiSession) press(b button) error {
-	_, err := s.client.ChassisControl(s.ctx, ipmiButtons[b])
+func (s *ipmiSession) press(want Power) error {
+	_, err := s.client.ChassisControl(s.ctx, ipmiButtons[want])
 	return explainIPMI("switch the power", err)
 }
 

@@ -209,28 +209,26 @@ func (s *redfishSession) power() (Power, error) {
 		return On, nil
 	case redfish.OffPowerState:
 		return Off, nil
-	case redfish.PoweringOnPowerState:
-		return poweringOn, nil
-	case redfish.PoweringOffPowerState:
-		return poweringOff, nil
+	case redfish.PoweringOnPowerState, redfish.PoweringOffPowerState:
+		return changing, nil
 	}
 	return "", fmt.Errorf("%w with a power state (it gives %q), as happens while a BMC starts", ErrUnreachable, tidy(string(s.system.PowerState)))
 }
 
-// resetTypes has the ways to press each button, best first.
-var resetTypes = map[button][]redfish.ResetType{
-	turnOn:   {redfish.OnResetType, redfish.ForceOnResetType, redfish.PushPowerButtonResetType},
-	cutPower: {redfish.ForceOffResetType},
+// resetTypes has the ways to reach each state, best first.
+var resetTypes = map[Power][]redfish.ResetType{
+	On:  {redfish.OnResetType, redfish.ForceOnResetType, redfish.PushPowerButtonResetType},
+	Off: {redfish.ForceOffResetType},
 }
 
-func (s *redfishSession) press(b button) error {
+func (s *redfishSession) press(want Power) error {
 	reset := s.system.Actions.Reset
-	for _, kind := range resetTypes[b] {
+	for _, kind := range resetTypes[want] {
 		if offered := len(reset.Types) == 0 || slices.Contains(reset.Types, kind); offered && reset.Target != "" {
 			return s.write(http.MethodPost, reset.Target, s.path, struct{ ResetType redfish.ResetType }{kind})
 		}
 	}
-	return fmt.Errorf("the reset type %s is %w by %s; try an ipmi:// address", resetTypes[b][0], ErrUnsupported, tidy(s.path))
+	return fmt.Errorf("the reset type %s is %w by %s; try an ipmi:// address", resetTypes[want][0], ErrUnsupported, tidy(s.path))
 }
 
 func (s *redfishSession) setBoot(device Device) error {

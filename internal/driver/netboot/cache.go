@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -145,8 +144,10 @@ func (c *cache) begin(url, name string) (*transfer, error) {
 			for _, suffix := range []string{"", ".part", ".part.json"} {
 				c.forget(name + suffix)
 			}
-		} else if err != nil { // here it is the host that tries again
-			t.err = errors.New(strings.TrimSuffix(err.Error(), "; run the command again to resume"))
+		} else if resumable, ok := errors.AsType[download.ResumableError](err); ok {
+			t.err = resumable.Cause // here it is the host that tries again
+		} else {
+			t.err = err
 		}
 		delete(c.downloads, name)
 		close(t.done)
