@@ -19,7 +19,7 @@ var ErrNotApplicable = errors.New("nothing to do")
 // blank or with an etcd that a recovery has replaced, or a quarantined machine. It returns what will happen.
 func (e *Engine) Reinstall(ctx context.Context, id string) (outcome string, err error) {
 	err = e.Store.Update(ctx, func(tx *store.Tx) error {
-		switch m := e.machine(tx, id); {
+		switch m := e.Machine(tx, id); {
 		case m.Member != nil && (m.Member.Joined && m.Seen.InMaintenance() || m.Member.OldEtcd != "" && m.Seen.Reachable):
 			next := *m.Member
 			next.Reinstall = true
@@ -85,7 +85,7 @@ func (e *Engine) Retry(ctx context.Context, cluster string) (cleared int, err er
 func (e *Engine) wipeQuarantined(r store.Reader, asked map[string]time.Time) (again time.Time) {
 	for _, identity := range store.Machines.By(r, store.ToWipe) {
 		again = time.Now().Add(e.Timing.Patience)
-		switch m := e.machine(r, identity.ID); {
+		switch m := e.Machine(r, identity.ID); {
 		case m.Seen.InMaintenance():
 			delete(asked, m.ID)
 			// A failure leaves the machine as it is for the next round.

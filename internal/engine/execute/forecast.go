@@ -25,7 +25,7 @@ func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string
 	commitAllocation(sandbox, sandbox, allocation.ByCluster()[cluster], time.Now())
 	var in plan.Input
 	if l := e.loop(cluster); l != nil {
-		in = l.memory().Input
+		in, _ = l.memory()
 	}
 	if !e.gather(&in, sandbox, cluster, nil) {
 		return plan.Forecast{}, fmt.Errorf("cluster %q %w", cluster, intent.ErrNotFound)

@@ -12,8 +12,7 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-// Machine returns a machine as the planner sees it.
-func (e *Engine) Machine(r store.Reader, id string) plan.Machine { return e.machine(r, id) }
+func (e *Engine) machine(r store.Reader, id string) plan.Machine { return e.Machine(r, id) }
 
 // Demand returns what the allocator would do if these machines, which are off, were in the pool
 // too, and when a cluster that is still being edited will be ready for it. It changes nothing.

@@ -102,9 +102,9 @@ func (l *loop) keep(report *Report) {
 // replan fills in a plan's input as it goes, and returns nil if the cluster is gone.
 func (l *loop) replan(in *plan.Input) *Report {
 	// A call ends by storing its outcome and then clearing busy, so they are read the other way round.
-	held := l.memory()
+	held, busy := l.memory()
 	r := l.Store.Snapshot()
-	if *in = held.Input; !l.gather(in, r, l.name, held.busy) {
+	if *in = held; !l.gather(in, r, l.name, busy) {
 		return nil
 	}
 	in.Hosts = l.currentSupply()
@@ -134,16 +134,11 @@ func (l *loop) faultReport(in plan.Input) *Report {
 	return &Report{Input: in, Plan: p}
 }
 
-// memory is the part of a plan's input that a loop holds.
-type memory struct {
-	plan.Input
-	busy map[string]bool
-}
-
-func (l *loop) memory() memory {
+// memory returns the part of a plan's input that a loop holds, and the machines with a call under way.
+func (l *loop) memory() (in plan.Input, busy map[string]bool) {
 	l.state.Lock()
 	defer l.state.Unlock()
-	return memory{plan.Input{Kubernetes: l.kubernetes, Tasks: maps.Clone(l.taskRuns)}, maps.Clone(l.busy)}
+	return plan.Input{Kubernetes: l.kubernetes, Tasks: maps.Clone(l.taskRuns)}, maps.Clone(l.busy)
 }
 
 // gather fills in the rest of a plan's input. It reports whether the cluster exists.
@@ -160,7 +155,7 @@ func (e *Engine) gather(in *plan.Input, r store.Reader, name string, busy map[st
 	}
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
-		machine := e.machine(r, id)
+		machine := e.Machine(r, id)
 		machine.Busy = busy[id]
 		if machine.Member != nil {
 			if set := in.Intent.Set(machine.Member.Set); set != nil && set.SpreadBy != "" {
@@ -178,7 +173,8 @@ func (e *Engine) gather(in *plan.Input, r store.Reader, name string, busy map[st
 	return true
 }
 
-func (e *Engine) machine(r store.Reader, id string) plan.Machine {
+// Machine returns a machine as the planner sees it.
+func (e *Engine) Machine(r store.Reader, id string) plan.Machine {
 	m := plan.Machine{ID: id, Member: store.Members.Get(r, id), Identity: store.Machines.Get(r, id), Seen: e.Observer.Get(id)}
 	// The store hears of a new boot a moment before the inventory does.
 	if m.Identity != nil && m.Seen.Reachable && m.Seen.Boot != m.Identity.Peer.Boot {

@@ -85,7 +85,7 @@ func (e *Engine) setsOf(r store.Reader, cluster string) (sets []allocate.Set) {
 }
 
 func (e *Engine) candidate(r store.Reader, id string, labelled bool) allocate.Machine {
-	m := e.machine(r, id)
+	m := e.Machine(r, id)
 	c := allocate.Machine{ID: id, Claimed: m.Member != nil, Health: m.Health(), Offline: !m.Seen.Reachable}
 	if c.Claimed {
 		c.Since, c.Leader = m.Member.Since, m.Seen.Etcd != nil && m.Seen.Etcd.Leader

@@ -137,15 +137,7 @@ func (e *Engine) AbortRecovery(ctx context.Context, name, by string) error {
 
 // survey reads every control plane, and checks a request against what they say.
 func (l *loop) survey(ctx context.Context, request RecoveryRequest) (plan.Input, Recovery, error) {
-	var controlPlanes []string
-	for _, member := range store.Members.By(l.Store.Snapshot(), l.name) {
-		if member.ControlPlane {
-			controlPlanes = append(controlPlanes, member.Machine)
-		}
-	}
-	l.verify([]plan.Step{{Verify: controlPlanes}})
-	l.wake()
-	report := l.report()
+	report := l.FreshReport(l.name)
 	if report == nil {
 		return plan.Input{}, Recovery{}, errNoSuchCluster
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"google.golang.org/grpc"
 
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -68,7 +67,7 @@ func (c *Controller) hostWith(r store.Reader, mac string) *host {
 		return c.hosts.Get(records[at].Name)
 	}
 	if len(records) == 0 {
-		for _, id := range c.machinesWith(mac) {
+		for _, id := range store.MachinesWith(r, mac) {
 			records = append(records, store.Hosts.By(r, store.OnMachine(id))...)
 		}
 	}
@@ -82,7 +81,7 @@ func (c *Controller) decideStranger(r store.Reader, mac string, discover bool) (
 	if !discover {
 		return roost.DecideBootResponse_IGNORE, "it belongs to no host, and discovery is off"
 	}
-	for _, id := range c.machinesWith(mac) {
+	for _, id := range store.MachinesWith(r, mac) {
 		if m := c.Engine.Machine(r, id); m.Seen.Hardware.Installed() || m.Touched() {
 			return roost.DecideBootResponse_DISK, "Talos is installed on machine " + id
 		}

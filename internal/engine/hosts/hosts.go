@@ -67,15 +67,13 @@ type Controller struct {
 	publishing sync.RWMutex
 
 	mu sync.RWMutex
-	// cards has the machines that report each MAC.
-	cards map[string][]string
 	// foreign has the machines with a foreign disk, and for each whether Roost booted it.
 	foreign map[string]bool
 }
 
 // New starts a controller that runs until ctx ends. Call Run afterwards.
 func New(ctx context.Context, config Config) (c *Controller, err error) {
-	c = &Controller{Config: config, trails: newTrails(), cards: map[string][]string{}, foreign: map[string]bool{}}
+	c = &Controller{Config: config, trails: newTrails(), foreign: map[string]bool{}}
 	c.running = reconcile.Runner{Context: ctx, Store: c.Store, Logger: c.Logger}
 	c.demand = c.running.NewLoop("the demand for hosts")
 	if c.local, err = site.Open(config.NetworkBoot, ownSite{c}, config.Logger); err != nil {
@@ -106,7 +104,7 @@ func (c *Controller) wake(records []*fleet.Host) {
 
 func (c *Controller) stored(commit store.Commit) {
 	for change := range store.Hardware.Changes(commit) {
-		c.indexHardware(change)
+		c.noteForeignDisks(change)
 		c.machineChanged(commit.Snapshot, change.ID)
 	}
 	for change := range store.Hosts.Changes(commit) {
@@ -165,35 +163,11 @@ func (c *Controller) anyForeignDisks(anyHosts bool) bool {
 	return false
 }
 
-func (c *Controller) indexHardware(change store.Change[fleet.Hardware]) {
+func (c *Controller) noteForeignDisks(change store.Change[fleet.Hardware]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.foreign, change.ID)
 	if change.After != nil && slices.ContainsFunc(plan.LocalDisks(change.After), fleet.Disk.Foreign) {
 		c.foreign[change.ID] = change.After.BootedByRoost()
 	}
-	if change.Before != nil {
-		for _, link := range change.Before.Links {
-			key := store.MAC(link.MAC)
-			if c.cards[key] = slices.DeleteFunc(c.cards[key], func(id string) bool { return id == change.ID }); len(c.cards[key]) == 0 {
-				delete(c.cards, key)
-			}
-		}
-	}
-	if change.After != nil {
-		for _, link := range change.After.Links {
-			if link.MAC != "" {
-				c.cards[store.MAC(link.MAC)] = append(c.cards[store.MAC(link.MAC)], change.ID)
-			}
-		}
-	}
-}
-
-func (c *Controller) machinesWith(macs ...string) (ids []string) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, mac := range macs {
-		ids = append(ids, c.cards[store.MAC(mac)]...)
-	}
-	return ids
 }

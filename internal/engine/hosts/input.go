@@ -35,7 +35,7 @@ func (h *host) gather(r store.Reader) (in input, ok bool) {
 	}
 	in.Source, in.Machine, in.Taken = h.source(in), h.Engine.Machine(r, in.Host.Machine), map[string]string{}
 
-	ids := append(h.machinesWith(append(in.Host.Inventory.Cards(), in.Spec.BootMac)...), in.Spec.Machine)
+	ids := append(store.MachinesWith(r, append(in.Host.Inventory.Cards(), in.Spec.BootMac)...), in.Spec.Machine)
 	for _, spelling := range in.Host.Inventory.UUIDs() {
 		in.SharedUUID = in.SharedUUID || len(store.Hosts.By(r, store.FirmwareUUID(spelling))) > 1
 		for _, identity := range store.Machines.By(r, store.FirmwareUUID(spelling)) {

@@ -37,8 +37,8 @@ var (
 		}
 		return keys
 	})
-	// Hardware is by machine ID.
-	Hardware = jsonTable[fleet.Hardware]("hardware", nil)
+	// Hardware is by machine ID, and indexed by network card.
+	Hardware = jsonTable("hardware", indexCards)
 	// Members are by machine ID, and indexed by cluster name.
 	Members  = jsonTable("claims", func(m *fleet.Member) []string { return []string{m.Cluster} })
 	Clusters = jsonTable("clusters", func(c *fleet.Cluster) []string { return []string{Port(c.Port)} })
