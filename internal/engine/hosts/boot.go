@@ -10,6 +10,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"google.golang.org/grpc"
 
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/model/fleet"
