@@ -135,5 +135,3 @@ func (a *app) awaitRemoval(ctx context.Context, c *client.Client, removed ...*re
 	}
 	return nil
 }
-
-func holdsMachines(fullType string) bool { return resource.HoldsMachines(fullType) }

@@ -34,9 +34,6 @@ const (
 // ParseRole reads a role's name in any case.
 var ParseRole = policy.ParseRole
 
-// Roles returns every role, lowest first.
-func Roles() []Role { return []Role{None, InfraProvider, Reader, Auditor, Operator, Admin} }
-
 // Scope says where the cluster of a call is found, for which an AccessPolicy may grant the role.
 type Scope int
 

@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,9 +14,11 @@ import (
 
 	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/state/grantee"
+	"github.com/roostmetal/roost/internal/model/policy"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // MaxKeys bounds the keys of one account that are valid at once.
@@ -49,7 +52,7 @@ func CreateAccount(tx *store.Tx, name string, role Role, key fleet.AccountKey) e
 		return status.Errorf(codes.AlreadyExists, "service account %q exists; `roost serviceaccount renew %[1]s` gives it a new key", name)
 	}
 	store.ServiceAccounts.Put(tx, name, &fleet.ServiceAccount{ID: rand.Text(), Name: name, Role: role.String()})
-	grantee.Arrive(tx, siderov1.ServiceAccountIdentity(name))
+	intent.NoteNewHolder(tx, siderov1.ServiceAccountIdentity(name))
 	return AddKey(tx, name, key)
 }
 
@@ -147,4 +150,62 @@ func HasAdmin(r store.Reader, now time.Time) bool {
 
 func noAccount(name string) error {
 	return status.Errorf(codes.NotFound, "there is no service account %q; `roost serviceaccount list` shows them", name)
+}
+
+// RenewGrants gives a name's lapsed grants to its holder, if they are still those of the digest
+// that LapsedGrants showed.
+func (a Accounts) RenewGrants(ctx context.Context, name, digest string) error {
+	return a.Store.Update(ctx, func(tx *store.Tx) error {
+		lapsed := LapsedGrants(tx, name)
+		switch {
+		case name == "" || len(lapsed) == 0:
+			return status.Errorf(codes.NotFound, "%.260q has no lapsed grants; `roost grants list` shows the names that have", name)
+		case lapsed[0].Digest != digest:
+			return status.Errorf(codes.FailedPrecondition, "the rules for %q, or its holder, have changed since they were shown; look at them again", lapsed[0].Name)
+		}
+		intent.RenewGrants(tx, lapsed[0].Name)
+		return nil
+	})
+}
+
+// LapsedGrants describes one name, or with "" all of them.
+func LapsedGrants(r store.Reader, only string) (all []*roost.LapsedGrants) {
+	holders, inPolicy := intent.NameHolders(r), intent.NamesInPolicy(r)
+	// As in other commands, a service account goes by its short name too, unless the policy has a cluster of that name.
+	if only != "" && !policy.IsAddress(only) && len(inPolicy.Rules(only)) == 0 {
+		only = siderov1.ServiceAccountIdentity(only)
+	}
+	for _, name := range intent.LapsedNames(r) {
+		if only != "" && name != policy.Fold(only) {
+			continue
+		}
+		holder, hasHolder := holders[name]
+		lapsed := &roost.LapsedGrants{Name: name, HasHolder: hasHolder}
+		for _, rule := range inPolicy.Rules(name) {
+			lapsed.Rules = append(lapsed.Rules, describeRule(rule))
+		}
+		lapsed.Digest = fleet.HashStrings([]string{name, holder}, lapsed.Rules)
+		all = append(all, lapsed)
+	}
+	return all
+}
+
+func describeRule(rule *omni.AccessPolicyRule) string {
+	var gives []string
+	if rule.Role != "" {
+		gives = append(gives, rule.Role)
+	}
+	for _, group := range rule.GetKubernetes().GetImpersonate().GetGroups() {
+		gives = append(gives, "Kubernetes group "+group)
+	}
+	return fmt.Sprintf("%s on %s: %s", abridge(rule.Users), abridge(rule.Clusters), strings.Join(gives, ", "))
+}
+
+// abridge keeps a rule with a thousand names from being repeated whole for each of them.
+func abridge(names []string) string {
+	const shown = 10
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }

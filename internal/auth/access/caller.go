@@ -10,7 +10,6 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/internal/model/policy"
-	"github.com/roostmetal/roost/internal/state/grantee"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 )
@@ -214,7 +213,7 @@ func grantsTo(r store.Reader, caller *Caller, own Role) grants {
 	// A provider has its own resources and no more, whatever pattern its name fits.
 	if stored := policies.Get(r, resource.AccessPolicyID); stored != nil && stored.Phase != resource.TearingDown && own != InfraProvider {
 		who := policy.Caller{Address: caller.Identity(), Labels: caller.Labels, ExactCase: caller.exactCase}
-		g.Grants = policy.For(resource.AccessPolicies.Spec(stored), grantee.Names(r), who)
+		g.Grants = policy.For(resource.AccessPolicies.Spec(stored), intent.GrantedNames(r), who)
 	}
 	return g
 }

@@ -24,7 +24,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/state/grantee"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
@@ -126,7 +126,7 @@ func (d *Directory) Create(ctx context.Context, email, roleName string) (string,
 // save stores a user who may be new.
 func save(tx *store.Tx, user *fleet.User) {
 	if store.Users.Get(tx, user.Email) == nil {
-		grantee.Arrive(tx, user.Email)
+		intent.NoteNewHolder(tx, user.Email)
 	}
 	store.Users.Put(tx, user.Email, user)
 }

@@ -65,7 +65,7 @@ func (m member) passes(rule access.Rule) bool {
 
 func (f *fixture) everyRole() []member {
 	members := []member{{name: "scoped", granted: access.Admin}}
-	for _, role := range access.Roles() {
+	for role := access.None; role <= access.Admin; role++ {
 		name := strings.ToLower(role.String())
 		if role == access.InfraProvider {
 			name = "infra-provider:test"

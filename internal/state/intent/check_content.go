@@ -123,11 +123,15 @@ func (e *Edit) checkPreset(before, r *resource.Resource) {
 		return
 	}
 	join := joinargs.Home{URL: "https://roost"}.KernelArgs("", spec.GrpcTunnel != omni.GrpcTunnelMode_DISABLED)
-	order, err := media.OrderOf(spec, join)
-	var warnings []string
-	if err == nil {
-		warnings, err = order.Check()
+	if order, err := media.OrderOf(spec, join); err != nil {
+		e.refuse(r, err.Error(), "")
+	} else {
+		e.checkOrder(r, order)
 	}
+}
+
+func (e *Edit) checkOrder(r *resource.Resource, order media.Order) {
+	warnings, err := order.Check()
 	if err != nil {
 		e.refuse(r, err.Error(), "")
 	}

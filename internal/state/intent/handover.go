@@ -75,9 +75,7 @@ func (e *Edit) checkHandover(name string) {
 					fmt.Sprintf("run the import again, or `roost cluster import abort %s`", name))
 			}
 		}
-		next := *stored
-		next.Importing = false
-		store.Clusters.Put(e.tx, name, &next)
+		store.Clusters.Edit(e.tx, name, func(next *fleet.Cluster) { next.Importing = false })
 	}
 }
 

@@ -111,7 +111,7 @@ func registry() []Kind {
 		},
 		{
 			Type: resource.JoinTokens.Type, Read: policy.Admin, Write: policy.Admin, SecretID: true,
-			check: (*Edit).guardToken, checkRemoval: (*Edit).guardTokenRemoval, onWrite: (*Edit).followRename,
+			check: (*Edit).checkToken, checkRemoval: (*Edit).checkTokenRemoval, onWrite: (*Edit).restampMachines,
 		},
 		{
 			Type: resource.DefaultJoinTokens.Type, Read: policy.Admin, Write: policy.Admin,

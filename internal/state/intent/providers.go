@@ -240,13 +240,7 @@ func (e *Edit) checkProvision(r *resource.Resource, spec *omni.MachineClassSpec_
 	if len(order.Meta) < len(spec.MetaValues) {
 		e.refuse(r, "metavalues has a key twice", "remove one")
 	}
-	warnings, err := order.Check()
-	if err != nil {
-		e.refuse(r, err.Error(), "")
-	}
-	for _, warning := range warnings {
-		e.warn(r, warning, "")
-	}
+	e.checkOrder(r, order)
 }
 
 // checkNotProvisioned keeps a set from naming a machine that a provider may be told to destroy.

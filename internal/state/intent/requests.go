@@ -24,8 +24,8 @@ const (
 	maxProviderRequests = 10_000
 )
 
-// Tending is one pass over the machine requests.
-type Tending struct {
+// RequestPass is one pass over the machine requests.
+type RequestPass struct {
 	// Changed means that the pass wrote something.
 	Changed bool
 	// Again is when a cluster that is still being edited will be ready for one.
@@ -39,8 +39,8 @@ type Tending struct {
 
 // TendRequests makes a request for each empty place in a set whose class provisions, puts the
 // machines that have come into their sets, and ends the requests that nothing wants any more.
-func TendRequests(tx *store.Tx, usable func(machine string) bool, now time.Time) (Tending, error) {
-	t := Tending{tx: tx, usable: usable, now: now, wanted: map[string]bool{}}
+func TendRequests(tx *store.Tx, usable func(machine string) bool, now time.Time) (RequestPass, error) {
+	t := RequestPass{tx: tx, usable: usable, now: now, wanted: map[string]bool{}}
 	frozen := map[string]bool{}
 	for _, cluster := range store.Clusters.All(tx) {
 		settling := now.Before(cluster.QuietUntil)
@@ -75,7 +75,7 @@ func UsesProviders(r store.Reader) bool {
 		slices.ContainsFunc(classes.All(r), func(class *resource.Resource) bool { return resource.MachineClasses.Spec(class).AutoProvision != nil })
 }
 
-func (t *Tending) supply(cluster *fleet.Cluster, demand Demand) error {
+func (t *RequestPass) supply(cluster *fleet.Cluster, demand Demand) error {
 	set, room := demand.Set, demand.Set.Size-len(demand.Nodes)
 	if room <= 0 {
 		return nil
@@ -88,9 +88,8 @@ func (t *Tending) supply(cluster *fleet.Cluster, demand Demand) error {
 	for _, request := range pending {
 		t.wanted[request.ID] = true
 		if m := firstToJoin(t.tx, request); m != nil && ClusterNaming(t.tx, m.ID) == "" && store.Members.Get(t.tx, m.ID) == nil && t.usable(m.ID) {
-			next := *request
-			next.Machine, t.Changed = m.ID, true
-			store.MachineRequests.Put(t.tx, next.ID, &next)
+			store.MachineRequests.Edit(t.tx, request.ID, func(next *fleet.MachineRequest) { next.Machine = m.ID })
+			t.Changed = true
 			AddNode(t.tx, set, m.ID, t.now)
 		}
 	}
@@ -203,9 +202,7 @@ func endRequest(tx *store.Tx, request *fleet.MachineRequest) {
 		store.MachineRequests.Delete(tx, request.ID)
 		return
 	}
-	next := *request
-	next.Ending, next.Error = true, ""
-	store.MachineRequests.Put(tx, next.ID, &next)
+	store.MachineRequests.Edit(tx, request.ID, func(next *fleet.MachineRequest) { next.Ending, next.Error = true, "" })
 }
 
 // admitsForRequest reports whether a token is that of a request whose machine may join.

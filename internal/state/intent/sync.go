@@ -1,11 +1,13 @@
 package intent
 
 import (
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // Sync puts a cluster's resources and removes what else the same manager made for that cluster.
@@ -14,11 +16,7 @@ func (e *Edit) Sync(cluster string, wanted []*resource.Resource) error {
 	return e.sync(cluster, wanted, true)
 }
 
-// SyncWithoutPruning is Sync that removes nothing.
-func (e *Edit) SyncWithoutPruning(cluster string, wanted []*resource.Resource) error {
-	return e.sync(cluster, wanted, false)
-}
-
+// sync without prune only warns of what it would remove.
 func (e *Edit) sync(name string, wanted []*resource.Resource, prune bool) error {
 	if e.writer.Manager == "" || e.writer.Manager == resource.Person {
 		e.writer.Manager = resource.Template // whoever sends a whole cluster has it in a file
@@ -92,4 +90,30 @@ func releaseKernelArgs(tx *store.Tx, machine string) {
 		copyAnnotations(&resource.Resource{}, next, resource.ManagerAnnotations...)
 		save(tx, stored, next, time.Now().UTC())
 	}
+}
+
+// Apply makes all the changes that a request asks for. wanted are its resources.
+func (e *Edit) Apply(request *roost.ApplyRequest, wanted []*resource.Resource) (err error) {
+	if request.PruneCluster == "" {
+		err = e.PutAll(wanted)
+	} else {
+		err = e.sync(request.PruneCluster, wanted, !request.KeepUnlisted)
+	}
+	if err != nil {
+		return err
+	}
+	affected := []string{request.PruneCluster}
+	for _, ref := range request.Remove {
+		if err := e.Remove(resource.Ref{Type: ref.GetType(), ID: ref.GetId()}, ""); err != nil {
+			return err
+		}
+		affected = append(affected, ClusterAffectedBy(e.tx, e.Changes[len(e.Changes)-1].Before))
+	}
+	if request.DestroyDisconnectedMachines {
+		slices.Sort(affected)
+		for _, cluster := range slices.Compact(affected) {
+			err = errors.Join(err, e.Abandon(cluster, func(id string) bool { return !e.editor.Observe(id).Connected }))
+		}
+	}
+	return err
 }

@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
-	"unicode/utf8"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -92,60 +94,107 @@ func TokenState(r store.Reader, token string, now time.Time) omni.JoinTokenStatu
 }
 
 // restampMachines keeps the label of a token's machines true when the token is renamed.
-func restampMachines(tx *store.Tx, before, after *resource.Resource) {
+func (e *Edit) restampMachines(before, after *resource.Resource) {
 	name := resource.JoinTokens.Spec(after).GetName()
-	if name == resource.JoinTokens.Spec(before).GetName() {
+	if before == nil || name == resource.JoinTokens.Spec(before).GetName() {
 		return
 	}
-	for _, m := range store.Machines.By(tx, store.JoinToken(after.ID)) {
-		next := *m
-		next.JoinTokenName = name
-		store.Machines.Put(tx, m.ID, &next)
+	for _, m := range store.Machines.By(e.tx, store.JoinToken(after.ID)) {
+		store.Machines.Edit(e.tx, m.ID, func(next *fleet.Machine) { next.JoinTokenName = name })
 	}
 }
 
-func (e *Edit) checkToken(before, r *resource.Resource) {
-	if before == nil {
-		e.refuse(r, "join tokens are made by the server", "use `roost jointoken create`")
+// BootToken returns the join token that a site's hosts boot with, or "" until GiveSiteToken has
+// made it. named is the one in their media preset, if any. It is never the default token, since
+// the site's agent and whoever is on the site's network can read what hosts boot.
+func BootToken(r store.Reader, site, named string) string {
+	if named != "" && named != DefaultToken(r) {
+		return named
 	}
-	e.checkTokenSpec(r, r)
+	if token := store.SiteTokens.Get(r, store.SiteKey(site)); token != nil && joinTokens.Get(r, *token) != nil {
+		return *token
+	}
+	return ""
 }
 
-// checkTokenSpec reports the faults of a token as those of blamed.
-func (e *Edit) checkTokenSpec(token, blamed *resource.Resource) {
-	spec := resource.JoinTokens.Spec(token)
-	if spec.Name == "" || utf8.RuneCountInString(spec.Name) > maxTokenName || !fits(spec.Name, maxValueBytes) {
-		e.refuse(blamed, fmt.Sprintf("the name must have 1 to %d characters, all printable", maxTokenName), "")
+// GiveSiteToken makes a site's own join token, unless it has one. That is an ordinary token, so
+// revoking it stops the site's hosts from joining, and deleting it gets the site a new one.
+func GiveSiteToken(tx *store.Tx, site string, now time.Time) {
+	if BootToken(tx, site, "") != "" {
+		return
 	}
-	if spec.ExpirationTime != nil && !spec.ExpirationTime.IsValid() {
-		e.refuse(blamed, "the expiry is not a valid time", "")
+	token := resource.JoinTokens.New(rand.Text(), &omni.JoinTokenSpec{Name: siteTokenName(tx, site)})
+	save(tx, nil, token, now)
+	store.SiteTokens.Put(tx, store.SiteKey(site), &token.ID)
+}
+
+// siteTokenName returns a name that is free and short enough, such as site-berlin.
+func siteTokenName(r store.Reader, site string) string {
+	stem := "site-" + site
+	if site == "" {
+		stem = "hosts"
 	}
-	// Classes select machines by the name.
-	for _, other := range joinTokens.All(e.tx) {
-		if other.ID != token.ID && resource.JoinTokens.Spec(other).Name == spec.Name {
-			e.refuse(blamed, fmt.Sprintf("another join token is named %q", spec.Name), "choose another name")
+	taken := map[string]bool{}
+	for _, token := range joinTokens.All(r) {
+		taken[resource.JoinTokens.Spec(token).Name] = true
+	}
+	name := fmt.Sprintf("%.*s", maxTokenName, stem)
+	for n := 2; taken[name]; n++ {
+		suffix := fmt.Sprintf("-%d", n)
+		name = fmt.Sprintf("%.*s%s", maxTokenName-len(suffix), stem, suffix)
+	}
+	return name
+}
+
+// DropSiteToken ends what a provider that is deleted has been told.
+func DropSiteToken(tx *store.Tx, site string) {
+	if token := BootToken(tx, site, ""); token != "" {
+		joinTokens.Delete(tx, token)
+	}
+	store.SiteTokens.Delete(tx, store.SiteKey(site))
+}
+
+func isSiteToken(r store.Reader, token string) bool {
+	return slices.ContainsFunc(store.SiteTokens.All(r), func(own *string) bool { return *own == token })
+}
+
+// NoteExposedTokens marks the join tokens that a member shows to its cluster: every pod reads the
+// command line, and the Node leads to the schematic. Roost installs none, but Talos carries the
+// media's over to GRUB's command line, and a member may boot an image of its own.
+//
+// The mark stays, since whoever has read a token keeps it.
+func NoteExposedTokens(tx *store.Tx, machine string, hardware *fleet.Hardware) {
+	member := store.Members.Get(tx, machine)
+	if member == nil || !member.Touched || !hardware.Installed() {
+		return
+	}
+	if leftItsMedia := member.Joined || hardware.Schematic.ID == member.Installer; !leftItsMedia {
+		return
+	}
+	for _, token := range joinargs.TokensIn(hardware.Cmdline + " " + hardware.Schematic.YAML) {
+		if joinTokens.Get(tx, token) != nil && store.ExposedTokens.Get(tx, token) == nil {
+			store.ExposedTokens.Put(tx, token, &machine)
 		}
 	}
 }
 
-func (e *Edit) checkTokenRemoval(r *resource.Resource) {
-	if DefaultToken(e.tx) == r.ID {
-		e.refuse(r, "is the default join token", "revoke it, or first choose another with `roost jointoken make-default`")
+// Unvouched reports whether only an exposed join token speaks for a machine. No class makes such a
+// one a control plane. An Admin vouches for a machine by approving it, or by declaring its host.
+func Unvouched(r store.Reader, m *fleet.Machine) bool {
+	if !m.ByExposedToken || m.Approved {
+		return false
 	}
+	host, _ := HostOf(r, m.ID)
+	return host == nil
 }
 
-func (e *Edit) checkDefaultToken(before, r *resource.Resource) {
-	token := resource.DefaultJoinTokens.Spec(r).TokenId
-	switch state := TokenState(e.tx, token, e.now); {
-	case r.ID != resource.DefaultJoinTokenID || state == omni.JoinTokenStatusSpec_UNKNOWN:
-		e.refuse(r, fmt.Sprintf("must have the ID %q and name an existing join token", resource.DefaultJoinTokenID), "")
-	case isSiteToken(e.tx, token):
-		e.refuse(r, fmt.Sprintf("join token %q is a site's own, and can be read on its network", TokenName(e.tx, token)), "choose another")
-	case state != omni.JoinTokenStatusSpec_ACTIVE && token != resource.DefaultJoinTokens.Spec(before).GetTokenId():
-		e.refuse(r, fmt.Sprintf("join token %q is revoked or has expired", TokenName(e.tx, token)), "unrevoke or renew it first")
+// ExposedTokenNames returns the names of the exposed join tokens that still exist.
+func ExposedTokenNames(r store.Reader) (names []string) {
+	for _, token := range store.ExposedTokens.IDs(r) {
+		if name := TokenName(r, token); name != "" {
+			names = append(names, name)
+		}
 	}
-}
-
-func (e *Edit) keepDefaultToken(r *resource.Resource) {
-	e.refuse(r, "cannot be removed", "point it at another token")
+	slices.Sort(names)
+	return names
 }

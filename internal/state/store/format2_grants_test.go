@@ -9,7 +9,7 @@ import (
 	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/model/fleet"
-	"github.com/roostmetal/roost/internal/state/grantee"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/testkit/storetest"
 	"github.com/roostmetal/roost/proto/omni"
@@ -31,7 +31,7 @@ func TestFormat2SeparatesTwinsAndEndsTheGrantsOfThoseWhoAreGone(t *testing.T) {
 		return nil
 	}))
 	require.NoError(t, s.Update(t.Context(), store.MigrateGrants))
-	require.Contains(t, grantee.Lapsed(s.Snapshot()), siderov1.ServiceAccountIdentity("gone"))
+	require.Contains(t, intent.LapsedNames(s.Snapshot()), siderov1.ServiceAccountIdentity("gone"))
 	require.NoError(t, s.Update(t.Context(), func(tx *store.Tx) error { return access.CreateAccount(tx, "gone", access.None, fleet.AccountKey{}) }))
 
 	for name, want := range map[string][2]bool{"ci": {true, false}, "CI": {false, true}, "deploy": {true, false}, "gone": {false, false}} {

@@ -3,6 +3,7 @@ package intent
 import (
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -30,10 +31,13 @@ func TokenDependants(r store.Reader, token string) (dependants []Dependant) {
 	return dependants
 }
 
-// guardToken checks a write to a join token, which may end it.
-func (e *Edit) guardToken(before, r *resource.Resource) {
+// checkToken checks a write to a join token, which may end it.
+func (e *Edit) checkToken(before, r *resource.Resource) {
 	defer e.callByName(r)
-	e.checkToken(before, r)
+	if before == nil {
+		e.refuse(r, "join tokens are made by the server", "use `roost jointoken create`")
+	}
+	e.checkTokenSpec(r, r)
 	was, spec := resource.JoinTokens.Spec(before), resource.JoinTokens.Spec(r)
 	if before == nil || was.Revoked {
 		return
@@ -45,8 +49,10 @@ func (e *Edit) guardToken(before, r *resource.Resource) {
 	}
 }
 
-func (e *Edit) guardTokenRemoval(r *resource.Resource) {
-	e.checkTokenRemoval(r)
+func (e *Edit) checkTokenRemoval(r *resource.Resource) {
+	if DefaultToken(e.tx) == r.ID {
+		e.refuse(r, "is the default join token", "revoke it, or first choose another with `roost jointoken make-default`")
+	}
 	e.refuseCutOff(r, fmt.Sprintf("`roost jointoken delete %q --force`", resource.JoinTokens.Spec(r).Name))
 	e.callByName(r)
 }
@@ -76,8 +82,35 @@ func (e *Edit) callByName(token *resource.Resource) {
 	}
 }
 
-func (e *Edit) followRename(before, token *resource.Resource) {
-	if before != nil {
-		restampMachines(e.tx, before, token)
+// checkTokenSpec reports the faults of a token as those of blamed.
+func (e *Edit) checkTokenSpec(token, blamed *resource.Resource) {
+	spec := resource.JoinTokens.Spec(token)
+	if spec.Name == "" || utf8.RuneCountInString(spec.Name) > maxTokenName || !fits(spec.Name, maxValueBytes) {
+		e.refuse(blamed, fmt.Sprintf("the name must have 1 to %d characters, all printable", maxTokenName), "")
 	}
+	if spec.ExpirationTime != nil && !spec.ExpirationTime.IsValid() {
+		e.refuse(blamed, "the expiry is not a valid time", "")
+	}
+	// Classes select machines by the name.
+	for _, other := range joinTokens.All(e.tx) {
+		if other.ID != token.ID && resource.JoinTokens.Spec(other).Name == spec.Name {
+			e.refuse(blamed, fmt.Sprintf("another join token is named %q", spec.Name), "choose another name")
+		}
+	}
+}
+
+func (e *Edit) checkDefaultToken(before, r *resource.Resource) {
+	token := resource.DefaultJoinTokens.Spec(r).TokenId
+	switch state := TokenState(e.tx, token, e.now); {
+	case r.ID != resource.DefaultJoinTokenID || state == omni.JoinTokenStatusSpec_UNKNOWN:
+		e.refuse(r, fmt.Sprintf("must have the ID %q and name an existing join token", resource.DefaultJoinTokenID), "")
+	case isSiteToken(e.tx, token):
+		e.refuse(r, fmt.Sprintf("join token %q is a site's own, and can be read on its network", TokenName(e.tx, token)), "choose another")
+	case state != omni.JoinTokenStatusSpec_ACTIVE && token != resource.DefaultJoinTokens.Spec(before).GetTokenId():
+		e.refuse(r, fmt.Sprintf("join token %q is revoked or has expired", TokenName(e.tx, token)), "unrevoke or renew it first")
+	}
+}
+
+func (e *Edit) keepDefaultToken(r *resource.Resource) {
+	e.refuse(r, "cannot be removed", "point it at another token")
 }
