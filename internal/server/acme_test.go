@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"os/exec"
@@ -22,6 +21,7 @@ import (
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/server"
 	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/testkit/doctortest"
 	"github.com/roostmetal/roost/internal/testkit/servertest"
 	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/siderolink"
@@ -76,7 +76,7 @@ func withPebble(t *testing.T, resolver string) (use func(*server.Config), stop f
 func TestACertificateFromAPrivateACMECA(t *testing.T) {
 	t.Parallel()
 	var log servertest.Log
-	acme, stopCA := withPebble(t, testtool.LoopbackDNS(t))
+	acme, stopCA := withPebble(t, doctortest.ServeNames(t, doctortest.Socket(t), map[string]string{"*": "127.0.0.1"}))
 	s := servertest.Start(t, acme, log.Capture(t))
 	testtool.AwaitText(t, &log, "obtained a TLS certificate")
 	root := read(t, s.Config.DataDir, "ca.pem")
@@ -106,11 +106,8 @@ func TestACertificateFromAPrivateACMECA(t *testing.T) {
 
 	t.Log("a standby serves it too")
 	s.Stop()
-	silent, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer silent.Close()
 	standby := s.Config
-	standby.Etcd.Endpoints = silent.Addr().String()
+	standby.Etcd.Endpoints = testtool.Listen(t).Addr().String() // it never answers
 	keepStarting(t, standby)
 	awaitHealthy(t, standby, trusting(t, root, acmeHost))
 }
@@ -125,10 +122,7 @@ type zone struct {
 const zoneName, zoneSecret = "dns.localhost.", "c2VjcmV0"
 
 func startZone(t *testing.T) *zone {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
-	require.NoError(t, err)
+	listener, socket := testtool.Listen(t), doctortest.Socket(t)
 	z := &zone{updates: listener.Addr().String(), queries: socket.LocalAddr().String()}
 	for _, s := range []*dns.Server{{Listener: listener}, {PacketConn: socket}} {
 		started := make(chan struct{})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/roostmetal/roost/internal/testkit/doctortest"
 	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/internal/util/pki"
 )
@@ -50,7 +51,7 @@ func startPebble(t *testing.T, validateAt net.Listener, lifetime time.Duration) 
 		"certificate": pairFile, "privateKey": pairFile,
 		"tlsPort": validateAt.Addr().(*net.TCPAddr).Port, "certificateValidityPeriod": int(lifetime.Seconds()),
 	}})), 0o600))
-	command := exec.Command(program, "-config", configFile, "-dnsserver", testtool.LoopbackDNS(t))
+	command := exec.Command(program, "-config", configFile, "-dnsserver", doctortest.ServeNames(t, doctortest.Socket(t), map[string]string{"*": "127.0.0.1"}))
 	command.Env = []string{"PEBBLE_VA_NOSLEEP=1", "PEBBLE_AUTHZREUSE=0"}
 	command.Stdout, command.Stderr = t.Output(), t.Output()
 	api.Close()

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/cosi"
 )
@@ -149,4 +150,80 @@ func decodeResource(data []byte) (*resource.Resource, error) {
 		return nil, err
 	}
 	return resource.FromProto(&wire)
+}
+
+// Users are by e-mail address, and indexed by key fingerprint, Session and PasswordLink.
+var Users = jsonTable("users", func(u *fleet.User) []string {
+	var keys []string
+	for _, key := range u.Keys {
+		keys = append(keys, key.Fingerprint)
+	}
+	for _, session := range u.Sessions {
+		keys = append(keys, Session(session.Hash))
+	}
+	if u.Link != nil {
+		keys = append(keys, PasswordLink(u.Link.Hash))
+	}
+	return keys
+})
+
+// Session is the index key of the user whose browser session has this hash.
+func Session(hash string) string { return "session/" + hash }
+
+// PasswordLink is the index key of the user whose invitation or reset link has this hash.
+func PasswordLink(hash string) string { return "link/" + hash }
+
+// DiskConsents are by machine.
+var DiskConsents = jsonTable[fleet.DiskConsent]("disk-consents", nil)
+
+// FormPosts are by ID.
+var FormPosts = jsonTable[fleet.FormPost]("form-posts", nil)
+
+// GrantedNamesID is the one row of GrantedNames.
+const GrantedNamesID = "all"
+
+// GrantedNames is one row, so that an open call sees at a glance whether any name has changed.
+var GrantedNames = jsonTable[fleet.GrantedNames]("granted-names", nil)
+
+// Home is how machines reached Roost at its last start.
+type Home struct {
+	URL       string `json:"url"`
+	TrustRoot string `json:"trustRoot,omitempty"`
+}
+
+// Homes has one row, under InstallationID.
+var Homes = jsonTable[Home]("home", nil)
+
+// MachineRequests are indexed by JoinToken, InCluster and OfProvider.
+var MachineRequests = jsonTable("machine-requests", func(r *fleet.MachineRequest) []string {
+	return []string{JoinToken(r.JoinToken), InCluster(r.Cluster), OfProvider(r.Provider)}
+})
+
+// OfProvider is the index key of a provider's requests.
+func OfProvider(id string) string { return "provider/" + id }
+
+var (
+	// SiteTokens has, by SiteKey, the ID of the join token that a site's hosts boot with.
+	SiteTokens = jsonTable[string]("site-tokens", nil)
+	// ExposedTokens has, by join token, the first member that showed it to its cluster.
+	ExposedTokens = jsonTable[string]("exposed-tokens", nil)
+	// Readmissions has, by UUID, until when an installed machine that is not on record may join.
+	Readmissions = jsonTable[time.Time]("readmissions", nil)
+)
+
+// SiteKey is a site's row in SiteTokens. The server's own site has no name.
+func SiteKey(site string) string { return "site/" + site }
+
+// SecretsOf returns the secrets of the config that a machine may be running: its cluster's, or
+// those of the cluster that it left without a reset. It is nil for a machine in the pool.
+func SecretsOf(r Reader, machine string) *config.Secrets {
+	if member := Members.Get(r, machine); member != nil {
+		if cluster := Clusters.Get(r, member.Cluster); cluster != nil { // its row may have been damaged
+			return cluster.Secrets
+		}
+	}
+	if identity := Machines.Get(r, machine); identity != nil && identity.Quarantine != nil {
+		return identity.Quarantine.Secrets
+	}
+	return nil
 }

@@ -1,8 +1,9 @@
-// Package doctortest has the time and name servers that tests point the doctor at, so that it
-// never asks a public one. Each takes over a socket, stops with the test, and returns its address.
+// Package doctortest has the time and name servers that tests point the doctor or a CA at, so that
+// neither asks a public one. Each takes over a socket, stops with the test, and returns its address.
 package doctortest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net"
 	"net/netip"
@@ -43,7 +44,8 @@ func ServeTime(tb testing.TB, socket net.PacketConn, offset time.Duration) strin
 	})
 }
 
-// ServeNames answers DNS with the IPv4 addresses of these names, and denies that others exist.
+// ServeNames answers DNS with the IPv4 addresses of these names, where "*" stands for any, and denies
+// that others exist.
 func ServeNames(tb testing.TB, socket net.PacketConn, names map[string]string) string {
 	return serve(tb, socket, func(query []byte) []byte {
 		var message dnsmessage.Message
@@ -52,7 +54,7 @@ func ServeNames(tb testing.TB, socket net.PacketConn, names map[string]string) s
 		}
 		question := message.Questions[0]
 		message.Response, message.Authoritative, message.RecursionAvailable, message.Additionals = true, true, true, nil
-		if address, ok := names[strings.TrimSuffix(question.Name.String(), ".")]; !ok {
+		if address := cmp.Or(names[strings.TrimSuffix(question.Name.String(), ".")], names["*"]); address == "" {
 			message.RCode = dnsmessage.RCodeNameError
 		} else if question.Type == dnsmessage.TypeA {
 			message.Answers = []dnsmessage.Resource{{

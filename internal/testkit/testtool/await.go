@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -49,4 +50,22 @@ func AwaitText(tb testing.TB, output fmt.Stringer, text string) {
 		}
 		return nil
 	})
+}
+
+// Transcript is output that can be read while it is being written.
+type Transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *Transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *Transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
 }

@@ -7,10 +7,14 @@ package testtool
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // Program returns the path of an outside program, from PATH or the checkout's .tools/bin.
@@ -65,4 +69,34 @@ func SeedRapid() {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		panic(err)
 	}
+}
+
+// NoCloudRole in a program's environment keeps its S3 client from asking for an instance's role.
+const NoCloudRole = "AWS_EC2_METADATA_DISABLED=true"
+
+// A test may run on a cloud's machine, and must never ask that for credentials. One that wants a
+// role names a server of its own.
+func init() {
+	os.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	for _, name := range []string{"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"} {
+		os.Unsetenv(name)
+	}
+}
+
+var planted atomic.Int64
+
+// Panic is a bug that a test plants in Roost's way, and that Main therefore expects.
+func Panic() {
+	planted.Add(1)
+	panic("a planted bug")
+}
+
+// Main runs a package's tests. Roost survives its own panics, so one could pass unnoticed: Main fails on any.
+func Main(m *testing.M) {
+	status := m.Run()
+	if unplanned := tasks.Panics() - planted.Load(); unplanned > 0 {
+		fmt.Printf("FAIL: Roost contained %d panics, whose stacks are in the log above\n", unplanned)
+		status = 1
+	}
+	os.Exit(status)
 }
