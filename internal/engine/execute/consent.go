@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/roostmetal/roost/internal/decide/plan"
 	"strings"
 	"time"
 
@@ -20,7 +21,7 @@ var ErrNotApplicable = errors.New("nothing to do")
 func (e *Engine) Reinstall(ctx context.Context, id string) (outcome string, err error) {
 	err = e.Store.Update(ctx, func(tx *store.Tx) error {
 		switch m := e.Machine(tx, id); {
-		case m.Member != nil && (m.Member.Joined && m.Seen.InMaintenance() || m.Member.OldEtcd != "" && m.Seen.Reachable):
+		case m.Member != nil && awaitsReinstall(m):
 			next := *m.Member
 			next.Reinstall = true
 			store.Members.Put(tx, id, &next)
@@ -59,6 +60,13 @@ func (e *Engine) Resume(ctx context.Context, name string) error {
 	})
 }
 
+// awaitsReinstall reports whether a member has come back blank, or with an etcd that a recovery has replaced.
+func awaitsReinstall(m plan.Machine) bool {
+	blank := m.Member.Joined && m.Seen.InMaintenance()
+	backWithOldEtcd := m.Member.OldEtcd != "" && m.Seen.Reachable
+	return blank || backWithOldEtcd
+}
+
 // Retry clears a cluster's failures, so that what failed is tried again. It returns how many.
 func (e *Engine) Retry(ctx context.Context, cluster string) (cleared int, err error) {
 	err = e.Store.Update(ctx, func(tx *store.Tx) error {
@@ -66,7 +74,7 @@ func (e *Engine) Retry(ctx context.Context, cluster string) (cleared int, err er
 			if member.Failure != nil {
 				next := *member
 				// The operation that failed may have its uncordon left, which the next one takes over.
-				if op := next.Operation; op != nil && !next.Failure.At.Before(op.Started) {
+				if op := next.Operation; op != nil && op.Ending.How == fleet.Failed {
 					next.Operation = nil
 				}
 				next.Failure = nil

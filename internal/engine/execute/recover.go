@@ -147,7 +147,7 @@ func (l *loop) survey(ctx context.Context, request RecoveryRequest) (plan.Input,
 	case err != nil:
 	case report.Input.Cluster.Exit != nil || report.Input.Cluster.Importing:
 		err = fmt.Errorf("cluster %q is being imported or ejected; finish or abort that first", l.name)
-	case survey.Quorum && (!request.Force || request.Snapshot == ""):
+	case survey.Quorum && !request.Force, survey.Quorum && request.Snapshot == "":
 		err = fmt.Errorf("etcd has a quorum in cluster %q; remove a dead member with `roost cluster machine delete ID --force`, "+
 			"or to go back to a snapshot all the same, give --snapshot and --force", l.name)
 	case survey.Unwitnessed(report.Input) && !request.DeclareDead:
@@ -187,7 +187,10 @@ func (l *loop) findSnapshot(ctx context.Context, cluster *fleet.Cluster, name st
 		return fleet.Snapshot{}, err
 	}
 	latest := name == "" || name == LatestSnapshot
-	at := slices.IndexFunc(all, func(s fleet.Snapshot) bool { return s.Name == name || latest && s.Kind != fleet.SnapshotRescued })
+	at := slices.IndexFunc(all, func(s fleet.Snapshot) bool {
+		passesForLatest := latest && s.Kind != fleet.SnapshotRescued
+		return s.Name == name || passesForLatest
+	})
 	switch {
 	case at < 0 && name == "":
 		return fleet.Snapshot{}, fmt.Errorf("no member of etcd answers, and cluster %q has no snapshot; bring a control plane back", cluster.Name)
@@ -232,7 +235,10 @@ func storeSource(tx *store.Tx, name string, recovery Recovery, by string) error 
 	next := *stored
 	for _, rebuilt := range recovery.ControlPlanes {
 		was := store.Members.Get(tx, rebuilt.Machine)
-		if was == nil || was.Reseed == "" && was.OldEtcd == "" {
+		if was == nil {
+			return errSurveyOutdated
+		}
+		if was.Reseed == "" && was.OldEtcd == "" {
 			return errSurveyOutdated
 		}
 		if was.Reseed != "" {

@@ -48,8 +48,10 @@ func (i *installers) reminderSince(recipe fleet.Recipe, since time.Time) *remind
 	e, key := i.engine, i.key(recipe)
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if r := i.reminders[key]; r != nil && (!r.ended() || !r.began.Before(since)) {
-		return r
+	if r := i.reminders[key]; r != nil {
+		if outdated := r.ended() && r.began.Before(since); !outdated {
+			return r
+		}
 	}
 	r := &reminder{began: time.Now(), done: make(chan struct{})}
 	if i.reminders == nil {

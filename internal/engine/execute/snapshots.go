@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/roostmetal/roost/client/resource"
 	"io"
 	"maps"
 	"slices"
@@ -98,7 +99,7 @@ func (l *loop) rescue(ctx context.Context, in plan.Input, m plan.Machine) (fleet
 	defer cancel()
 	defer l.snapshots.relist()
 	saved, err := l.save(ctx, in, m, snapshot.Source{Kind: fleet.SnapshotRescued}, talos.SnapshotEtcd)
-	if err == nil || m.Seen.Etcd != nil && m.Seen.Etcd.Healthy {
+	if etcdWorks := m.Seen.Etcd != nil && m.Seen.Etcd.Healthy; err == nil || etcdWorks {
 		return saved, err
 	}
 	saved, copyErr := l.save(ctx, in, m, snapshot.Source{Kind: fleet.SnapshotRescued}, talos.CopyEtcd)
@@ -159,4 +160,25 @@ func (e *Engine) LateSnapshots() (late int) {
 		}
 	}
 	return late
+}
+
+// discardThrowaways deletes the snapshots of the throwaway clusters that a commit has ended. They
+// hold those clusters' keys, and nobody will look for them.
+func (e *Engine) discardThrowaways(commit store.Commit) {
+	throwaway := map[string]bool{}
+	for change := range store.Resources(resource.Clusters.Type).Changes(commit) {
+		throwaway[change.ID] = change.After == nil && change.Before.Annotations.Has(resource.AnnotationThrowaway)
+	}
+	for change := range store.Clusters.Changes(commit) {
+		if change.After != nil || !throwaway[change.ID] || e.Snapshots == nil {
+			continue
+		}
+		e.running.Go(func() {
+			ctx, cancel := context.WithTimeout(e.ctx, listTimeout)
+			defer cancel()
+			if err := e.Snapshots.Discard(ctx, change.ID, change.Before.UUID); err != nil {
+				e.Logger.Warn("cannot delete the snapshots of a throwaway cluster", "cluster", change.ID, "uuid", change.Before.UUID, "error", err)
+			}
+		})
+	}
 }

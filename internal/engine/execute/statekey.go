@@ -1,6 +1,9 @@
 package execute
 
 import (
+	"time"
+
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/allocate"
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -43,4 +46,16 @@ func runningStateKey(in *fleet.Intent, existing *config.Existing) fleet.StateKey
 	default:
 		return fleet.StateKeyNone
 	}
+}
+
+// Surplus returns the removals of nodes that the allocator would make in these sets, as their
+// machines stand now.
+func (e *Engine) Surplus(r store.Reader, sets map[string]bool) (removals []intent.Change) {
+	allocation, _ := e.allocation(r, time.Now().Add(time.Hour)) // past any settling time
+	for _, dropped := range allocation.Drop {
+		if node := store.Resources(resource.MachineSetNodes.Type).Get(r, dropped.Machine); node != nil && sets[dropped.Set.ID] {
+			removals = append(removals, intent.Change{Before: node})
+		}
+	}
+	return removals
 }
