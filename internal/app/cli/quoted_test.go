@@ -52,7 +52,7 @@ func checkCommand(root *cobra.Command, line string) error {
 
 var (
 	quotedCommand = regexp.MustCompile("`roost ([a-z][^`]*)")
-	// The planner also gives a bare command as a whole remedy.
+	// The table of remedies has bare commands.
 	remedyCommand = regexp.MustCompile("(?:^|`)roost ([a-z][^`]*)")
 )
 
@@ -92,7 +92,7 @@ func TestEveryCommandThatAMessageNamesExists(t *testing.T) {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
 			}
-			if pattern = quotedCommand; filepath.Base(filepath.Dir(path)) == "plan" {
+			if pattern = quotedCommand; filepath.Base(path) == "remedy.go" {
 				pattern = remedyCommand
 			}
 			file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)

@@ -56,8 +56,8 @@ func (p *planner) deleteObjects() {
 	pause := driftLook
 	switch {
 	case run.Error != "":
-		p.waitCluster(fleet.WaitManifests, "an object that left the manifests cannot be deleted: "+run.Error, "").
-			Advise("Roost keeps trying; %s leaves it", fleet.RemedyDecideDeletions.On(p.Intent.Name, "--keep OBJECT"))
+		p.waitCluster(fleet.WaitManifests, "an object that left the manifests cannot be deleted: "+run.Error,
+			"Roost keeps trying; "+fleet.RemedyDecideDeletions.On(p.Intent.Name, "--keep OBJECT").Quoted()+" leaves it")
 		pause = 2 * p.pause(run.Failing)
 	case !run.Passed || len(held) < len(leaving):
 		p.waitCluster(fleet.WaitManifests, "what has left the manifests is being synced", "")

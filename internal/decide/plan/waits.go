@@ -59,11 +59,7 @@ func (p *Plan) JudgeWaits(in Input, previous Plan) {
 	// Machines take a while to be ready after the last step, so a change lasts until all has settled.
 	settling := previous.changing && !p.Status.Settled
 	p.changing = settling || hasWorkLeft(in, p.Status)
-	if due := fleet.ExcuseWaits(p.Waits, p.changing, in.Now); p.Again.IsZero() {
-		p.Again = due
-	} else if !due.IsZero() && due.Before(p.Again) {
-		p.Again = due
-	}
+	p.Again = fleet.ExcuseWaits(p.Waits, p.changing, in.Now, p.Again)
 }
 
 // hasWorkLeft reports whether Roost has yet to make a cluster as it is declared.
@@ -72,7 +68,7 @@ func hasWorkLeft(in Input, status Status) bool {
 	for _, count := range status.Requested {
 		requested += count
 	}
-	if !in.Cluster.Bootstrapped || in.Cluster.SettledKubernetes != in.Intent.Kubernetes || len(status.Members) != requested {
+	if !in.Cluster.Bootstrapped || in.UpgradesKubernetes() || len(status.Members) != requested {
 		return true
 	}
 	return slices.ContainsFunc(status.Members, func(m MemberStatus) bool {

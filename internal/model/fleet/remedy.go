@@ -1,9 +1,6 @@
 package fleet
 
-import (
-	"fmt"
-	"strings"
-)
+import "strings"
 
 // RemedyKind is a kind of thing that a person can have Roost do to end a wait.
 type RemedyKind string
@@ -31,7 +28,7 @@ var (
 	RemedyResumeHost      = remedy("resume-host", "roost metal resume %s")
 	RemedyOverwrite       = remedy("overwrite", "roost metal overwrite %s")
 	// RemedyJoin is done to nothing.
-	RemedyJoin = remedy("join", "roost jointoken kernel-args %s")
+	RemedyJoin = remedy("join", "roost jointoken kernel-args")
 )
 
 var remedyCommands = map[RemedyKind]string{}
@@ -58,7 +55,7 @@ func (k RemedyKind) On(target string, arguments ...string) RemedyAction {
 
 // Command returns the command line that carries the action out.
 func (a RemedyAction) Command() string {
-	return strings.TrimSpace(fmt.Sprintf(remedyCommands[a.Kind], a.Target) + " " + a.Arguments)
+	return strings.TrimSpace(strings.Replace(remedyCommands[a.Kind], "%s", a.Target, 1) + " " + a.Arguments)
 }
 
 // Quoted returns the command as a sentence names it.

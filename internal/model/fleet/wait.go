@@ -82,8 +82,9 @@ func SortWaits(waits []Wait) {
 }
 
 // ExcuseWaits marks those of a cluster's waits that are another's symptoms, or within their
-// GracePeriod. It returns when the first such period ends, or zero.
-func ExcuseWaits(waits []Wait, changing bool, now time.Time) (again time.Time) {
+// GracePeriod. It returns when to look again: at the given time, which is zero for never, or
+// when such a period ends before that.
+func ExcuseWaits(waits []Wait, changing bool, now, again time.Time) time.Time {
 	symptoms := map[WaitCode]bool{}
 	for _, wait := range waits {
 		for _, code := range waitTable[wait.Code].hides {

@@ -52,7 +52,7 @@ func TestAPassingFaultIsExcusedOnlyEarlyInAChange(t *testing.T) {
 		{WaitKubernetes, false, due, time.Time{}, SeverityBlocked},
 	} {
 		waits := []Wait{{Code: test.code, Remedy: "mend it", Since: since}}
-		assert.Equal(t, test.again, ExcuseWaits(waits, test.changing, test.now), "%+v", test)
+		assert.Equal(t, test.again, ExcuseWaits(waits, test.changing, test.now, time.Time{}), "%+v", test)
 		assert.Equal(t, test.want, waits[0].Severity(), "%+v", test)
 	}
 }
@@ -65,7 +65,7 @@ func TestARootCauseComesFirstAndHidesItsSymptoms(t *testing.T) {
 		{Code: WaitSiteDark, Remedy: "check the uplink"},
 	}
 	SortWaits(waits)
-	ExcuseWaits(waits, false, time.Now())
+	ExcuseWaits(waits, false, time.Now(), time.Time{})
 	var got []string
 	for _, wait := range waits {
 		got = append(got, fmt.Sprintf("%s/%s %s", wait.Code, wait.Machine, wait.Severity()))

@@ -96,8 +96,9 @@ func abortRecoveryPage(v *visit, c *cluster) (screen, error) {
 }
 
 // dark reports whether no control plane answers, so that nothing destructive is to be offered.
+// The summary's state does not tell: that of a dark cluster with a failed change is failed.
 func (c *cluster) dark() bool {
-	return slices.ContainsFunc(c.concerns, func(w concern) bool { return w.is(fleet.WaitSiteDark) })
+	return slices.ContainsFunc(c.concerns, func(w concern) bool { return fleet.WaitCode(w.Code) == fleet.WaitSiteDark })
 }
 
 func wipedAtOnce(r *client.Recovery) []string {
@@ -118,5 +119,19 @@ func latest(newestFirst []*client.Snapshot) []*client.Snapshot {
 	return slices.DeleteFunc(slices.Clone(newestFirst), func(s *client.Snapshot) (older bool) {
 		older, seen[s.ClusterUuid] = seen[s.ClusterUuid], true
 		return older
+	})
+}
+
+func skipSnapshotPage(v *visit, c *cluster) (screen, error) {
+	held, err := v.API.HeldUpgrade(v.ctx, c.ID)
+	if err != nil {
+		return screen{}, err
+	}
+	return v.ask(question{
+		title: "Upgrade " + c.ID + " to " + held.Upgrade + " without a snapshot?", button: "Upgrade without it", back: c.link(), danger: true, typed: c.ID,
+		text: "Without a snapshot, etcd cannot be taken back to how it was before the upgrade.",
+		do: func() (string, error) {
+			return "The upgrade begins without a snapshot.", v.API.SkipUpgradeSnapshot(v.ctx, c.ID, held.Upgrade)
+		},
 	})
 }

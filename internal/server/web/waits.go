@@ -51,10 +51,6 @@ func (c *cluster) waits() []concern {
 	return slices.Concat(c.concerns, slices.DeleteFunc(slices.Clone(c.routine), func(w concern) bool { return rolling && members[w.Machine] != nil }))
 }
 
-func (c concern) is(codes ...fleet.WaitCode) bool {
-	return slices.Contains(codes, fleet.WaitCode(c.Code))
-}
-
 func (c concern) failed() bool { return fleet.Severity(c.Severity) == fleet.SeverityFailed }
 
 func (c concern) action() fleet.RemedyAction {
