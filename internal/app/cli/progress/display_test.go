@@ -38,7 +38,7 @@ func growing(workers uint32) *state {
 	s := newState("demo")
 	s.put(resource.Clusters.New("demo", &omni.ClusterSpec{}))
 	s.put(resource.ClusterStatuses.New("demo", &omni.ClusterStatusSpec{
-		Phase: omni.ClusterStatusSpec_SCALING_UP, Machines: &omni.Machines{Total: workers + 1, Healthy: workers},
+		Phase: omni.ClusterStatusSpec_SCALING_UP, KubernetesAPIReady: true, Machines: &omni.Machines{Total: workers + 1, Healthy: workers},
 	}))
 	s.put(resource.MachineSetStatuses.New("demo-control-planes", &omni.MachineSetStatusSpec{
 		Phase: omni.MachineSetPhase_Running, Ready: true, Machines: &omni.Machines{Total: 1, Healthy: 1},
@@ -59,7 +59,7 @@ func growing(workers uint32) *state {
 
 func TestTallTreeKeepsWhatNeedsAttention(t *testing.T) {
 	require.Equal(t, `● cluster demo  scaling up, not ready, 500/501 healthy
-├─ ✓ control plane demo-control-planes  running, 1/1 healthy
+├─ ✓ control plane demo-control-planes  running, 1/1 healthy, API up
 │  └─ ✓ host-cp  running, ready  cp
 └─ ● workers demo-a  scaling up, 499/500 healthy
    ├─ ● host-z  installing  z

@@ -29,7 +29,7 @@ func TestLogTellsStagesThatLast(t *testing.T) {
 	s := growing(2)
 	after := logOf(s)
 	require.Equal(t, `machine host-cp (cp): running, ready
-control plane demo-control-planes: running, 1/1 healthy
+control plane demo-control-planes: running, 1/1 healthy, API up
 machine host-w000 (w000): running, ready
 machine host-z (z): waiting 1m30s [install-disk]: no disk fits → set install.disk
 machine host-z (z): installing

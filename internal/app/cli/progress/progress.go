@@ -6,11 +6,13 @@
 package progress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/roostmetal/roost/client"
@@ -41,7 +43,7 @@ func Print(ctx context.Context, c *client.Client, cluster string, terminal outpu
 	}
 	root := s.tree()
 	fmt.Fprintln(terminal, strings.Join(draw(terminal, root, width, unbounded, time.Now()), "\n"))
-	switch failure := s.report().GetSummary().GetFailure(); {
+	switch failure := s.summary().GetFailure(); {
 	case s.ready():
 		return nil
 	case failure != nil:
@@ -54,7 +56,7 @@ func Print(ctx context.Context, c *client.Client, cluster string, terminal outpu
 
 // WaitReady shows a cluster for as long as the SDK's WaitReady lasts.
 func WaitReady(ctx context.Context, c *client.Client, cluster string, terminal output.Terminal) error {
-	return follow(ctx, c, cluster, terminal, "to be ready", func(ctx context.Context) error {
+	return follow(ctx, c, cluster, terminal, "to be ready", func() error {
 		return c.WaitReady(ctx, cluster, client.ReadyOptions{})
 	})
 }
@@ -62,7 +64,7 @@ func WaitReady(ctx context.Context, c *client.Client, cluster string, terminal o
 // WaitGone returns once the removed resources are gone. Each is the cluster itself, or one of
 // its MachineSets or MachineSetNodes.
 func WaitGone(ctx context.Context, c *client.Client, cluster string, removed []*resource.Resource, terminal output.Terminal) error {
-	return follow(ctx, c, cluster, terminal, "to release its machines", func(ctx context.Context) error {
+	return follow(ctx, c, cluster, terminal, "to release its machines", func() error {
 		for _, item := range removed {
 			if err := awaitRemoval(ctx, c, item); err != nil {
 				return err
@@ -86,100 +88,84 @@ func awaitRemoval(ctx context.Context, c *client.Client, removed *resource.Resou
 	return err
 }
 
-// update is an event of the watch with that index, or the error that ended it.
-type update struct {
-	watch int
-	event client.Event
-	err   error
-}
-
 // follower keeps the state of a cluster current, for a display.
 type follower struct {
-	reader  client.Reader
-	state   *state
-	display display
-	// stale holds the watches that are not current: at first with no cause, later with one.
-	stale map[int]error
+	changed tasks.Bell
+
+	mu    sync.Mutex
+	state *state
+	// stale holds the types whose watch is not current: at first with no cause, later with one.
+	stale map[string]error
 }
 
 // follow shows a cluster until await returns. purpose says what that waits for.
-func follow(ctx context.Context, c *client.Client, cluster string, terminal output.Terminal, purpose string, await func(context.Context) error) error {
-	f := follower{reader: c.Resources().Reader, state: newState(cluster), display: newDisplay(terminal), stale: map[int]error{}}
-	var group tasks.Group
-	defer group.Wait()
-	following, stop := context.WithCancel(ctx)
-	defer stop()
-	updates, verdict := f.watch(following, &group), make(chan error, 1)
-	group.Go(func() { verdict <- tasks.Try("the wait", func() error { return await(following) }) })
-
-	redraw := time.NewTimer(tick)
-	defer redraw.Stop()
-	for gathering := false; ; {
-		select {
-		case err := <-verdict:
-			return f.finish(ctx, err, purpose)
-		case u := <-updates:
-			if u.err != nil {
-				return f.finish(ctx, u.err, purpose)
-			}
-			if f.apply(u); !gathering {
-				gathering = true
-				redraw.Reset(gather)
-			}
-		case <-redraw.C:
-			if root := f.tree(); root != nil {
-				f.display.show(root, time.Now())
-			}
-			gathering = false
-			redraw.Reset(tick)
-		}
-	}
-}
-
-// watch starts a watch for each part of the state.
-func (f *follower) watch(ctx context.Context, group *tasks.Group) <-chan update {
-	updates := make(chan update)
-	for i, query := range queries(f.state.cluster) {
-		f.stale[i] = nil
-		group.Go(func() {
-			for event, err := range f.reader.Watch(ctx, query) {
-				select {
-				case updates <- update{i, event, err}:
-				case <-ctx.Done():
-					return
-				}
-			}
-		})
-	}
-	return updates
-}
-
-func (f *follower) apply(u update) {
-	switch u.event.Type {
-	case client.Created, client.Updated:
-		f.state.resources[u.event.Resource.Ref()] = u.event.Resource
-	case client.Destroyed:
-		delete(f.state.resources, u.event.Resource.Ref())
-	case client.Synced:
-		delete(f.stale, u.watch)
-	case client.Interrupted:
-		f.stale[u.watch] = u.event.Cause
-	}
-}
-
-// finish shows how the wait ended. The streams may lag behind the verdict, so it reads everything again.
-func (f *follower) finish(ctx context.Context, verdict error, purpose string) error {
+func follow(ctx context.Context, c *client.Client, cluster string, terminal output.Terminal, purpose string, await func() error) error {
+	f := &follower{changed: tasks.NewBell(), state: newState(cluster), stale: map[string]error{}}
+	reader, screen := c.Resources().Reader, newDisplay(terminal)
+	stop := f.start(ctx, reader, screen)
+	verdict := await()
+	stop()
 	if errors.Is(verdict, context.DeadlineExceeded) || errors.Is(verdict, context.Canceled) {
 		return f.gaveUp(verdict, purpose)
 	}
-	if last, err := load(ctx, f.reader, f.state.cluster); err == nil {
-		f.display.show(last.tree(), time.Now())
+	// The watches may lag behind the verdict.
+	if last, err := load(ctx, reader, cluster); err == nil {
+		screen.show(last.tree(), time.Now())
 	}
 	return verdict
 }
 
+// start watches each part of the state, and shows every change. All that has ended when stop returns.
+func (f *follower) start(ctx context.Context, reader client.Reader, screen display) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var group tasks.Group
+	parts := queries(f.state.cluster)
+	for _, query := range parts {
+		f.stale[query.Type] = nil
+	}
+	for _, query := range parts {
+		group.Go(func() {
+			for event, err := range reader.Watch(ctx, query) {
+				if ctx.Err() == nil {
+					f.apply(query.Type, event, err)
+				}
+			}
+		})
+	}
+	group.Go(func() {
+		for f.changed.Wait(ctx, time.Now().Add(tick)) && tasks.Sleep(ctx, gather) {
+			if root := f.tree(); root != nil {
+				screen.show(root, time.Now())
+			}
+		}
+	})
+	return func() {
+		cancel()
+		group.Wait()
+	}
+}
+
+// apply takes in one step of a type's watch, or the error that ended it.
+func (f *follower) apply(resourceType string, event client.Event, ended error) {
+	defer f.changed.Ring()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch event.Type {
+	case client.Created, client.Updated:
+		f.state.resources[event.Resource.Ref()] = event.Resource
+	case client.Destroyed:
+		delete(f.state.resources, event.Resource.Ref())
+	case client.Synced:
+		delete(f.stale, resourceType)
+	default:
+		f.stale[resourceType] = cmp.Or(ended, event.Cause)
+	}
+}
+
 // tree returns nil until the first contents are complete.
 func (f *follower) tree() *item {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for _, cause := range f.stale {
 		if cause == nil {
 			return nil

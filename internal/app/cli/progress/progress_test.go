@@ -3,7 +3,6 @@ package progress
 import (
 	"context"
 	"net"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/testkit/testtool"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
@@ -55,13 +55,13 @@ func (f frozenServer) Watch(request *cosi.WatchRequest, stream grpc.ServerStream
 
 // rig is a client whose server can be stopped, and started again with another state.
 type rig struct {
+	testtool.Transcript
 	t      *testing.T
 	client *client.Client
 	server *grpc.Server
 
 	mu      sync.Mutex
 	address string
-	printed strings.Builder
 }
 
 func newRig(t *testing.T, s *state) *rig {
@@ -98,19 +98,9 @@ func (r *rig) stop() {
 	r.server.Stop()
 }
 
-func (r *rig) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.printed.Write(p)
-}
-
 func (r *rig) await(text string) {
 	r.t.Helper()
-	require.Eventually(r.t, func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return strings.Contains(r.printed.String(), text)
-	}, time.Minute, 5*time.Millisecond, "%q was not printed", text)
+	testtool.AwaitText(r.t, &r.Transcript, text)
 }
 
 func inBackground(run func() error) <-chan error {

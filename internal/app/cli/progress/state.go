@@ -29,12 +29,7 @@ func queries(cluster string) []client.Query {
 		{Type: resource.Clusters.Type, ID: cluster},
 		{Type: resource.ClusterStatuses.Type, ID: cluster},
 		{Type: resource.ClusterReports.Type, ID: cluster},
-		{Type: resource.LoadBalancerStatuses.Type, ID: cluster},
-		{Type: resource.TalosUpgradeStatuses.Type, ID: cluster},
-		{Type: resource.KubernetesUpgradeStatuses.Type, ID: cluster},
 		{Type: resource.ControlPlaneStatuses.Type, Selector: member},
-		{Type: resource.MachineSets.Type, Selector: member},
-		{Type: resource.MachineSetNodes.Type, Selector: member},
 		{Type: resource.MachineSetStatuses.Type, Selector: member},
 		{Type: resource.ClusterMachineStatuses.Type, Selector: member},
 	}
@@ -75,4 +70,6 @@ func (s *state) report() *roost.ClusterReportSpec {
 	return resource.ClusterReports.Spec(s.own(resource.ClusterReports.Definition))
 }
 
-func (s *state) ready() bool { return s.report().GetSummary().GetReady() }
+func (s *state) summary() *roost.ClusterSummary { return s.report().GetSummary() }
+
+func (s *state) ready() bool { return s.summary().GetReady() }

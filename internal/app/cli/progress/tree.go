@@ -13,6 +13,7 @@ import (
 	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // health is ordered by how much attention it needs.
@@ -126,7 +127,7 @@ func (s *state) tree() *item {
 func (s *state) clusterItem() *item {
 	it := &item{kind: kindCluster, id: s.cluster, status: "deleted"}
 	if status := s.status(); s.exists() {
-		if it.health = busyUnless(s.ready()); s.report().GetSummary().GetFailure() != nil {
+		if it.health = busyUnless(s.ready()); s.summary().GetFailure() != nil {
 			it.health = broken
 		}
 		it.status, it.detail = words(status.GetPhase())+", "+readiness(s.ready()), ", "+counts(status.GetMachines())
@@ -144,13 +145,9 @@ func (s *state) setItem(status *resource.Resource, controlPlane bool) *item {
 	if !controlPlane {
 		return it
 	}
-	it.kind = "control plane"
-	if balancer := resource.LoadBalancerStatuses.Spec(s.own(resource.LoadBalancerStatuses.Definition)); balancer != nil {
-		if balancer.Healthy {
-			it.detail = ", API up"
-		} else {
-			it.detail = ", API down"
-		}
+	it.kind, it.detail = "control plane", ", API down"
+	if s.status().GetKubernetesAPIReady() {
+		it.detail = ", API up"
 	}
 	if slices.ContainsFunc(s.report().GetWaits(), func(w *client.Wait) bool { return w.MachineSet == status.ID }) || spec.Phase == omni.MachineSetPhase_Destroying {
 		return it // failed conditions would only repeat the cause, with less detail
@@ -189,24 +186,14 @@ func machineItem(status *resource.Resource) *item {
 
 // upgradeItems lists the upgrades that are under way or stuck.
 func (s *state) upgradeItems() (items []*item) {
-	add := func(kind string, phase fmt.Stringer, step, status, failure string) {
-		it := &item{kind: kind, health: busy, status: words(phase)}
-		for _, part := range []string{strings.TrimPrefix(step, it.status+" "), status} {
-			if part != "" {
-				it.detail += ", " + describe.OneLine(part)
-			}
+	add := func(kind string, versions *roost.ClusterSummary_Versions) {
+		if from, to := versions.GetRunning(), versions.GetDeclared(); from != "" && from != to {
+			done := fmt.Sprintf(", %d/%d machines done", s.summary().MachinesDone, s.summary().MachinesTotal)
+			items = append(items, &item{kind: kind, health: busy, status: describe.OneLine("from " + from + " to " + to), detail: done})
 		}
-		it.addError(failure)
-		items = append(items, it)
 	}
-	talos := resource.TalosUpgradeStatuses.Spec(s.own(resource.TalosUpgradeStatuses.Definition))
-	if phase := talos.GetPhase(); phase != omni.TalosUpgradeStatusSpec_Unknown && phase != omni.TalosUpgradeStatusSpec_Done {
-		add("Talos upgrade", phase, talos.Step, talos.Status, talos.Error)
-	}
-	kube := resource.KubernetesUpgradeStatuses.Spec(s.own(resource.KubernetesUpgradeStatuses.Definition))
-	if phase := kube.GetPhase(); phase != omni.KubernetesUpgradeStatusSpec_Unknown && phase != omni.KubernetesUpgradeStatusSpec_Done {
-		add("Kubernetes upgrade", phase, kube.Step, kube.Status, kube.Error)
-	}
+	add("Talos upgrade", s.summary().GetTalos())
+	add("Kubernetes upgrade", s.summary().GetKubernetes())
 	return items
 }
 

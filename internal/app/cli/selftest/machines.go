@@ -11,17 +11,13 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/describe"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/omni"
 )
 
-const (
-	// freeSelector matches the machines that a class may hand to a cluster.
-	freeSelector = resource.LabelAvailable + "," + resource.LabelReadyToUse + "," + resource.LabelStage + "=maintenance,!" + resource.LabelNoManualAllocation
-
-	actionInstall = "install"
-	waitDisk      = "install-disk"
-)
+// freeSelector matches the machines that a class may hand to a cluster.
+const freeSelector = resource.LabelAvailable + "," + resource.LabelReadyToUse + "," + resource.LabelStage + "=maintenance,!" + resource.LabelNoManualAllocation
 
 type disk = omni.MachineStatusSpec_HardwareStatus_BlockDevice
 
@@ -155,7 +151,7 @@ func assignRoles(machines []*machine) {
 
 func installOf(plan *client.Plan, m *machine) *client.PlanStep {
 	for _, step := range plan.Steps {
-		if step.Machine == m.id && step.Action == actionInstall {
+		if step.Machine == m.id && step.Action == string(fleet.ActionInstall) {
 			return step
 		}
 	}
@@ -167,14 +163,11 @@ func whyNotInstalled(plan *client.Plan, m *machine) string {
 	if at < 0 {
 		return fmt.Sprintf("machine %s: Roost would not install it; `roost explain machine %[1]s` says more", m.id)
 	}
-	reason, remedy := plan.Waits[at].Message, plan.Waits[at].Remedy
-	if plan.Waits[at].Code == waitDisk {
-		remedy = "choose one with --disk, as in --disk serial=SERIAL or --disk 'size<1TB'" // the server's names a template
+	wait := plan.Waits[at]
+	if wait.Code == string(fleet.WaitDisk) {
+		wait.Remedy = "choose one with --disk, as in --disk serial=SERIAL or --disk 'size<1TB'" // the server's names a template
 	}
-	if remedy != "" {
-		reason += "; " + remedy
-	}
-	return describe.OneLine(fmt.Sprintf("machine %s: %s", m.id, reason))
+	return describe.OneLine("machine " + client.DescribeWait(wait))
 }
 
 // makeOffer fixes each machine's disk, so that from here on no rule can come to mean another.

@@ -42,16 +42,12 @@ func (t *Test) clusterReport(ctx context.Context) (*client.ClusterReport, error)
 
 // held returns the IDs of the machines that the cluster has and that are not leaving it.
 func (t *Test) held(ctx context.Context) (map[string]bool, error) {
-	nodes, err := t.partsOfCluster(ctx, resource.MachineSetNodes.Type)
+	nodes, err := t.client.Resources().List(ctx, client.Query{Type: resource.MachineSetNodes.Type, Selector: resource.LabelCluster + "=" + t.cluster.name})
 	held := map[string]bool{}
 	for _, node := range nodes {
 		held[node.ID] = node.Phase == resource.Running
 	}
 	return held, err
-}
-
-func (t *Test) partsOfCluster(ctx context.Context, resourceType string) ([]*resource.Resource, error) {
-	return t.client.Resources().List(ctx, client.Query{Type: resourceType, Selector: resource.LabelCluster + "=" + t.cluster.name})
 }
 
 // intact fails once someone else has removed a member, or the whole cluster. The machine may be

@@ -9,6 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/template"
 )
 
@@ -64,42 +65,32 @@ func chooseUpgrade(from, asked string, releases []string) (string, error) {
 	case !slices.Contains(releases, asked):
 		return "", fmt.Errorf("--upgrade-to: the image factory has no Talos %s; choose one from `roost get talosversions`, or %s", asked, KernelArgument)
 	}
-	if minors := parseRelease(asked).minor - start.minor; asked == from || minors < 0 || minors > 1 {
+	if minors := parseRelease(asked).Minor - start.Minor; asked == from || minors < 0 || minors > 1 {
 		return "", fmt.Errorf("--upgrade-to: there is no upgrade from Talos %s to %s; choose another release of 1.%d, one of 1.%d, or %s",
-			from, asked, start.minor, start.minor+1, KernelArgument)
+			from, asked, start.Minor, start.Minor+1, KernelArgument)
 	}
 	return asked, nil
 }
 
 // nextPatch returns the first stable release after start within its minor, or "".
-func nextPatch(start release, releases []string) string {
+func nextPatch(start version.Version, releases []string) string {
 	later := slices.DeleteFunc(slices.Clone(releases), func(text string) bool {
-		r := parseRelease(text)
-		endsPrerelease := r.patch == start.patch && !start.stable
-		follows := r.patch > start.patch || endsPrerelease
-		return !r.stable || r.minor != start.minor || !follows
+		release := parseRelease(text)
+		return release.Pre != "" || release.Minor != start.Minor || release.Compare(start) <= 0
 	})
 	if len(later) == 0 {
 		return ""
 	}
-	return slices.MinFunc(later, func(a, b string) int { return cmp.Compare(parseRelease(a).patch, parseRelease(b).patch) })
+	return slices.MinFunc(later, func(a, b string) int { return parseRelease(a).Compare(parseRelease(b)) })
 }
 
-// release is one of Talos 1.x.
-type release struct {
-	minor, patch int
-	stable       bool
-}
-
-// parseRelease is for versions that the server has listed, which are well formed.
-func parseRelease(text string) release {
-	r := release{stable: !strings.Contains(text, "-")}
-	_, _ = fmt.Sscanf(text, "1.%d.%d", &r.minor, &r.patch)
-	return r
+func parseRelease(text string) version.Version {
+	release, _ := version.Parse(text) // the server lists only those that are well formed
+	return release
 }
 
 // bare returns a version as resources hold it, without a v.
-func bare(version string) string { return strings.TrimPrefix(version, "v") }
+func bare(text string) string { return strings.TrimPrefix(text, "v") }
 
 func (t *Test) describeUpgrade() string {
 	if t.upgradeTo == KernelArgument {
