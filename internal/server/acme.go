@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/url"
@@ -17,11 +15,11 @@ import (
 
 	"github.com/caddyserver/certmagic"
 	"github.com/libdns/cloudflare"
+	"github.com/libdns/libdns"
 	"github.com/miekg/dns"
 
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/server/frontdoor"
-	"github.com/roostmetal/roost/internal/util/pki"
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
@@ -44,12 +42,9 @@ func (s *Server) readACME() (err error) {
 		CacheDir: filepath.Join(c.DataDir, acmeDir), Logger: c.Logger,
 	}
 	if c.ACMECA != "" {
-		roots, err := readCertificates("acme-ca", c.ACMECA)
-		if err != nil {
+		if s.acme.DirectoryRoots, err = readRoots("acme-ca", c.ACMECA); err != nil {
 			return err
 		}
-		s.acme.DirectoryRoots = x509.NewCertPool()
-		s.acme.DirectoryRoots.AppendCertsFromPEM([]byte(roots))
 	}
 	if c.ACMEDNS != (ACMEDNS{}) {
 		s.acme.DNS, err = c.ACMEDNS.solver()
@@ -102,7 +97,7 @@ func (d ACMEDNS) provider() (certmagic.DNSProvider, error) {
 	if !dialableHostPort(d.Server) {
 		return nil, fmt.Errorf("--acme-dns-server %q is not a host and a port; write it like ns1.example.com:53", d.Server)
 	}
-	return frontdoor.RFC2136{Server: d.Server, KeyName: dns.CanonicalName(name), Algorithm: algorithm, Secret: secret}, nil
+	return rfc2136{Server: d.Server, KeyName: dns.CanonicalName(name), Algorithm: algorithm, Secret: secret}, nil
 }
 
 func (d ACMEDNS) secret() (string, error) {
@@ -137,25 +132,6 @@ func (s *Server) acmeCertificate(ctx context.Context) (settings *tls.Config, tru
 	return settings, trustRoot, nil
 }
 
-// readCertificates returns the certificates in a PEM file, and nothing else that it may hold: the
-// result goes to every machine.
-func readCertificates(flag, path string) (string, error) {
-	data, err := readFlagFile(flag, path)
-	if err != nil {
-		return "", err
-	}
-	var all []byte
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
-			all = append(all, pki.CertificatePEM(certificate)...)
-		}
-	}
-	if len(all) == 0 {
-		return "", fmt.Errorf("--%s %s holds no PEM certificate", flag, path)
-	}
-	return string(all), nil
-}
-
 // checkIssued waits for the CA's certificate, and then checks it as machines will.
 func (s *Server) checkIssued(ctx context.Context, settings *tls.Config, home joinargs.Home) {
 	for {
@@ -170,4 +146,40 @@ func (s *Server) checkIssued(ctx context.Context, settings *tls.Config, home joi
 			return
 		}
 	}
+}
+
+// rfc2136 is a libdns provider that writes TXT records by dynamic updates, as BIND, Knot and
+// PowerDNS take them.
+type rfc2136 struct {
+	// Server is the host and port of the zone's primary.
+	Server string
+	// KeyName, Algorithm and Secret are the TSIG key, with the names in canonical form and the secret in base64.
+	KeyName, Algorithm, Secret string
+}
+
+// AppendRecords adds records to a zone.
+func (p rfc2136) AppendRecords(ctx context.Context, zone string, records []libdns.Record) ([]libdns.Record, error) {
+	return records, p.update(ctx, zone, records, (*dns.Msg).Insert)
+}
+
+// DeleteRecords removes exactly these records, and leaves any others of their names.
+func (p rfc2136) DeleteRecords(ctx context.Context, zone string, records []libdns.Record) ([]libdns.Record, error) {
+	return records, p.update(ctx, zone, records, (*dns.Msg).Remove)
+}
+
+func (p rfc2136) update(ctx context.Context, zone string, records []libdns.Record, change func(*dns.Msg, []dns.RR)) error {
+	const allowedSkew = 300 // seconds, as RFC 8945 advises
+	request := new(dns.Msg).SetUpdate(zone)
+	for _, record := range records {
+		r := record.RR()
+		header := dns.RR_Header{Name: libdns.AbsoluteName(r.Name, zone), Rrtype: dns.TypeTXT, Ttl: uint32(r.TTL.Seconds())}
+		change(request, []dns.RR{&dns.TXT{Hdr: header, Txt: []string{r.Data}}})
+	}
+	request.SetTsig(p.KeyName, p.Algorithm, allowedSkew, time.Now().Unix())
+	client := dns.Client{Net: "tcp", Timeout: 30 * time.Second, TsigSecret: map[string]string{p.KeyName: p.Secret}}
+	reply, _, err := client.ExchangeContext(ctx, request, p.Server)
+	if reply != nil && reply.Rcode != dns.RcodeSuccess {
+		return fmt.Errorf("%s refused the update with %s", p.Server, dns.RcodeToString[reply.Rcode])
+	}
+	return err
 }

@@ -66,8 +66,6 @@ func (b Backups) open() (shelf.Shelf, error) {
 
 func (c *Config) backupsPath() string { return filepath.Join(c.DataDir, backupsDir) }
 
-func (c *Config) backupsShelf() shelf.Shelf { return newLocalShelf(c.backupsPath()) }
-
 // hasLocalBackups reports whether a Roost has ever backed itself up into the data directory.
 func (c *Config) hasLocalBackups() bool {
 	entries, _ := os.ReadDir(c.backupsPath()) // a folder that cannot be read is no way back
@@ -90,7 +88,7 @@ func (s *Server) startBackups(ctx context.Context) (schedules backup.Schedules) 
 	}
 	if s.config.keepsLocalBackups() {
 		keep := backup.Retention{Tiers: localTiers, MaxBytes: cmp.Or(s.config.LocalBackups.MaxBytes, defaultLocalBytes)}
-		schedules.Local = start(s.config.backupsShelf(), time.Hour, keep)
+		schedules.Local = start(newLocalShelf(s.config.backupsPath()), time.Hour, keep)
 	}
 	if chosen := s.config.Backups; s.shelf != nil {
 		tiers := []backup.Tier{{Period: chosen.Interval, Count: chosen.Keep}, {Count: min(chosen.Keep, latestKept)}}
@@ -105,7 +103,7 @@ func (s *Server) backUpBeforeMigration(ctx context.Context, cache *store.Cache) 
 	if s.config.LocalBackups.Off || !cache.AwaitsMigration() {
 		return nil
 	}
-	local, name := s.config.backupsShelf(), fmt.Sprintf("format-%d.backup", cache.Format())
+	local, name := newLocalShelf(s.config.backupsPath()), fmt.Sprintf("format-%d.backup", cache.Format())
 	if err := local.Put(ctx, name, func(w io.Writer) error {
 		return backup.WriteStored(ctx, w, s.database, cache.Keys()[0], cache.Format(), time.Now())
 	}); err != nil {

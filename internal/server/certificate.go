@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"slices"
 	"time"
@@ -31,8 +32,7 @@ func (s *Server) certificate(ctx context.Context, installed *fleet.Installation)
 		trustRoot, err = s.rootOfFiles()
 		return settings, trustRoot, err
 	}
-	ca, err := frontdoor.ParseAuthority([]byte(installed.CACertificate), []byte(installed.CAKey))
-	if err != nil {
+	if s.authority, err = frontdoor.ParseAuthority([]byte(installed.CACertificate), []byte(installed.CAKey)); err != nil {
 		return nil, "", err
 	}
 	hosts := []string{hostOf(s.URL), "localhost", "127.0.0.1", "::1"}
@@ -42,7 +42,7 @@ func (s *Server) certificate(ctx context.Context, installed *fleet.Installation)
 			hosts = append(hosts, host)
 		}
 	}
-	return ca.TLSConfig(hosts), installed.CACertificate, nil
+	return s.authority.TLSConfig(hosts), installed.CACertificate, nil
 }
 
 // rootOfFiles checks a given certificate as a machine will, since one that fails there is found
@@ -67,13 +67,10 @@ func (s *Server) rootOfFiles() (string, error) {
 		}
 		options.Intermediates.AddCert(last)
 	}
-	var root []byte
 	if c.TLSCA != "" {
-		if root, err = readFlagFile("tls-ca", c.TLSCA); err != nil {
+		if options.Roots, err = readRoots("tls-ca", c.TLSCA); err != nil {
 			return "", err
 		}
-		options.Roots = x509.NewCertPool()
-		options.Roots.AppendCertsFromPEM(root)
 	}
 	chains, err := pair.Leaf.Verify(options)
 	switch {
@@ -147,4 +144,30 @@ func verify(served *tls.Certificate, host, root string) error {
 	}
 	_, err = chain[0].Verify(options)
 	return err
+}
+
+// readCertificates returns the certificates in a PEM file, and nothing else that it may hold: the
+// result goes to every machine.
+func readCertificates(flag, path string) (string, error) {
+	data, err := readFlagFile(flag, path)
+	if err != nil {
+		return "", err
+	}
+	var all []byte
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if certificate, err := x509.ParseCertificate(block.Bytes); err == nil {
+			all = append(all, pki.CertificatePEM(certificate)...)
+		}
+	}
+	if len(all) == 0 {
+		return "", fmt.Errorf("--%s %s holds no PEM certificate", flag, path)
+	}
+	return string(all), nil
+}
+
+func readRoots(flag, path string) (*x509.CertPool, error) {
+	text, err := readCertificates(flag, path)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(text))
+	return roots, err
 }

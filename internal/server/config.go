@@ -78,8 +78,7 @@ func (c *Config) complete() error {
 	c.Timing, c.QuietTime = cmp.Or(c.Timing, plan.DefaultTiming), cmp.Or(c.QuietTime, defaultQuietTime)
 	c.Timing.Soak = cmp.Or(c.Soak, c.Timing.Soak)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	problems := []error{c.Etcd.check(), c.Monitoring.check()}
-	problems = append(problems, c.Kubernetes.complete())
+	problems := []error{c.Etcd.check(), c.Monitoring.check(), c.Kubernetes.complete()}
 	if c.DataDir == "" {
 		problems = append(problems, errors.New("--data-dir is needed: there is no home directory to default to"))
 	}

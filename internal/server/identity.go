@@ -114,7 +114,7 @@ func (s *Server) adminKey(ctx context.Context, envPath string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	public, err := access.ParseKey(armored, time.Now())
+	public, err := access.ParseKey(armored, time.Now(), siderov1.MaxServiceAccountLifetime)
 	if err != nil {
 		return "", err
 	}

@@ -46,16 +46,10 @@ func (k *Kubernetes) complete() error {
 		return fmt.Errorf("--workload-domain %q is not a DNS name; write it like apps.example.com, with no scheme or port", given)
 	case (k.WorkloadCert == "") != (k.WorkloadKey == ""):
 		return errors.New("--workload-tls-cert and --workload-tls-key go together")
+	case !k.BreakGlass:
+		k.BreakGlassLife = 0 // which turns them off in the API
 	}
 	return nil
-}
-
-// breakGlassLife is zero while break-glass configs are off.
-func (k *Kubernetes) breakGlassLife() time.Duration {
-	if !k.BreakGlass {
-		return 0
-	}
-	return k.BreakGlassLife
 }
 
 // workloadDomain is empty if the server has no name to put one under.
@@ -127,12 +121,7 @@ func (s *Server) workloadCertificates(domain string, own *tls.Config) (hostCerti
 	case c.TLSCert != "":
 		return oneCertificate(own, domain), nil
 	}
-	installed := store.Installations.Get(s.store.Snapshot(), store.InstallationID)
-	ca, err := frontdoor.ParseAuthority([]byte(installed.CACertificate), []byte(installed.CAKey))
-	if err != nil {
-		return hostCertificates{}, err
-	}
-	return oneCertificate(ca.TLSConfig([]string{"*." + domain}), domain), nil
+	return oneCertificate(s.authority.TLSConfig([]string{"*." + domain}), domain), nil
 }
 
 func oneCertificate(settings *tls.Config, domain string) hostCertificates {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/people"
@@ -60,7 +59,7 @@ func (s *Server) readLogin() error {
 }
 
 // startLogin opens the directory of users, and returns the routes at which they sign in.
-func (s *Server) startLogin() []access.Route {
+func (s *Server) startLogin(ctx context.Context) []access.Route {
 	l := s.config.Login
 	s.People = people.New(s.store, s.URL)
 	s.People.NoPasswords, s.People.DefaultRole = l.NoPasswords, l.defaultRole
@@ -69,22 +68,19 @@ func (s *Server) startLogin() []access.Route {
 		s.config.Logger.Warn("--recover-admin makes a link that creates an Admin; leave it out of the next start")
 	}
 	if s.pages.OIDC != nil {
-		s.tryProvider(s.pages.OIDC.Check)
+		s.tryProvider(ctx, s.pages.OIDC.Check)
 	}
 	if s.pages.SAML != nil {
-		s.tryProvider(s.pages.SAML.Check)
+		s.tryProvider(ctx, s.pages.SAML.Check)
 	}
 	return s.pages.Routes()
 }
 
 // tryProvider shows a mistake at the start, and not only to the first person who signs in.
-func (s *Server) tryProvider(check func(context.Context) error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var checking sync.WaitGroup
-	checking.Go(func() {
+func (s *Server) tryProvider(ctx context.Context, check func(context.Context) error) {
+	s.keep(ctx, "the check of the identity provider", func() {
 		if err := check(ctx); err != nil && ctx.Err() == nil {
 			s.config.Logger.Warn("nobody can sign in at the identity provider yet", "error", err)
 		}
 	})
-	s.onStop(func() { cancel(); checking.Wait() })
 }

@@ -35,20 +35,22 @@ func (s *Server) Routes() []access.Route { return s.routes }
 func (s *Server) Guard() *access.Guard { return s.guard }
 
 // open completes the route table and starts to answer, in process and on the port.
-func (s *Server) open(ctx context.Context, listener net.Listener, settings *tls.Config, resources *view.View) (err error) {
+func (s *Server) open(ctx context.Context, listener net.Listener, settings *tls.Config, resources *view.View) error {
 	pipe := bufconn.Listen(localBufferBytes)
 	dial := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return pipe.DialContext(ctx) })
-	if s.local, err = client.New("grpc://roost", client.WithDialOptions(append(s.guard.DialOptions(), dial)...)); err != nil {
+	// local calls the API in process, as the caller that each call's context has.
+	local, err := client.New("grpc://roost", client.WithDialOptions(append(s.guard.DialOptions(), dial)...))
+	if err != nil {
 		return err
 	}
-	s.onStop(func() { s.local.Close() })
+	s.onStop(func() { local.Close() })
 
 	public := access.Rule{Unsigned: true}
 	s.routes = append(s.routes,
-		access.Route{Pattern: "GET /healthz", Rule: public, Handler: says("ok")},
+		access.Route{Pattern: "GET /healthz", Rule: public, Handler: http.HandlerFunc(healthy)},
 		access.Route{Pattern: "GET /readyz", Rule: public, Handler: http.HandlerFunc(s.ready)},
 	)
-	s.routes = append(s.routes, web.Routes(ctx, web.Config{API: s.local, View: resources, Login: s.pages, URL: s.URL})...)
+	s.routes = append(s.routes, web.Routes(ctx, web.Config{API: local, View: resources, Login: s.pages, URL: s.URL})...)
 
 	for i, route := range s.routes {
 		s.routes[i].Handler = welcoming(route.Handler)
@@ -77,20 +79,17 @@ func welcoming(handler http.Handler) http.Handler {
 
 // vouches runs in gRPC's transport, where no interceptor would catch its panic.
 func (s *Server) vouches(ctx context.Context, method string) (known bool) {
-	_ = tasks.Contain("the check of a caller", func() { known = s.knows(ctx, method) })
+	_ = tasks.Contain("the check of a caller", func() {
+		if method == siderolink.WireGuardOverGRPCService_CreateStream_FullMethodName {
+			known = s.Hub.ExpectsTunnel(ctx)
+		} else {
+			known = s.guard.Vouches(ctx, method)
+		}
+	})
 	return known
 }
 
-func (s *Server) knows(ctx context.Context, method string) bool {
-	if method == siderolink.WireGuardOverGRPCService_CreateStream_FullMethodName {
-		return s.Hub.ExpectsTunnel(ctx)
-	}
-	return s.guard.Vouches(ctx, method)
-}
-
-func says(text string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, text) })
-}
+func healthy(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") }
 
 func (s *Server) ready(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)

@@ -6,11 +6,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -22,11 +24,13 @@ import (
 	"github.com/roostmetal/roost/internal/auth/kubetoken"
 	"github.com/roostmetal/roost/internal/auth/limit"
 	"github.com/roostmetal/roost/internal/auth/people"
+	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/decide/render"
 	"github.com/roostmetal/roost/internal/driver/factory"
 	"github.com/roostmetal/roost/internal/driver/kube"
 	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/engine/execute"
+	"github.com/roostmetal/roost/internal/engine/hosts"
 	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/link"
 	"github.com/roostmetal/roost/internal/link/join"
@@ -46,7 +50,8 @@ import (
 	"github.com/roostmetal/roost/proto/siderolink"
 )
 
-// Server is a running Roost.
+// Server is a running Roost. Start makes its parts in order. Their loops run in group, so the
+// failure of one ends them all, and Wait then calls stops in reverse.
 type Server struct {
 	// URL is the advertised one.
 	URL string
@@ -79,8 +84,8 @@ type Server struct {
 	guard         *access.Guard
 	routes        []access.Route
 	pages         *login.Pages
-	// local calls the API in process, as the caller that each call's context has.
-	local *client.Client
+	// authority is Roost's own CA. It is nil if the certificate comes from files or by ACME.
+	authority *frontdoor.Authority
 }
 
 // Start starts a server that runs until ctx ends. Call Wait afterwards. A replica stands by here
@@ -282,7 +287,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, settings *tls
 	}
 	s.onStop(auditLog.Close)
 	s.guard = access.NewGuard(s.store, auditLog, s.database.Current)
-	s.routes = append(s.routes, s.startLogin()...)
+	s.routes = append(s.routes, s.startLogin(ctx)...)
 	resources := view.New()
 	projector := project.New(project.Config{
 		Store: s.store, View: resources, Inventory: s.inventory, Engine: s.engine, Factory: s.factory,
@@ -296,19 +301,23 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, settings *tls
 	s.measure(settings, backups)
 	s.callers = &limit.Callers{Quota: limit.DefaultQuota, Name: func(ctx context.Context) string { return access.CallerOf(ctx).Name }}
 	s.strangers = &limit.Strangers{Vouch: s.vouches}
-	hosts, err := s.startMetal(ctx, home, resources)
+	boot := s.config.NetworkBoot
+	boot.CacheDir = filepath.Join(s.config.DataDir, bootImagesDir)
+	metal, err := hosts.New(ctx, hosts.Config{
+		Store: s.store, Inventory: s.inventory, Engine: s.engine, Factory: s.factory, Home: home, NetworkBoot: boot,
+		Timing: cmp.Or(s.config.HostTiming, lifecycle.DefaultTiming), Publish: project.HostStatuses(resources), Logger: s.config.Logger,
+	})
 	if err != nil {
 		return err
 	}
-	rpc := api.NewServer(api.Backend{
+	s.group.Go(metal.Run)
+	s.rpc = api.NewServer(api.Backend{
 		Store: s.store, Guard: s.guard, People: s.People, Editor: s.editor, View: resources, Projector: projector, Inventory: s.inventory,
-		Accounts: access.Accounts{Store: s.store}, KubeTokens: s.kubeTokens, BreakGlassLife: s.config.Kubernetes.breakGlassLife(),
+		Accounts: access.Accounts{Store: s.store}, KubeTokens: s.kubeTokens, BreakGlassLife: s.config.Kubernetes.BreakGlassLife,
 		Engine: s.engine, Joins: s.joins, Factory: s.factory, Logs: logs, Home: home, Logger: s.config.Logger,
-		Backups: backups, Metrics: s.metrics, Callers: s.callers, Strangers: s.strangers,
-		Metal: hosts,
+		Backups: backups, Metrics: s.metrics, Callers: s.callers, Strangers: s.strangers, Metal: metal,
 	})
-	siderolink.RegisterProvisionServiceServer(rpc, s.joins)
-	s.Hub.RegisterTunnel(rpc)
-	s.rpc = rpc
+	siderolink.RegisterProvisionServiceServer(s.rpc, s.joins)
+	s.Hub.RegisterTunnel(s.rpc)
 	return s.open(ctx, listener, settings, resources)
 }

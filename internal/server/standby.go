@@ -145,7 +145,7 @@ func (s *Server) openStandbyDoor(ctx context.Context) (*standbyDoor, error) {
 	d.hosts = append(d.hosts, hostOf(advertised))
 
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /healthz", healthy)
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, standingBy, http.StatusServiceUnavailable) })
 	rpc := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return status.Error(codes.Unavailable, standingBy) }))
 	var issued *tls.Certificate

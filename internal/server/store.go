@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -57,12 +56,10 @@ func (e Etcd) connect(ctx context.Context) (*etcd.Backend, error) {
 	}
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
 	if e.CA != "" {
-		roots, err := readCertificates("etcd-ca", e.CA)
-		if err != nil {
+		var err error
+		if settings.RootCAs, err = readRoots("etcd-ca", e.CA); err != nil {
 			return nil, err
 		}
-		settings.RootCAs = x509.NewCertPool()
-		settings.RootCAs.AppendCertsFromPEM([]byte(roots))
 	}
 	if e.Cert != "" {
 		// Each connection reads the files, so a renewal needs no restart.

@@ -24,16 +24,16 @@ import (
 // MaxKeys bounds the keys of one account that are valid at once.
 const MaxKeys = 32
 
-var accountName = regexp.MustCompile(`^(` + providerPrefix + `)?[A-Za-z0-9][\w.-]{0,62}$`)
+var accountName = regexp.MustCompile(`^(` + intent.ProviderAccountPrefix + `)?[A-Za-z0-9][\w.-]{0,62}$`)
 
 // Accounts changes the service accounts of a store, and who gets what the AccessPolicy grants by name.
 type Accounts struct{ Store *store.Store }
 
-// ParseKey checks a public key that a service account is to sign with.
-func ParseKey(armored string, now time.Time) (fleet.AccountKey, error) {
+// ParseKey checks a public key that someone is to sign with, for no longer than maxLife.
+func ParseKey(armored string, now time.Time, maxLife time.Duration) (fleet.AccountKey, error) {
 	key, err := siderov1.ParsePublicKey(armored)
 	if err == nil {
-		err = key.CheckRegistration(now, siderov1.MaxServiceAccountLifetime)
+		err = key.CheckRegistration(now, maxLife)
 	}
 	if err != nil {
 		return fleet.AccountKey{}, status.Error(codes.InvalidArgument, err.Error())
@@ -46,8 +46,8 @@ func CreateAccount(tx *store.Tx, name string, role Role, key fleet.AccountKey) e
 	switch {
 	case !accountName.MatchString(name):
 		return status.Errorf(codes.InvalidArgument, "%q cannot name a service account; use up to 63 letters, digits, dots, dashes and underscores", name)
-	case (role == InfraProvider) != strings.HasPrefix(name, providerPrefix):
-		return status.Errorf(codes.InvalidArgument, "the role InfraProvider and a name that starts with %q go together; give both or neither", providerPrefix)
+	case (role == InfraProvider) != strings.HasPrefix(name, intent.ProviderAccountPrefix):
+		return status.Errorf(codes.InvalidArgument, "the role InfraProvider and a name that starts with %q go together; give both or neither", intent.ProviderAccountPrefix)
 	case store.ServiceAccounts.Get(tx, name) != nil:
 		return status.Errorf(codes.AlreadyExists, "service account %q exists; `roost serviceaccount renew %[1]s` gives it a new key", name)
 	}
@@ -117,7 +117,7 @@ func (a Accounts) Destroy(ctx context.Context, name string) error {
 		if store.ServiceAccounts.Get(tx, name) == nil {
 			return noAccount(name)
 		}
-		if id, isProvider := strings.CutPrefix(name, providerPrefix); isProvider {
+		if id, isProvider := strings.CutPrefix(name, intent.ProviderAccountPrefix); isProvider {
 			if store.MachineRequests.First(tx, store.OfProvider(id)) != nil {
 				return status.Errorf(codes.FailedPrecondition, "provider %q still has machines, which would pass to the next provider of that name; "+
 					"use `roost infraprovider delete %[1]s`, or end its keys with `roost serviceaccount revoke`", id)

@@ -14,8 +14,6 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-const providerPrefix = intent.ProviderAccountPrefix
-
 // The kinds of Credential that FindCredential knows.
 const (
 	KeyCredential     = "key"
@@ -39,16 +37,13 @@ type Credential struct {
 	Expires time.Time
 	// Stands reports that it has not been revoked. It runs at each commit, so it must be quick.
 	Stands func(store.Reader) bool
+	// armored is the public half of a key.
+	armored string
 }
 
 // FindCredential returns a key by its fingerprint, or a browser session by its hash.
 func FindCredential(r store.Reader, kind, id string) (Credential, bool) {
-	credential, _, found := findCredential(r, kind, id)
-	return credential, found
-}
-
-func findCredential(r store.Reader, kind, id string) (c Credential, armored string, found bool) {
-	c = Credential{Kind: kind, ID: id, Limit: Admin, Stands: func(r store.Reader) bool {
+	c := Credential{Kind: kind, ID: id, Limit: Admin, Stands: func(r store.Reader) bool {
 		_, stands := FindCredential(r, kind, id)
 		return stands
 	}}
@@ -56,30 +51,30 @@ func findCredential(r store.Reader, kind, id string) (c Credential, armored stri
 		for _, session := range user.Sessions {
 			if session.Hash == id {
 				c.Owner, c.OwnerID, c.Person, c.Expires = user.Email, user.ID, true, session.Expires
-				return c, "", true
+				return c, true
 			}
 		}
 	}
 	if account := store.ServiceAccounts.First(r, id); account != nil && kind == KeyCredential {
 		for _, key := range account.Keys {
 			if key.Fingerprint == id {
-				c.Owner, c.OwnerID, c.Expires = account.Name, account.ID, key.Expires
-				return c, key.Armored, true
+				c.Owner, c.OwnerID, c.Expires, c.armored = account.Name, account.ID, key.Expires, key.Armored
+				return c, true
 			}
 		}
 	}
 	if user := store.Users.First(r, id); user != nil && kind == KeyCredential {
 		for _, key := range user.Keys {
 			if key.Fingerprint == id {
-				c.Owner, c.OwnerID, c.Person, c.Expires = user.Email, user.ID, true, key.Expires
+				c.Owner, c.OwnerID, c.Person, c.Expires, c.armored = user.Email, user.ID, true, key.Expires, key.Armored
 				if key.Role != "" {
 					c.Limit, _ = ParseRole(key.Role) // None, if it is not one
 				}
-				return c, key.Armored, true
+				return c, true
 			}
 		}
 	}
-	return Credential{}, "", false
+	return Credential{}, false
 }
 
 // Caller is who makes a call. The zero value is anonymous and may do nothing.
@@ -149,7 +144,7 @@ func (c Caller) Identity() string {
 
 // Provider returns the ID of the infrastructure provider that is calling, or "".
 func (c Caller) Provider() string {
-	if id, is := strings.CutPrefix(c.Name, providerPrefix); is && !c.Person && c.Role == InfraProvider {
+	if id, is := strings.CutPrefix(c.Name, intent.ProviderAccountPrefix); is && !c.Person && c.Role == InfraProvider {
 		return id
 	}
 	return ""

@@ -33,8 +33,9 @@ type Guard struct {
 	// current fails while the store's copy in memory may be out of date.
 	current func() error
 	keys    *lru.Cache[string, *siderov1.PublicKey]
-	open    openCalls
 	guesses guesses
+	// open has the *call of each RPC or request that may last, and is reviewed at every commit.
+	open sync.Map
 	// tickets has the *call behind each in-process RPC that is being started.
 	tickets sync.Map
 }
@@ -44,7 +45,11 @@ type Guard struct {
 func NewGuard(s *store.Store, log *audit.Log, current func() error) *Guard {
 	keys, _ := lru.New[string, *siderov1.PublicKey](1024) // fails only for a size below 1
 	g := &Guard{store: s, log: log, current: current, keys: keys}
-	s.Subscribe(g.open.review)
+	s.Subscribe(func(store.Commit) {
+		for c := range g.open.Range {
+			c.(*call).review()
+		}
+	})
 	return g
 }
 
@@ -58,13 +63,6 @@ func (g *Guard) Resolve(credential Credential) (Caller, error) {
 		return Caller{}, err
 	}
 	return *caller, nil
-}
-
-func (g *Guard) knownUser(email string) string {
-	if user := store.Users.Get(g.store.Snapshot(), strings.ToLower(email)); user != nil {
-		return user.Email
-	}
-	return ""
 }
 
 // RuleFinder returns the rule of a method, or false if there is no such method.
@@ -269,16 +267,16 @@ func (g *Guard) verify(ctx context.Context, method string) (Credential, error) {
 	if err != nil {
 		return Credential{}, err
 	}
-	credential, armored, found := findCredential(g.store.Snapshot(), KeyCredential, signature.Fingerprint)
+	credential, found := FindCredential(g.store.Snapshot(), KeyCredential, signature.Fingerprint)
 	if !found {
 		return Credential{}, errors.New("unknown key")
 	}
-	key, parsed := g.keys.Get(armored)
+	key, parsed := g.keys.Get(credential.armored)
 	if !parsed {
-		if key, err = siderov1.ParsePublicKey(armored); err != nil {
+		if key, err = siderov1.ParsePublicKey(credential.armored); err != nil {
 			return Credential{}, err
 		}
-		g.keys.Add(armored, key)
+		g.keys.Add(credential.armored, key)
 	}
 	if err := key.Verify(signature, now); err != nil {
 		return Credential{}, fmt.Errorf("a key of %s: %w", credential.Owner, err)

@@ -18,6 +18,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/audit"
 	"github.com/roostmetal/roost/internal/state/intent"
+	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/cosi"
 )
 
@@ -202,7 +203,10 @@ func RecordLogin(ctx context.Context, email, how string, failure error) error {
 		return unrecorded(c.guard.log.Record(ctx, entry))
 	}
 	// What was typed as a name is kept only if it is one: it may be a password in the wrong field.
-	entry.Targets = []Target{{Type: "User", ID: cmp.Or(c.guard.knownUser(email), "(unknown)")}}
+	entry.Targets = []Target{{Type: "User", ID: "(unknown)"}}
+	if user := store.Users.Get(c.guard.store.Snapshot(), strings.ToLower(email)); user != nil {
+		entry.Targets[0].ID = user.Email
+	}
 	entry.Outcome, entry.Reason = codes.Unauthenticated.String(), failure.Error()
 	c.guard.log.Note(entry)
 	return nil

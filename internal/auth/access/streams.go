@@ -32,20 +32,22 @@ func (p place) clusterIn(r store.Reader) string {
 	return ""
 }
 
-// footing is the access that a call was found to have at a place.
-type footing struct {
+// reliance is the access that a call was found to have at a place.
+type reliance struct {
 	role   Role
 	groups []string
 }
 
-// call is one RPC or HTTP request.
+// call is one RPC or HTTP request that has reached the guard. It holds the caller as they are now,
+// the audit entry in the making, and the access that its checks relied on, so that review can end it
+// when that access falls.
 type call struct {
 	guard  *Guard
 	caller atomic.Pointer[Caller]
 	record record
 
 	mu     sync.Mutex
-	relied map[place]footing
+	relied map[place]reliance
 	// changed is closed and replaced when the caller is.
 	changed chan struct{}
 	end     context.CancelCauseFunc
@@ -54,7 +56,7 @@ type call struct {
 type callKey struct{}
 
 func newCall(g *Guard) *call {
-	c := &call{guard: g, changed: make(chan struct{}), relied: map[place]footing{}}
+	c := &call{guard: g, changed: make(chan struct{}), relied: map[place]reliance{}}
 	c.caller.Store(&Caller{})
 	return c
 }
@@ -76,7 +78,7 @@ func (c *call) rely(at place) (*Caller, Role) {
 		return caller, caller.Role
 	}
 	cluster := at.clusterIn(c.guard.store.Snapshot())
-	c.relied[at] = footing{caller.RoleOn(cluster), caller.Groups(cluster)}
+	c.relied[at] = reliance{caller.RoleOn(cluster), caller.Groups(cluster)}
 	return caller, c.relied[at].role
 }
 
@@ -88,7 +90,7 @@ func Changed(ctx context.Context) <-chan struct{} {
 	return c.changed
 }
 
-// review brings the caller up to date with the store, and ends a call that has lost its footing.
+// review brings the caller up to date with the store, and ends a call that has lost access that it relied on.
 func (c *call) review() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -118,15 +120,6 @@ func (c *call) review() {
 	}
 }
 
-// openCalls are those that may last. The zero value has none.
-type openCalls struct{ calls sync.Map }
-
-func (o *openCalls) review(store.Commit) {
-	for c := range o.calls.Range {
-		c.(*call).review()
-	}
-}
-
 // whileAllowed serves a call that is checked only once and could otherwise be read forever. If it
 // ends the call, it returns why.
 func (c *call) whileAllowed(ctx context.Context, serve func(context.Context) error) error {
@@ -139,8 +132,8 @@ func (c *call) whileAllowed(ctx context.Context, serve func(context.Context) err
 	if expires := caller.Credential.Expires; !expires.IsZero() {
 		defer time.AfterFunc(time.Until(expires), func() { c.end(errKeyEnded) }).Stop()
 	}
-	c.guard.open.calls.Store(c, nil)
-	defer c.guard.open.calls.Delete(c)
+	c.guard.open.Store(c, nil)
+	defer c.guard.open.Delete(c)
 	c.review() // a commit may have come since the credential was checked
 	err := context.Cause(ctx)
 	if !ended(err) {

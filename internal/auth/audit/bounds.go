@@ -14,21 +14,21 @@ import (
 type share int
 
 const (
-	deeds share = iota
+	accepted share = iota
 	refusals
 	failedLogins
 	strangers
 	shares
 )
 
-var sharePercent = [shares]int64{deeds: 70, refusals: 10, failedLogins: 10, strangers: 10}
+var sharePercent = [shares]int64{accepted: 70, refusals: 10, failedLogins: 10, strangers: 10}
 
 const (
 	// eventOverhead is about what the key and the encryption add.
 	eventOverhead = 100
 	trimInterval  = time.Hour
 
-	// In each floodWindow, a share other than deeds takes perSender events from each of maxSenders.
+	// In each floodWindow, every share but that of accepted calls takes perSender events from each of maxSenders.
 	floodWindow = time.Minute
 	perSender   = 100
 	maxSenders  = 20
@@ -43,7 +43,7 @@ func shareOf(event *roost.AuditEvent) share {
 	case event.EventType == string(Refusal):
 		return refusals
 	default:
-		return deeds
+		return accepted
 	}
 }
 
@@ -61,7 +61,7 @@ type flood struct {
 // admits and summarize must be called with the log locked.
 func (l *Log) admits(events []*roost.AuditEvent) bool {
 	in, from := shareOf(events[0]), sender{actor: events[0].Actor}
-	if in == deeds || l.closed {
+	if in == accepted || l.closed {
 		return true
 	}
 	if l.flood.end == nil {
@@ -167,7 +167,7 @@ func (l *Log) trim(ctx context.Context) error {
 		if expired || excess[in] > 0 {
 			doomed = append(doomed, keyOf(event.Id))
 			excess[in], freed[in] = excess[in]-sizeOf(event), freed[in]-sizeOf(event)
-			if !expired && in == deeds {
+			if !expired && in == accepted {
 				early++
 			}
 		} else if slices.Max(excess[:]) <= 0 {

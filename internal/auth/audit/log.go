@@ -41,7 +41,8 @@ type Limits struct {
 	MaxBytes  int64
 }
 
-// Log is the audit log.
+// Log is the audit log. Calls put their events in a queue, one goroutine writes that to the store
+// in batches, and another trims what is stored. Its methods may be called from any goroutine.
 type Log struct {
 	logger  *slog.Logger
 	store   *store.Store
@@ -156,17 +157,6 @@ func (l *Log) Note(entry Entry) {
 	if l.admits(events) {
 		l.enqueue(&write{events: events})
 	}
-}
-
-// flush waits for the writes so far, and returns the newest ID among them.
-func (l *Log) flush(ctx context.Context) int64 {
-	w := &write{done: make(chan error, 1)}
-	l.mu.Lock()
-	l.enqueue(w)
-	last := l.last
-	l.mu.Unlock()
-	_ = w.wait(ctx) // what was stored earlier can be read all the same
-	return last
 }
 
 func (w *write) wait(ctx context.Context) error {

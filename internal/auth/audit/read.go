@@ -38,7 +38,7 @@ func (l *Log) scan(ctx context.Context, from, to int64, newestFirst bool) Events
 		}
 		for entry, err := range l.store.ReadLog(ctx, keyOf(from), keyOf(to), newestFirst) {
 			event := &roost.AuditEvent{}
-			if err == nil && (entry.Damaged || proto.Unmarshal(entry.Data, event) != nil) {
+			if unreadable := entry.Damaged || proto.Unmarshal(entry.Data, event) != nil; err == nil && unreadable {
 				event = damaged(entry.ID)
 			}
 			if !yield(event, err) || err != nil {
@@ -58,7 +58,13 @@ func damaged(key string) *roost.AuditEvent {
 func (l *Log) Last(ctx context.Context) int64 {
 	ctx, cancel := context.WithTimeout(ctx, flushPatience)
 	defer cancel()
-	return l.flush(ctx)
+	w := &write{done: make(chan error, 1)}
+	l.mu.Lock()
+	l.enqueue(w)
+	last := l.last
+	l.mu.Unlock()
+	_ = w.wait(ctx) // what was stored earlier can be read all the same
+	return last
 }
 
 // Oldest returns the events with first <= ID <= last that a filter picks, oldest first.
@@ -130,12 +136,13 @@ func matches(f *roost.AuditFilter, e *roost.AuditEvent) bool {
 	}
 	at := e.Time.AsTime()
 	plural, _, _ := strings.Cut(e.ResourceType, ".")
-	return (f.Since == nil || !at.Before(f.Since.AsTime())) && (f.Until == nil || at.Before(f.Until.AsTime())) &&
-		is(f.EventType, e.EventType) && is(f.ResourceType, e.ResourceType, plural) && is(f.ResourceId, e.ResourceId) && is(f.Cluster, e.Cluster) &&
-		(is(f.Actor, e.Actor) || is(siderov1.ServiceAccountIdentity(f.Actor), e.Actor)) &&
-		(f.Search == "" || strings.Contains(strings.ToLower(strings.Join([]string{
-			e.EventType, e.Actor, e.Role, e.Credential, e.Source, e.Action, e.Outcome, e.Reason, e.Cluster, e.ResourceType, e.ResourceId, e.Detail,
-		}, "\n")), strings.ToLower(f.Search)))
+	tooEarly := f.Since != nil && at.Before(f.Since.AsTime())
+	tooLate := f.Until != nil && !at.Before(f.Until.AsTime())
+	byActor := is(f.Actor, e.Actor) || is(siderov1.ServiceAccountIdentity(f.Actor), e.Actor)
+	onTarget := is(f.ResourceType, e.ResourceType, plural) && is(f.ResourceId, e.ResourceId) && is(f.Cluster, e.Cluster)
+	texts := []string{e.EventType, e.Actor, e.Role, e.Credential, e.Source, e.Action, e.Outcome, e.Reason, e.Cluster, e.ResourceType, e.ResourceId, e.Detail}
+	found := f.Search == "" || strings.Contains(strings.ToLower(strings.Join(texts, "\n")), strings.ToLower(f.Search))
+	return !tooEarly && !tooLate && is(f.EventType, e.EventType) && byActor && onTarget && found
 }
 
 // line is an event under the keys that Omni's log has, where it has one.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -42,8 +41,9 @@ type KeyRequest struct {
 	Source netip.Addr
 
 	awaiting chan struct{}
-	answered chan struct{}
-	answer   func()
+	// answered is done once answer has been called.
+	answered context.Context
+	answer   context.CancelFunc
 }
 
 // RegisterKey holds a key until its user confirms it at the returned URL. A role, if given, is the
@@ -54,8 +54,8 @@ func (d *Directory) RegisterKey(email, armored, role string, source netip.Addr) 
 	if _, err := d.throttle.spend(now, charge{d.throttle.keyAsks, networkOf(source)}); err != nil {
 		return "", "", err
 	}
-	request := &KeyRequest{Source: source, awaiting: make(chan struct{}, maxAwaiting), answered: make(chan struct{})}
-	request.answer = sync.OnceFunc(func() { close(request.answered) })
+	request := &KeyRequest{Source: source, awaiting: make(chan struct{}, maxAwaiting)}
+	request.answered, request.answer = context.WithCancel(context.Background())
 	if request.Email, err = ParseEmail(email); err != nil {
 		return "", "", err
 	}
@@ -76,16 +76,8 @@ func parseKey(armored, roleName string, now time.Time) (key fleet.UserKey, err e
 	if len(armored) > maxKeyBytes {
 		return key, status.Errorf(codes.InvalidArgument, "the key is larger than the limit of %d KiB", maxKeyBytes>>10)
 	}
-	public, err := siderov1.ParsePublicKey(armored)
-	if err == nil {
-		err = public.CheckRegistration(now, siderov1.MaxUserKeyLifetime)
-	}
-	if err != nil {
-		return key, status.Error(codes.InvalidArgument, err.Error())
-	}
-	key.AccountKey = fleet.AccountKey{Fingerprint: public.Fingerprint(), Armored: armored, Created: now, Expires: public.Expires()}
-	if roleName == "" {
-		return key, nil
+	if key.AccountKey, err = access.ParseKey(armored, now, siderov1.MaxUserKeyLifetime); err != nil || roleName == "" {
+		return key, err
 	}
 	role, err := ParseRole(roleName)
 	key.Role = role.String()
@@ -116,7 +108,7 @@ func (d *Directory) AwaitKey(ctx context.Context, fingerprint string) error {
 		return status.FromContextError(ctx.Err()).Err()
 	case <-time.After(maxAwait):
 		return status.Errorf(codes.DeadlineExceeded, "nobody confirmed the login within %s; run the command again, and open its link", maxAwait)
-	case <-request.answered:
+	case <-request.answered.Done():
 	}
 	if !confirmed() {
 		return status.Error(codes.PermissionDenied, errDeclined.Error())
@@ -127,13 +119,8 @@ func (d *Directory) AwaitKey(ctx context.Context, fingerprint string) error {
 // KeyRequest returns a key that waits for the caller's answer.
 func (d *Directory) KeyRequest(ctx context.Context, fingerprint string) (*KeyRequest, error) {
 	request, found := d.keys.get(fingerprint, d.now())
-	if !found {
+	if !found || request.answered.Err() != nil {
 		return nil, errNoKeyRequest
-	}
-	select {
-	case <-request.answered:
-		return nil, errNoKeyRequest
-	default:
 	}
 	if caller := access.CallerOf(ctx); caller.Name != request.Email {
 		return nil, status.Errorf(codes.PermissionDenied, "the command asks to act as %s, and you are signed in as %s; "+

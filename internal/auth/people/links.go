@@ -67,7 +67,7 @@ func (d *Directory) CheckSetup(secret string) error {
 }
 
 func (l setupLink) check(r store.Reader, secret string, now time.Time) error {
-	if l.Hash != hashOf(secret) || !l.Expires.After(now) || !l.recovery && hasAdminUser(r) {
+	if needless := !l.recovery && hasAdminUser(r); needless || l.Hash != hashOf(secret) || !l.Expires.After(now) {
 		return errDeadSetup
 	}
 	return nil

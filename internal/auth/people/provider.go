@@ -126,7 +126,7 @@ func matchRules(r store.Reader, labels resource.Labels) (first, each *access.Rol
 		if first == nil || role > *first {
 			first = &role
 		}
-		if spec.UpdateOnEachLogin && (each == nil || role > *each) {
+		if higher := each == nil || role > *each; higher && spec.UpdateOnEachLogin {
 			each = &role
 		}
 	}
@@ -138,7 +138,9 @@ func Label(name, value string) string {
 	label := []byte(resource.ProviderLabelPrefix + name + "/")
 	oddSpaces := strings.TrimSpace(value) != value || strings.Contains(value, ": ") || strings.Contains(value, " in ") || strings.Contains(value, " notin ")
 	for _, b := range []byte(value) {
-		if b < ' ' || b == 0x7f || strings.IndexByte("%,=!<>()", b) >= 0 || oddSpaces && (b == ' ' || b > 0x7f) {
+		mayBeSpace := b == ' ' || b > 0x7f
+		oddSpace := oddSpaces && mayBeSpace
+		if b < ' ' || b == 0x7f || strings.IndexByte("%,=!<>()", b) >= 0 || oddSpace {
 			label = fmt.Appendf(label, "%%%02X", b)
 		} else {
 			label = append(label, b)

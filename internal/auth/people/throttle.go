@@ -107,3 +107,8 @@ func SourceOf(hostPort string) netip.Addr {
 	parsed, _ := netip.ParseAddrPort(hostPort) // all peers without one share an allowance
 	return parsed.Addr().Unmap()
 }
+
+func newCache[T any](size int) *lru.Cache[string, T] {
+	cache, _ := lru.New[string, T](size) // fails only for a size below 1
+	return cache
+}

@@ -26,7 +26,7 @@ const (
 // stands for a new one.
 func (d *Directory) TOTPKey(ctx context.Context, secret string) (*otp.Key, error) {
 	raw, err := base32.StdEncoding.DecodeString(secret)
-	if err != nil || secret != "" && len(raw) != totpSecretBytes {
+	if wrongSize := secret != "" && len(raw) != totpSecretBytes; err != nil || wrongSize {
 		return nil, status.Error(codes.InvalidArgument, "this is not a secret that Roost made; start again")
 	}
 	host, _, _ := strings.Cut(strings.TrimPrefix(d.url, "https://"), ":")

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/client/siderov1"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/auth/audit"
 	"github.com/roostmetal/roost/internal/state/store"
@@ -18,8 +19,8 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-func (s managementService) CreateServiceAccount(ctx context.Context, request *management.CreateServiceAccountRequest) (*management.CreateServiceAccountResponse, error) {
-	key, err := access.ParseKey(request.ArmoredPgpPublicKey, time.Now())
+func (s *service) CreateServiceAccount(ctx context.Context, request *management.CreateServiceAccountRequest) (*management.CreateServiceAccountResponse, error) {
+	key, err := access.ParseKey(request.ArmoredPgpPublicKey, time.Now(), siderov1.MaxServiceAccountLifetime)
 	if err != nil {
 		return nil, err
 	}
@@ -34,8 +35,8 @@ func (s managementService) CreateServiceAccount(ctx context.Context, request *ma
 	return &management.CreateServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(s.Accounts.Create(ctx, request.Name, role, key))
 }
 
-func (s managementService) RenewServiceAccount(ctx context.Context, request *management.RenewServiceAccountRequest) (*management.RenewServiceAccountResponse, error) {
-	key, err := access.ParseKey(request.ArmoredPgpPublicKey, time.Now())
+func (s *service) RenewServiceAccount(ctx context.Context, request *management.RenewServiceAccountRequest) (*management.RenewServiceAccountResponse, error) {
+	key, err := access.ParseKey(request.ArmoredPgpPublicKey, time.Now(), siderov1.MaxServiceAccountLifetime)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +44,7 @@ func (s managementService) RenewServiceAccount(ctx context.Context, request *man
 	return &management.RenewServiceAccountResponse{PublicKeyId: key.Fingerprint}, statusOf(s.Accounts.Renew(ctx, request.Name, key))
 }
 
-func (s accessService) RevokeServiceAccountKey(ctx context.Context, request *roost.RevokeServiceAccountKeyRequest) (*roost.RevokeServiceAccountKeyResponse, error) {
+func (s *service) RevokeServiceAccountKey(ctx context.Context, request *roost.RevokeServiceAccountKeyRequest) (*roost.RevokeServiceAccountKeyResponse, error) {
 	err := s.Accounts.RevokeKey(ctx, request.Name, request.PublicKeyId)
 	if err == nil {
 		describeAccount(ctx, audit.Update, request.Name, "revoke key "+request.PublicKeyId)
@@ -55,12 +56,12 @@ func describeAccount(ctx context.Context, event audit.Event, name, detail string
 	access.Describe(ctx, access.Target{Event: event, Type: "ServiceAccount", ID: name, Detail: detail})
 }
 
-func (s managementService) DestroyServiceAccount(ctx context.Context, request *management.DestroyServiceAccountRequest) (*emptypb.Empty, error) {
+func (s *service) DestroyServiceAccount(ctx context.Context, request *management.DestroyServiceAccountRequest) (*emptypb.Empty, error) {
 	describeAccount(ctx, audit.Destroy, request.Name, "")
 	return &emptypb.Empty{}, statusOf(s.Accounts.Destroy(ctx, request.Name))
 }
 
-func (s managementService) ListServiceAccounts(context.Context, *emptypb.Empty) (*management.ListServiceAccountsResponse, error) {
+func (s *service) ListServiceAccounts(context.Context, *emptypb.Empty) (*management.ListServiceAccountsResponse, error) {
 	response := &management.ListServiceAccountsResponse{}
 	for _, account := range store.ServiceAccounts.All(s.Store.Snapshot()) {
 		entry := &management.ListServiceAccountsResponse_ServiceAccount{Name: account.Name, Role: account.Role}
@@ -74,11 +75,11 @@ func (s managementService) ListServiceAccounts(context.Context, *emptypb.Empty) 
 	return response, nil
 }
 
-func (s accessService) ListLapsedGrants(_ context.Context, request *roost.ListLapsedGrantsRequest) (*roost.ListLapsedGrantsResponse, error) {
+func (s *service) ListLapsedGrants(_ context.Context, request *roost.ListLapsedGrantsRequest) (*roost.ListLapsedGrantsResponse, error) {
 	return &roost.ListLapsedGrantsResponse{Grants: access.LapsedGrants(s.Store.Snapshot(), request.Name)}, nil
 }
 
-func (s accessService) RenewGrants(ctx context.Context, request *roost.RenewGrantsRequest) (*roost.RenewGrantsResponse, error) {
+func (s *service) RenewGrants(ctx context.Context, request *roost.RenewGrantsRequest) (*roost.RenewGrantsResponse, error) {
 	access.Describe(ctx, access.Target{
 		Event: audit.Update, Type: resource.AccessPolicies.Type, ID: resource.AccessPolicyID, Detail: "renew the grants of " + clip(request.Name),
 	})

@@ -10,6 +10,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -72,48 +73,75 @@ type Backend struct {
 	Logger         *slog.Logger
 }
 
+// service answers the calls of every service. A method that it lacks is Unimplemented.
+type service struct {
+	Backend
+	// watching has, by provider, a *context.CancelCauseFunc that ends its stream of work.
+	watching sync.Map
+
+	auth.UnimplementedAuthServiceServer
+	cosi.UnimplementedStateServer
+	management.UnimplementedManagementServiceServer
+	roost.UnimplementedAccessServiceServer
+	roost.UnimplementedBackupServiceServer
+	roost.UnimplementedDiskKeyServiceServer
+	roost.UnimplementedHandoverServiceServer
+	roost.UnimplementedKubernetesServiceServer
+	roost.UnimplementedMetalAgentServiceServer
+	roost.UnimplementedMetalServiceServer
+	roost.UnimplementedProviderAdminServiceServer
+	roost.UnimplementedProviderServiceServer
+	roost.UnimplementedRebootServiceServer
+	roost.UnimplementedRoostServiceServer
+	roost.UnimplementedRotationServiceServer
+	roost.UnimplementedSecretServiceServer
+	roost.UnimplementedSnapshotServiceServer
+	roost.UnimplementedUserServiceServer
+}
+
 // NewServer returns a gRPC server with every service but the link's, which the caller adds.
-func NewServer(backend Backend) *grpc.Server {
-	b := &backend
-	talos := proxy.NewTalos(router{b})
+func NewServer(b Backend) *grpc.Server {
+	s := &service{Backend: b}
+	talos := proxy.NewTalos(s)
 	talos.Caller = proxyAccess
 	// Panics are contained twice: outside for the interceptors' own, and inside so that the guard audits a handler's.
 	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
 		link.ContainPanics(), b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), link.ContainPanics()),
 		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),
-		grpc.ChainUnaryInterceptor(maskText, b.showWrites), grpc.UnknownServiceHandler(talos.Handler()),
+		grpc.ChainUnaryInterceptor(maskText, s.showWrites), grpc.UnknownServiceHandler(talos.Handler()),
 		grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(1024), grpc.WaitForHandlers(true),
 		grpc.ReadBufferSize(0), // TLS buffers already, and each tunnel holds a connection
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * time.Minute}),
 	)...)
-	server.RegisterService(talos.Divert(&cosi.State_ServiceDesc), stateService{Backend: b})
-	management.RegisterManagementServiceServer(server, managementService{Backend: b})
-	roost.RegisterKubernetesServiceServer(server, kubernetesService{Backend: b})
-	roost.RegisterRoostServiceServer(server, roostService{Backend: b})
-	roost.RegisterMetalServiceServer(server, metalService{Backend: b})
-	roost.RegisterMetalAgentServiceServer(server, metalAgentService{Backend: b})
-	auth.RegisterAuthServiceServer(server, authService{Backend: b})
-	roost.RegisterUserServiceServer(server, userService{Backend: b})
-	roost.RegisterRebootServiceServer(server, rebootService{Backend: b})
-	roost.RegisterAccessServiceServer(server, accessService{Backend: b})
-	roost.RegisterSecretServiceServer(server, secretService{Backend: b})
-	registerProviders(server, b)
-	roost.RegisterBackupServiceServer(server, backupService{Backend: b})
-	roost.RegisterSnapshotServiceServer(server, snapshotService{Backend: b})
-	roost.RegisterDiskKeyServiceServer(server, diskKeyService{Backend: b})
-	roost.RegisterHandoverServiceServer(server, handoverService{Backend: b})
-	roost.RegisterRotationServiceServer(server, rotationService{Backend: b})
+	server.RegisterService(talos.Divert(&cosi.State_ServiceDesc), s)
+	management.RegisterManagementServiceServer(server, s)
+	roost.RegisterKubernetesServiceServer(server, s)
+	roost.RegisterRoostServiceServer(server, s)
+	roost.RegisterMetalServiceServer(server, s)
+	roost.RegisterMetalAgentServiceServer(server, s)
+	auth.RegisterAuthServiceServer(server, s)
+	roost.RegisterUserServiceServer(server, s)
+	roost.RegisterRebootServiceServer(server, s)
+	roost.RegisterAccessServiceServer(server, s)
+	roost.RegisterSecretServiceServer(server, s)
+	roost.RegisterProviderServiceServer(server, s)
+	roost.RegisterProviderAdminServiceServer(server, s)
+	roost.RegisterBackupServiceServer(server, s)
+	roost.RegisterSnapshotServiceServer(server, s)
+	roost.RegisterDiskKeyServiceServer(server, s)
+	roost.RegisterHandoverServiceServer(server, s)
+	roost.RegisterRotationServiceServer(server, s)
 	return server
 }
 
 // showWrites holds a reply back until the statuses reflect what the call has written. Machines and
 // others who do not sign their calls read no statuses, and a rush of joins must not wait for them.
-func (b *Backend) showWrites(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+func (s *service) showWrites(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	if Rules[info.FullMethod].Unsigned {
 		return next(ctx, request)
 	}
-	ctx, flush := b.Projector.Track(ctx)
+	ctx, flush := s.Projector.Track(ctx)
 	defer flush()
 	return next(ctx, request)
 }

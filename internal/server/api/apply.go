@@ -15,12 +15,7 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-type roostService struct {
-	roost.UnimplementedRoostServiceServer
-	*Backend
-}
-
-func (s roostService) Apply(ctx context.Context, request *roost.ApplyRequest) (*roost.ApplyResponse, error) {
+func (s *service) Apply(ctx context.Context, request *roost.ApplyRequest) (*roost.ApplyResponse, error) {
 	verb := access.Write
 	if request.DryRun {
 		verb = access.Read
@@ -41,7 +36,7 @@ func (s roostService) Apply(ctx context.Context, request *roost.ApplyRequest) (*
 	return s.applyResponse(ctx, result, "")
 }
 
-func (s roostService) Plan(ctx context.Context, request *roost.ApplyRequest) (*roost.PlanResponse, error) {
+func (s *service) Plan(ctx context.Context, request *roost.ApplyRequest) (*roost.PlanResponse, error) {
 	run, err := s.editOf(ctx, access.Read, request)
 	if err != nil {
 		return nil, err
@@ -95,8 +90,8 @@ func wireStep(step plan.ForecastStep) *roost.PlanStep {
 	return wire
 }
 
-// editOf turns a request into an edit, which may be run more than once.
-func (b *Backend) editOf(ctx context.Context, verb access.Verb, request *roost.ApplyRequest) (func(*intent.Edit) error, error) {
+// editOf checks all that a request names, and turns it into an edit that may be run more than once.
+func (s *service) editOf(ctx context.Context, verb access.Verb, request *roost.ApplyRequest) (func(*intent.Edit) error, error) {
 	var wanted []*resource.Resource
 	for _, wire := range request.Resources {
 		r, err := accept(ctx, verb, wire)
@@ -105,8 +100,15 @@ func (b *Backend) editOf(ctx context.Context, verb access.Verb, request *roost.A
 		}
 		wanted = append(wanted, r)
 	}
-	if err := b.mayApply(ctx, verb, request); err != nil {
-		return nil, err
+	for _, ref := range request.Remove {
+		if err := s.mayRemove(ctx, verb, resource.Ref{Type: ref.GetType(), ID: ref.GetId()}); err != nil {
+			return nil, err
+		}
+	}
+	if request.PruneCluster != "" {
+		if err := access.RequireResource(ctx, verb, resource.Clusters.New(request.PruneCluster, nil)); err != nil {
+			return nil, err
+		}
 	}
 	return func(edit *intent.Edit) error { return edit.Apply(request, wanted) }, nil
 }

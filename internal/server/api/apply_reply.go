@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/manifest"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/proto/cosi"
@@ -24,8 +25,8 @@ const (
 
 // applyResponse describes an edit. It is also called after a commit, so whatever the edit's size,
 // it must fit in a message. planned is a cluster whose deletions are wanted in any case.
-func (b *Backend) applyResponse(ctx context.Context, result intent.Result, planned string) (*roost.ApplyResponse, error) {
-	surplus, cascade := b.foreseeShrinking(result)
+func (s *service) applyResponse(ctx context.Context, result intent.Result, planned string) (*roost.ApplyResponse, error) {
+	surplus, cascade := s.foreseeShrinking(result)
 	changes := pairMoves(slices.Concat(result.Changes, cascade))
 	response := &roost.ApplyResponse{Warnings: wireProblems(result.Warnings), Departures: departures(slices.Concat(result.Changes, surplus))}
 	room, specBytes, withManifests := maxChangeBytes, 0, []string{planned}
@@ -116,7 +117,7 @@ func departures(changes []intent.Change) (leaving []*roost.Departure) {
 
 // foreseeShrinking returns the nodes that the allocator would take out of the sets that an edit
 // makes smaller, and what goes with them.
-func (b *Backend) foreseeShrinking(result intent.Result) (surplus, cascade []intent.Change) {
+func (s *service) foreseeShrinking(result intent.Result) (surplus, cascade []intent.Change) {
 	resized := map[string]bool{}
 	for _, change := range result.Changes {
 		if change.Before != nil && resource.MachineSets.Spec(change.After).GetMachineAllocation() != nil {
@@ -130,7 +131,7 @@ func (b *Backend) foreseeShrinking(result intent.Result) (surplus, cascade []int
 	for _, change := range result.Changes {
 		listed[change.Subject().Ref()] = change.After == nil
 	}
-	surplus = b.Engine.Surplus(result.State, resized)
+	surplus = s.Engine.Surplus(result.State, resized)
 	cascade = intent.Cascade(result.State, surplus)
 	return surplus, slices.DeleteFunc(cascade, func(change intent.Change) bool { return listed[change.Before.Ref()] })
 }
@@ -157,4 +158,13 @@ func pairMoves(changes []intent.Change) []intent.Change {
 		}
 	}
 	return slices.DeleteFunc(changes, func(change intent.Change) bool { return change.After == nil && moved[change.Before] })
+}
+
+func wireDeletions(cluster string, deletions []fleet.Deletion) (wire []*roost.Deletion) {
+	for _, deletion := range deletions {
+		wire = append(wire, &roost.Deletion{
+			Cluster: cluster, Object: deletion.String(), ManifestGroup: deletion.From, Loses: deletion.Loses(), NeedsConsent: deletion.Held(),
+		})
+	}
+	return wire
 }

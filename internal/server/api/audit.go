@@ -38,25 +38,20 @@ var auditOrders = map[management.AuditLogOrderByField]func(*roost.AuditEvent) st
 	management.AuditLogOrderByField_AUDIT_LOG_ORDER_BY_FIELD_ACTOR:         (*roost.AuditEvent).GetActor,
 }
 
-type accessService struct {
-	roost.UnimplementedAccessServiceServer
-	*Backend
-}
-
 // openAudit records a read of the log, and returns the newest ID from before it.
-func (b *Backend) openAudit(ctx context.Context, filter *roost.AuditFilter) (last int64, err error) {
+func (s *service) openAudit(ctx context.Context, filter *roost.AuditFilter) (last int64, err error) {
 	switch {
 	case filter.GetEventType() != "" && !slices.Contains(client.AuditEventTypes, filter.EventType):
 		return 0, status.Errorf(codes.InvalidArgument, "there is no event type %.40q; use one of %s", filter.EventType, strings.Join(client.AuditEventTypes, ", "))
 	case filter.GetSince() != nil && filter.Until != nil && !filter.Since.AsTime().Before(filter.Until.AsTime()):
 		return 0, status.Error(codes.InvalidArgument, "the start is after the end; give the earlier one first")
 	}
-	last = b.Guard.Log().Last(ctx)
+	last = s.Guard.Log().Last(ctx)
 	access.AuditRead(ctx, access.Target{Event: audit.LogAccess})
 	return last, nil
 }
 
-func (s accessService) ListAuditEvents(ctx context.Context, request *roost.ListAuditEventsRequest) (*roost.ListAuditEventsResponse, error) {
+func (s *service) ListAuditEvents(ctx context.Context, request *roost.ListAuditEventsRequest) (*roost.ListAuditEventsResponse, error) {
 	limit := int(cmp.Or(request.Limit, defaultAuditPage))
 	if limit < 0 || limit > maxAuditPage {
 		return nil, status.Errorf(codes.InvalidArgument, "a page cannot have %d events; ask for 1 to %d", limit, maxAuditPage)
@@ -82,17 +77,18 @@ func (s accessService) ListAuditEvents(ctx context.Context, request *roost.ListA
 	return page, nil
 }
 
-func (s managementService) ReadAuditLog(request *management.ReadAuditLogRequest, stream grpc.ServerStreamingServer[management.ReadAuditLogResponse]) error {
+func (s *service) ReadAuditLog(request *management.ReadAuditLogRequest, stream grpc.ServerStreamingServer[management.ReadAuditLogResponse]) error {
 	ctx, log, first := stream.Context(), s.Guard.Log(), request.FromId
 	key, known := auditOrders[request.OrderByField]
 	descending := request.OrderByDir == management.AuditLogOrderByDir_AUDIT_LOG_ORDER_BY_DIR_DESC
 	filter, err := auditFilter(request)
+	reordered := key != nil || descending
 	switch {
 	case err != nil:
 		return err
 	case !known:
 		return status.Errorf(codes.InvalidArgument, "this Roost cannot order by field %d", request.OrderByField)
-	case request.Follow && (key != nil || descending || filter.Until != nil):
+	case request.Follow && reordered, request.Follow && filter.Until != nil:
 		return status.Error(codes.InvalidArgument, "a log that is followed has no end and comes in order of time; leave out the end and the order")
 	}
 	last, err := s.openAudit(ctx, filter)

@@ -29,8 +29,8 @@ func accept(ctx context.Context, verb access.Verb, wire *cosi.Resource) (*resour
 	return r, access.RequireResource(ctx, verb, r)
 }
 
-func (b *Backend) mayRemove(ctx context.Context, verb access.Verb, ref resource.Ref) error {
-	if table := b.View.Table(ref.Type); table != nil {
+func (s *service) mayRemove(ctx context.Context, verb access.Verb, ref resource.Ref) error {
+	if table := s.View.Table(ref.Type); table != nil {
 		if r := table.Get(ref.ID); r != nil {
 			return access.RequireResource(ctx, verb, r)
 		}
@@ -38,44 +38,55 @@ func (b *Backend) mayRemove(ctx context.Context, verb access.Verb, ref resource.
 	return access.RequireType(ctx, verb, ref.Type)
 }
 
-// mayApply checks what a request names besides its resources.
-func (b *Backend) mayApply(ctx context.Context, verb access.Verb, request *roost.ApplyRequest) error {
-	for _, ref := range request.Remove {
-		if err := b.mayRemove(ctx, verb, resource.Ref{Type: ref.GetType(), ID: ref.GetId()}); err != nil {
-			return err
-		}
-	}
-	if request.PruneCluster == "" {
-		return nil
-	}
-	return access.RequireResource(ctx, verb, resource.Clusters.New(request.PruneCluster, nil))
-}
-
-// guarded puts an edit behind every check of its caller.
+// guarded makes an edit that of the manager whom the call names, and has it refused unless the
+// caller may touch all that it changes. That is decided in the transaction, so no label can change
+// in between.
 func guarded(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
-	return mayRestore(ctx, verb, authorized(ctx, verb, asManager(ctx, run)))
-}
-
-// authorized has an edit refused unless the caller may touch all that it changes, both as it was
-// and as it will be. That is decided in the transaction, so no label can change in between.
-func authorized(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
 	if verb == access.Read {
 		run = rationed(ctx, run)
 	}
+	writer := writerOf(ctx)
 	return func(edit *intent.Edit) error {
-		err := run(edit)
-		for _, change := range edit.Changes {
-			for _, r := range []*resource.Resource{change.Before, change.After} {
-				if r == nil {
-					continue
-				}
-				if err := access.RequireResourceIn(ctx, edit.Reader(), verb, r); err != nil {
-					return err
-				}
+		if writer.Manager != "" && !writer.Manager.Valid() {
+			return status.Errorf(codes.InvalidArgument, "%.64q is not a manager; set %s to person, template, terraform or operator", writer.Manager, roost.ManagerHeader)
+		}
+		edit.As(writer)
+		failure := run(edit)
+		if err := cmp.Or(mayChange(ctx, verb, edit), failure); err != nil {
+			return err
+		}
+		// A bootstrapSpec needs a say in the cluster that it copies.
+		for _, source := range edit.RestoresFrom() {
+			if err := access.RequireResourceIn(ctx, edit.Reader(), verb, resource.Clusters.New(source, nil)); err != nil {
+				return status.Errorf(codes.PermissionDenied, "bootstrapSpec copies the data and keys of cluster %q: %s", source, status.Convert(err).Message())
 			}
 		}
-		return err
+		return nil
 	}
+}
+
+func writerOf(ctx context.Context) intent.Writer {
+	has := func(header string) bool { return len(metadata.ValueFromIncomingContext(ctx, header)) > 0 }
+	writer := intent.Writer{Force: has(roost.ForceHeader), CutsOffMachines: has(roost.CutOffHeader), OperatesByName: access.CallerOf(ctx).OperatesByName}
+	for _, name := range metadata.ValueFromIncomingContext(ctx, roost.ManagerHeader) {
+		writer.Manager = resource.Manager(name)
+	}
+	return writer
+}
+
+// mayChange checks each resource that an edit has changed, both as it was and as it will be.
+func mayChange(ctx context.Context, verb access.Verb, edit *intent.Edit) error {
+	for _, change := range edit.Changes {
+		for _, r := range []*resource.Resource{change.Before, change.After} {
+			if r == nil {
+				continue
+			}
+			if err := access.RequireResourceIn(ctx, edit.Reader(), verb, r); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // describeChanges names in the audit entry what was written.
@@ -93,36 +104,5 @@ func describeChanges(ctx context.Context, changes []intent.Change) {
 			event = audit.Destroy
 		}
 		access.Describe(ctx, access.TargetOf(ctx, event, cmp.Or(change.After, change.Before)))
-	}
-}
-
-// mayRestore has a bootstrapSpec refused unless the caller has a say in the cluster that it copies.
-func mayRestore(ctx context.Context, verb access.Verb, run func(*intent.Edit) error) func(*intent.Edit) error {
-	return func(edit *intent.Edit) error {
-		if err := run(edit); err != nil {
-			return err
-		}
-		for _, source := range edit.RestoresFrom() {
-			if err := access.RequireResourceIn(ctx, edit.Reader(), verb, resource.Clusters.New(source, nil)); err != nil {
-				return status.Errorf(codes.PermissionDenied, "bootstrapSpec copies the data and keys of cluster %q: %s", source, status.Convert(err).Message())
-			}
-		}
-		return nil
-	}
-}
-
-// asManager makes an edit that of the manager whom the call names.
-func asManager(ctx context.Context, run func(*intent.Edit) error) func(*intent.Edit) error {
-	has := func(header string) bool { return len(metadata.ValueFromIncomingContext(ctx, header)) > 0 }
-	writer := intent.Writer{Force: has(roost.ForceHeader), CutsOffMachines: has(roost.CutOffHeader), OperatesByName: access.CallerOf(ctx).OperatesByName}
-	for _, name := range metadata.ValueFromIncomingContext(ctx, roost.ManagerHeader) {
-		writer.Manager = resource.Manager(name)
-	}
-	return func(edit *intent.Edit) error {
-		if writer.Manager != "" && !writer.Manager.Valid() {
-			return status.Errorf(codes.InvalidArgument, "%.64q is not a manager; set %s to person, template, terraform or operator", writer.Manager, roost.ManagerHeader)
-		}
-		edit.As(writer)
-		return run(edit)
 	}
 }

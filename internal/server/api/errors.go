@@ -45,18 +45,14 @@ func statusOf(err error) error {
 		return err
 	}
 	if problems, ok := errors.AsType[intent.Problems](err); ok {
-		refusal := status.New(codes.InvalidArgument, "failed to validate: "+problems.Error())
 		var details []protoadapt.MessageV1
 		for _, problem := range wireProblems(problems) {
 			details = append(details, problem)
 		}
-		if detailed, err := refusal.WithDetails(details...); err == nil {
-			refusal = detailed
-		}
-		return refusal.Err()
+		return detailed(codes.InvalidArgument, "failed to validate: "+problems.Error(), details...)
 	}
 	if errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrRefused) {
-		return unsure(codes.Unavailable, err.Error())
+		return detailed(codes.Unavailable, err.Error(), &roost.OutcomeUnknown{}) // the call may have made its write
 	}
 	for _, known := range errorCodes {
 		if errors.Is(err, known.err) {
@@ -66,10 +62,9 @@ func statusOf(err error) error {
 	return status.Error(codes.Internal, err.Error())
 }
 
-// unsure is the error of a call that may have made its write.
-func unsure(code codes.Code, message string) error {
+func detailed(code codes.Code, message string, details ...protoadapt.MessageV1) error {
 	failure := status.New(code, message)
-	if marked, err := failure.WithDetails(&roost.OutcomeUnknown{}); err == nil {
+	if marked, err := failure.WithDetails(details...); err == nil {
 		failure = marked
 	}
 	return failure.Err()

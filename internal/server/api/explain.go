@@ -22,7 +22,7 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-func (s roostService) MachineConfig(ctx context.Context, request *roost.MachineConfigRequest) (*roost.MachineConfigResponse, error) {
+func (s *service) MachineConfig(ctx context.Context, request *roost.MachineConfigRequest) (*roost.MachineConfigResponse, error) {
 	if request.ShowSecrets {
 		if err := access.Require(ctx, access.Admin, "showing a config's secrets"); err != nil {
 			return nil, err
@@ -47,7 +47,7 @@ func (s roostService) MachineConfig(ctx context.Context, request *roost.MachineC
 	return &roost.MachineConfigResponse{Config: rendered.Data}, nil
 }
 
-func (s roostService) Explain(_ context.Context, request *roost.ExplainRequest) (*roost.ExplainResponse, error) {
+func (s *service) Explain(_ context.Context, request *roost.ExplainRequest) (*roost.ExplainResponse, error) {
 	r := s.Store.Snapshot()
 	if id := request.GetMachineId(); id != "" {
 		return s.explainMachine(r, id)
@@ -63,18 +63,13 @@ func (s roostService) Explain(_ context.Context, request *roost.ExplainRequest) 
 }
 
 func summarizeCluster(report *execute.Report) string {
-	in, members := report.Input.Intent, report.Plan.Status.Members
+	in := report.Input.Intent
 	if in.Deleting {
-		return fmt.Sprintf("Cluster %s is being deleted. Machines left to release: %d.", in.Name, len(members))
+		return fmt.Sprintf("Cluster %s is being deleted. Machines left to release: %d.", in.Name, len(report.Plan.Status.Members))
 	}
 	ready, requested := 0, 0
-	for _, m := range members {
-		if m.Ready {
-			ready++
-		}
-	}
-	for _, count := range report.Plan.Status.Requested {
-		requested += count
+	for _, set := range report.Plan.Status.Sets() {
+		ready, requested = ready+set.Ready, requested+set.Requested
 	}
 	state := "is not as declared yet"
 	if len(report.Plan.Waits) == 0 && report.Plan.Status.Settled {
@@ -86,7 +81,7 @@ func summarizeCluster(report *execute.Report) string {
 	return fmt.Sprintf("Cluster %s %s: Talos %s, Kubernetes %s, %d of %d machines ready.", in.Name, state, in.Talos, in.Kubernetes, ready, requested)
 }
 
-func (s roostService) explainMachine(r store.Reader, id string) (*roost.ExplainResponse, error) {
+func (s *service) explainMachine(r store.Reader, id string) (*roost.ExplainResponse, error) {
 	machine := s.Engine.Machine(r, id)
 	report := s.Engine.Report(intent.ClusterNaming(r, id))
 	if report == nil {
@@ -135,22 +130,4 @@ func history(r store.Reader, cluster, machine string) []*roost.HistoryEvent {
 		}
 	}
 	return events
-}
-
-func (s roostService) Retry(ctx context.Context, request *roost.RetryRequest) (*roost.RetryResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
-	cleared, err := s.Engine.Retry(ctx, request.Cluster)
-	s.Projector.Flush()
-	return &roost.RetryResponse{Machines: int32(cleared)}, statusOf(err)
-}
-
-func (s roostService) Reinstall(ctx context.Context, request *roost.ReinstallRequest) (*roost.ReinstallResponse, error) {
-	if store.Machines.Get(s.Store.Snapshot(), request.MachineId) == nil {
-		return nil, noMachine(request.MachineId)
-	}
-	outcome, err := s.Engine.Reinstall(ctx, request.MachineId)
-	s.Projector.Flush()
-	return &roost.ReinstallResponse{Outcome: outcome}, statusOf(err)
 }

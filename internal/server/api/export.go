@@ -20,7 +20,7 @@ import (
 // exportLife is that of the certificates that talosctl makes.
 const exportLife = 365 * 24 * time.Hour
 
-func (s handoverService) ExportCluster(request *roost.ExportClusterRequest, stream grpc.ServerStreamingServer[roost.ExportClusterResponse]) error {
+func (s *service) ExportCluster(request *roost.ExportClusterRequest, stream grpc.ServerStreamingServer[roost.ExportClusterResponse]) error {
 	ctx, report := stream.Context(), s.Engine.Report(request.Cluster)
 	if report == nil {
 		return noCluster(request.Cluster)

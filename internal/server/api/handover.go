@@ -22,20 +22,17 @@ import (
 	"github.com/roostmetal/roost/internal/model/config"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
+	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-type handoverService struct {
-	roost.UnimplementedHandoverServiceServer
-	*Backend
-}
-
 // checkOutsideURL accepts an empty text, or a URL that will work without Roost.
 func checkOutsideURL(flag, text, example string, schemes ...string) error {
 	u, err := url.Parse(text)
-	if text != "" && (err != nil || !slices.Contains(schemes, u.Scheme) || u.Hostname() == "" || u.Hostname() == joinargs.ServerAddress ||
-		u.User != nil || u.RawQuery != "" || len(u.Path) > 1) {
+	plain := err == nil && slices.Contains(schemes, u.Scheme) && u.User == nil && u.RawQuery == "" && len(u.Path) <= 1
+	outside := plain && u.Hostname() != "" && u.Hostname() != joinargs.ServerAddress
+	if text != "" && !outside {
 		return status.Errorf(codes.InvalidArgument, "%s must be a URL outside Roost, such as %s", flag, example)
 	}
 	return nil
@@ -49,7 +46,7 @@ func vouching(endpoints []string) (detail string) {
 	return detail
 }
 
-func (s handoverService) EjectCluster(ctx context.Context, request *roost.EjectClusterRequest) (*roost.EjectClusterResponse, error) {
+func (s *service) EjectCluster(ctx context.Context, request *roost.EjectClusterRequest) (*roost.EjectClusterResponse, error) {
 	cluster, err := s.clusterNamed(request.Cluster)
 	if err = cmp.Or(err, checkOutsideURL("--endpoint", request.Endpoint, "https://10.0.0.10:6443", "https"),
 		checkOutsideURL("--discovery-endpoint", request.DiscoveryEndpoint, "https://discovery.example.com/", "https", "http")); err != nil {
@@ -67,32 +64,32 @@ func (s handoverService) EjectCluster(ctx context.Context, request *roost.EjectC
 	}, statusOf(err)
 }
 
-func (s handoverService) ReleaseCluster(ctx context.Context, request *roost.ReleaseClusterRequest) (*roost.Handover, error) {
-	return s.after(request.Cluster, s.Engine.Release(ctx, request.Cluster, request.Force, func(secrets *config.Secrets) bool {
+func (s *service) ReleaseCluster(ctx context.Context, request *roost.ReleaseClusterRequest) (*roost.Handover, error) {
+	return s.handoverAfter(request.Cluster, s.Engine.Release(ctx, request.Cluster, request.Force, func(secrets *config.Secrets) bool {
 		data, err := yaml.Marshal(secrets)
 		sum := sha256.Sum256(data)
 		return err == nil && bytes.Equal(sum[:], request.SecretsSha256)
 	}))
 }
 
-func (s handoverService) AbortEject(ctx context.Context, request *roost.HandoverRequest) (*roost.Handover, error) {
-	return s.after(request.Cluster, s.Engine.AbortEject(ctx, request.Cluster))
+func (s *service) AbortEject(ctx context.Context, request *roost.HandoverRequest) (*roost.Handover, error) {
+	return s.handoverAfter(request.Cluster, s.Engine.AbortEject(ctx, request.Cluster))
 }
 
-func (s handoverService) AbortImport(ctx context.Context, request *roost.AbortImportRequest) (*roost.Handover, error) {
-	return s.after(request.Cluster, s.Engine.AbortImport(ctx, request.Cluster, request.Force))
+func (s *service) AbortImport(ctx context.Context, request *roost.AbortImportRequest) (*roost.Handover, error) {
+	return s.handoverAfter(request.Cluster, s.Engine.AbortImport(ctx, request.Cluster, request.Force))
 }
 
-func (s handoverService) GetHandover(_ context.Context, request *roost.HandoverRequest) (*roost.Handover, error) {
-	return s.after(request.Cluster, nil)
+func (s *service) GetHandover(_ context.Context, request *roost.HandoverRequest) (*roost.Handover, error) {
+	return s.handoverAfter(request.Cluster, nil)
 }
 
 var exitPhases = map[fleet.ExitStage]roost.Handover_Phase{
 	fleet.ExitMoving: roost.Handover_MOVING, fleet.ExitMoved: roost.Handover_MOVED, fleet.ExitLeaving: roost.Handover_LEAVING,
 }
 
-// after returns how a cluster stands once a change has been made, or the change's error.
-func (s handoverService) after(name string, err error) (*roost.Handover, error) {
+// handoverAfter returns how a cluster stands once a change has been made, or the change's error.
+func (s *service) handoverAfter(name string, err error) (*roost.Handover, error) {
 	if err != nil {
 		return nil, statusOf(err)
 	}
@@ -121,13 +118,10 @@ func waitingFor(report *execute.Report, code fleet.WaitCode) string {
 	if wait.Machine != "" {
 		wait.Message = "machine " + wait.Machine + ": " + wait.Message
 	}
-	if wait.Remedy == "" {
-		return wait.Message
-	}
-	return wait.Message + "; " + wait.Remedy
+	return project.WaitText(wait)
 }
 
-func (s handoverService) ImportCluster(ctx context.Context, request *roost.ImportClusterRequest) (*roost.ImportClusterResponse, error) {
+func (s *service) ImportCluster(ctx context.Context, request *roost.ImportClusterRequest) (*roost.ImportClusterResponse, error) {
 	token, err := intent.TokenToHandOut(s.Store.Snapshot(), "")
 	if err != nil {
 		return nil, status.Error(codes.FailedPrecondition, "the default join token is revoked or has expired; choose another with `roost jointoken make-default`")
@@ -169,7 +163,7 @@ func (s handoverService) ImportCluster(ctx context.Context, request *roost.Impor
 	return response, nil
 }
 
-func (s handoverService) ReadmitMachines(ctx context.Context, request *roost.ReadmitMachinesRequest) (*roost.ReadmitMachinesResponse, error) {
+func (s *service) ReadmitMachines(ctx context.Context, request *roost.ReadmitMachinesRequest) (*roost.ReadmitMachinesResponse, error) {
 	tried, err := s.Joins.Readmit(ctx, request.MachineIds)
 	for _, id := range tried {
 		access.Describe(ctx, access.Target{ID: id})

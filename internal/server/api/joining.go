@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
+	"github.com/google/uuid"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -18,12 +20,12 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-func (s managementService) CreateJoinToken(ctx context.Context, request *management.CreateJoinTokenRequest) (*management.CreateJoinTokenResponse, error) {
+func (s *service) CreateJoinToken(ctx context.Context, request *management.CreateJoinTokenRequest) (*management.CreateJoinTokenResponse, error) {
 	id, err := s.Editor.CreateToken(ctx, request.Name, request.ExpirationTime)
 	return &management.CreateJoinTokenResponse{Id: id}, statusOf(err)
 }
 
-func (s managementService) GetMachineJoinConfig(_ context.Context, request *management.GetMachineJoinConfigRequest) (*management.GetMachineJoinConfigResponse, error) {
+func (s *service) GetMachineJoinConfig(_ context.Context, request *management.GetMachineJoinConfigRequest) (*management.GetMachineJoinConfigResponse, error) {
 	token, err := intent.TokenToHandOut(s.Store.Snapshot(), request.JoinToken)
 	if err != nil {
 		return nil, statusOf(err)
@@ -32,11 +34,11 @@ func (s managementService) GetMachineJoinConfig(_ context.Context, request *mana
 	return &management.GetMachineJoinConfigResponse{KernelArgs: s.Home.KernelArgs(token, tunnel), Config: s.Home.Config(token, tunnel)}, nil
 }
 
-func (s managementService) ResetNodeUniqueToken(ctx context.Context, request *management.ResetNodeUniqueTokenRequest) (*management.ResetNodeUniqueTokenResponse, error) {
+func (s *service) ResetNodeUniqueToken(ctx context.Context, request *management.ResetNodeUniqueTokenRequest) (*management.ResetNodeUniqueTokenResponse, error) {
 	return &management.ResetNodeUniqueTokenResponse{}, statusOf(s.Editor.ResetUniqueToken(ctx, request.Id))
 }
 
-func (s roostService) ApproveMachines(ctx context.Context, request *roost.ApproveMachinesRequest) (*roost.ApproveMachinesResponse, error) {
+func (s *service) ApproveMachines(ctx context.Context, request *roost.ApproveMachinesRequest) (*roost.ApproveMachinesResponse, error) {
 	if err := s.Editor.Approve(ctx, request.MachineIds); err != nil {
 		return nil, statusOf(err)
 	}
@@ -46,7 +48,7 @@ func (s roostService) ApproveMachines(ctx context.Context, request *roost.Approv
 	return &roost.ApproveMachinesResponse{}, nil
 }
 
-func (s managementService) CreateSchematic(ctx context.Context, request *management.CreateSchematicRequest) (*management.CreateSchematicResponse, error) {
+func (s *service) CreateSchematic(ctx context.Context, request *management.CreateSchematicRequest) (*management.CreateSchematicResponse, error) {
 	// A schematic holds a join token, so a request cannot choose where it is sent.
 	if named := strings.TrimRight(request.ImageFactoryUrl, "/"); named != "" && named != s.Factory.URL() {
 		return nil, status.Errorf(codes.InvalidArgument, "this Roost uses only the image factory %s; name that one, or none", s.Factory.URL())
@@ -91,4 +93,14 @@ func mediaStatus(err error) error {
 		return status.Errorf(codes.Unavailable, "media cannot be made until the image factory is back: %v", err)
 	}
 	return status.Error(codes.InvalidArgument, err.Error())
+}
+
+func (s *service) ReleaseDiskKey(ctx context.Context, request *roost.ReleaseDiskKeyRequest) (*roost.ReleaseDiskKeyResponse, error) {
+	id, err := uuid.Parse(request.MachineId)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "%.80q is not a machine's ID; give its UUID", request.MachineId)
+	}
+	validFor := request.ValidFor.AsDuration()
+	access.Describe(ctx, access.Target{ID: id.String(), Detail: fmt.Sprintf("disk key released for %s", validFor)})
+	return &roost.ReleaseDiskKeyResponse{}, statusOf(s.Editor.ReleaseDiskKey(ctx, id, validFor))
 }

@@ -23,18 +23,18 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-func (b *Backend) clusterNamed(name string) (*fleet.Cluster, error) {
+func (s *service) clusterNamed(name string) (*fleet.Cluster, error) {
 	if name == "" {
 		return nil, status.Error(codes.InvalidArgument, "no cluster is named; give --cluster")
 	}
-	cluster := store.Clusters.Get(b.Store.Snapshot(), name)
+	cluster := store.Clusters.Get(s.Store.Snapshot(), name)
 	if cluster == nil {
 		return nil, noCluster(name)
 	}
 	return cluster, nil
 }
 
-func (s managementService) Kubeconfig(ctx context.Context, request *management.KubeconfigRequest) (*management.KubeconfigResponse, error) {
+func (s *service) Kubeconfig(ctx context.Context, request *management.KubeconfigRequest) (*management.KubeconfigResponse, error) {
 	namesGrant := request.GrantType != "" && request.GrantType != "auto"
 	switch {
 	case namesGrant || request.OidcCacheBaseDir != "" || request.OidcCacheIsolation:
@@ -69,34 +69,34 @@ func (s managementService) Kubeconfig(ctx context.Context, request *management.K
 	return reply, statusOf(err)
 }
 
-func (b *Backend) breakGlassTalosconfig(ctx context.Context, request *management.TalosconfigRequest) (*management.TalosconfigResponse, error) {
+func (s *service) breakGlassTalosconfig(ctx context.Context, request *management.TalosconfigRequest) (*management.TalosconfigResponse, error) {
 	role := breakglass.TalosOperator
 	if request.Raw {
 		role = breakglass.TalosAdmin
 	}
-	text, _, err := b.breakGlass(ctx, "talosconfig "+role, request.BreakGlassTtl.AsDuration(),
+	text, _, err := s.breakGlass(ctx, "talosconfig "+role, request.BreakGlassTtl.AsDuration(),
 		func(grant breakglass.Grant) ([]byte, error) { return grant.Talosconfig(role) })
 	return &management.TalosconfigResponse{Talosconfig: text}, err
 }
 
 // breakGlass returns what write makes of a grant, once that is in the audit log.
-func (b *Backend) breakGlass(ctx context.Context, what string, life time.Duration, write func(breakglass.Grant) ([]byte, error)) (text []byte, expires time.Time, err error) {
+func (s *service) breakGlass(ctx context.Context, what string, life time.Duration, write func(breakglass.Grant) ([]byte, error)) (text []byte, expires time.Time, err error) {
 	if err := access.Require(ctx, access.Admin, "a break-glass config"); err != nil {
 		return nil, expires, err
 	}
-	cluster, err := b.clusterNamed(access.ClusterOfCall(ctx))
+	cluster, err := s.clusterNamed(access.ClusterOfCall(ctx))
 	switch {
-	case b.BreakGlassLife == 0:
+	case s.BreakGlassLife == 0:
 		return nil, expires, status.Error(codes.PermissionDenied, "break-glass configs are off; start the server with --enable-break-glass-configs")
 	case err != nil:
 		return nil, expires, err
-	case life < 0 || life > b.BreakGlassLife:
-		return nil, expires, status.Errorf(codes.InvalidArgument, "--ttl must be above zero and at most %s, the server's --break-glass-ttl", b.BreakGlassLife)
+	case life < 0 || life > s.BreakGlassLife:
+		return nil, expires, status.Errorf(codes.InvalidArgument, "--ttl must be above zero and at most %s, the server's --break-glass-ttl", s.BreakGlassLife)
 	}
-	expires = time.Now().Add(cmp.Or(life, b.BreakGlassLife)).Truncate(time.Second)
+	expires = time.Now().Add(cmp.Or(life, s.BreakGlassLife)).Truncate(time.Second)
 	text, err = write(breakglass.Grant{
 		Name: project.InstanceName + "-" + cluster.Name + "-break-glass", Holder: access.CallerOf(ctx).Identity(), Expires: expires,
-		Secrets: cluster.Secrets, Addresses: breakglass.Addresses(b.Store.Snapshot(), cluster.Name),
+		Secrets: cluster.Secrets, Addresses: breakglass.Addresses(s.Store.Snapshot(), cluster.Name),
 	})
 	if errors.Is(err, breakglass.ErrNoAddress) {
 		return nil, expires, status.Errorf(codes.FailedPrecondition, "cluster %q: %v; see `roost explain cluster %[1]s`", cluster.Name, err)
@@ -110,12 +110,7 @@ func (b *Backend) breakGlass(ctx context.Context, what string, life time.Duratio
 	return text, expires, nil
 }
 
-type kubernetesService struct {
-	roost.UnimplementedKubernetesServiceServer
-	*Backend
-}
-
-func (s kubernetesService) KubeCredential(ctx context.Context, request *roost.KubeCredentialRequest) (*roost.KubeCredentialResponse, error) {
+func (s *service) KubeCredential(ctx context.Context, request *roost.KubeCredentialRequest) (*roost.KubeCredentialResponse, error) {
 	cluster, err := s.clusterNamed(request.Cluster)
 	if err != nil {
 		return nil, err
@@ -126,7 +121,7 @@ func (s kubernetesService) KubeCredential(ctx context.Context, request *roost.Ku
 	return &roost.KubeCredentialResponse{Token: token, Expires: timestamppb.New(expires), User: as.User, Groups: as.Groups}, nil
 }
 
-func (s kubernetesService) ListKubeTokens(ctx context.Context, request *roost.ListKubeTokensRequest) (*roost.ListKubeTokensResponse, error) {
+func (s *service) ListKubeTokens(ctx context.Context, request *roost.ListKubeTokensRequest) (*roost.ListKubeTokensResponse, error) {
 	if request.Cluster != "" {
 		_, missing := s.clusterNamed(request.Cluster)
 		if err := cmp.Or(access.RequireOn(ctx, access.Operator, request.Cluster, "listing tokens"), missing); err != nil {
@@ -145,6 +140,6 @@ func (s kubernetesService) ListKubeTokens(ctx context.Context, request *roost.Li
 	return reply, nil
 }
 
-func (s kubernetesService) RevokeKubeToken(ctx context.Context, request *roost.RevokeKubeTokenRequest) (*roost.RevokeKubeTokenResponse, error) {
+func (s *service) RevokeKubeToken(ctx context.Context, request *roost.RevokeKubeTokenRequest) (*roost.RevokeKubeTokenResponse, error) {
 	return &roost.RevokeKubeTokenResponse{}, statusOf(s.KubeTokens.Revoke(ctx, request.Id))
 }

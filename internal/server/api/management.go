@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
-	"fmt"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/grpc"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/roostmetal/roost/client/omniconfig"
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/link/sink"
 	"github.com/roostmetal/roost/internal/model/config"
@@ -23,11 +23,6 @@ import (
 	"github.com/roostmetal/roost/proto/talos/common"
 )
 
-type managementService struct {
-	management.UnimplementedManagementServiceServer
-	*Backend
-}
-
 // clientConfig has the keys of a talosconfig and of an omniconfig, which share their shape.
 type clientConfig struct {
 	Context  string                   `yaml:"context"`
@@ -35,15 +30,11 @@ type clientConfig struct {
 }
 
 type clientContext struct {
-	URL       string   `yaml:"url,omitempty"`
-	Endpoints []string `yaml:"endpoints,omitempty"`
-	Cluster   string   `yaml:"cluster,omitempty"`
-	CA        string   `yaml:"ca,omitempty"`
-	Auth      struct {
-		SideroV1 struct {
-			Identity string `yaml:"identity"`
-		} `yaml:"siderov1"`
-	} `yaml:"auth"`
+	URL       string          `yaml:"url,omitempty"`
+	Endpoints []string        `yaml:"endpoints,omitempty"`
+	Cluster   string          `yaml:"cluster,omitempty"`
+	CA        string          `yaml:"ca,omitempty"`
+	Auth      omniconfig.Auth `yaml:"auth"`
 }
 
 func marshalClientConfig(ctx context.Context, name string, entry clientContext) ([]byte, error) {
@@ -51,7 +42,7 @@ func marshalClientConfig(ctx context.Context, name string, entry clientContext) 
 	return yaml.Marshal(clientConfig{Context: name, Contexts: map[string]clientContext{name: entry}})
 }
 
-func (s managementService) Talosconfig(ctx context.Context, request *management.TalosconfigRequest) (*management.TalosconfigResponse, error) {
+func (s *service) Talosconfig(ctx context.Context, request *management.TalosconfigRequest) (*management.TalosconfigResponse, error) {
 	if request.Raw || request.BreakGlass {
 		return s.breakGlassTalosconfig(ctx, request)
 	}
@@ -68,12 +59,12 @@ func (s managementService) Talosconfig(ctx context.Context, request *management.
 	return &management.TalosconfigResponse{Talosconfig: text}, statusOf(err)
 }
 
-func (s managementService) Omniconfig(ctx context.Context, _ *emptypb.Empty) (*management.OmniconfigResponse, error) {
+func (s *service) Omniconfig(ctx context.Context, _ *emptypb.Empty) (*management.OmniconfigResponse, error) {
 	text, err := marshalClientConfig(ctx, project.InstanceName, clientContext{URL: s.Home.URL})
 	return &management.OmniconfigResponse{Omniconfig: text}, statusOf(err)
 }
 
-func (s managementService) MachineLogs(request *management.MachineLogsRequest, stream grpc.ServerStreamingServer[common.Data]) error {
+func (s *service) MachineLogs(request *management.MachineLogsRequest, stream grpc.ServerStreamingServer[common.Data]) error {
 	if store.Machines.Get(s.Store.Snapshot(), request.MachineId) == nil {
 		return noMachine(request.MachineId)
 	}
@@ -87,14 +78,14 @@ func (s managementService) MachineLogs(request *management.MachineLogsRequest, s
 	return statusOf(err)
 }
 
-func (s managementService) ValidateConfig(_ context.Context, request *management.ValidateConfigRequest) (*emptypb.Empty, error) {
+func (s *service) ValidateConfig(_ context.Context, request *management.ValidateConfigRequest) (*emptypb.Empty, error) {
 	if _, err := config.ParsePatch("patch", []byte(request.Config)); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	return &emptypb.Empty{}, nil
 }
 
-func (s managementService) KubernetesUpgradePreChecks(ctx context.Context, request *management.KubernetesUpgradePreChecksRequest) (*management.KubernetesUpgradePreChecksResponse, error) {
+func (s *service) KubernetesUpgradePreChecks(ctx context.Context, request *management.KubernetesUpgradePreChecksRequest) (*management.KubernetesUpgradePreChecksResponse, error) {
 	report := s.Engine.Report(access.ClusterOfCall(ctx))
 	if report == nil {
 		return nil, noCluster(access.ClusterOfCall(ctx))
@@ -107,7 +98,7 @@ func (s managementService) KubernetesUpgradePreChecks(ctx context.Context, reque
 		err = s.Engine.CheckKubernetes(ctx, report, release)
 	}
 	if err != nil {
-		return &management.KubernetesUpgradePreChecksResponse{Reason: fmt.Sprint(err)}, nil
+		return &management.KubernetesUpgradePreChecksResponse{Reason: err.Error()}, nil
 	}
 	return &management.KubernetesUpgradePreChecksResponse{Ok: true}, nil
 }

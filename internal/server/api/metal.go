@@ -22,12 +22,7 @@ const maxWipePatience = 7 * 24 * time.Hour
 
 var siteAgent = access.Rule{Only: []access.Role{access.InfraProvider}, Audit: access.Quiet}
 
-type metalService struct {
-	roost.UnimplementedMetalServiceServer
-	*Backend
-}
-
-func (s metalService) HostPower(ctx context.Context, request *roost.HostPowerRequest) (*roost.HostPowerResponse, error) {
+func (s *service) HostPower(ctx context.Context, request *roost.HostPowerRequest) (*roost.HostPowerResponse, error) {
 	if _, known := roost.PowerAction_name[int32(request.Action)]; !known {
 		return nil, status.Error(codes.InvalidArgument, "there is no such power action; use status, on, off or cycle")
 	}
@@ -43,7 +38,7 @@ func (s metalService) HostPower(ctx context.Context, request *roost.HostPowerReq
 	return &roost.HostPowerResponse{Power: hosts.PowerWord(on)}, statusOf(err)
 }
 
-func (s metalService) MachinePower(ctx context.Context, request *roost.MachinePowerRequest) (*roost.HostPowerResponse, error) {
+func (s *service) MachinePower(ctx context.Context, request *roost.MachinePowerRequest) (*roost.HostPowerResponse, error) {
 	id, by := request.MachineId, access.CallerOf(ctx).Name
 	switch {
 	case store.Machines.Get(s.Store.Snapshot(), id) == nil:
@@ -60,37 +55,37 @@ func (s metalService) MachinePower(ctx context.Context, request *roost.MachinePo
 	return &roost.HostPowerResponse{Power: "shutting-down"}, statusOf(err)
 }
 
-func (s metalService) outcome(text string, err error) (*roost.HostOutcome, error) {
+func hostOutcome(text string, err error) (*roost.HostOutcome, error) {
 	return &roost.HostOutcome{Outcome: text}, statusOf(err)
 }
 
-func (s metalService) WipeHost(ctx context.Context, request *roost.WipeHostRequest) (*roost.HostOutcome, error) {
+func (s *service) WipeHost(ctx context.Context, request *roost.WipeHostRequest) (*roost.HostOutcome, error) {
 	switch patience := request.ExpiresIn.AsDuration(); {
 	case patience < 0 || patience > maxWipePatience:
 		return nil, status.Errorf(codes.InvalidArgument, "a request to wipe cannot expire after %s; give a time up to 168h", patience)
 	case request.Quick && !request.Decommission:
 		return nil, status.Error(codes.InvalidArgument, "only a decommission can be made quick; a reimage always is")
 	}
-	return s.outcome(s.Metal.Wipe(ctx, request, access.CallerOf(ctx).Name))
+	return hostOutcome(s.Metal.Wipe(ctx, request, access.CallerOf(ctx).Name))
 }
 
-func (s metalService) ResumeHost(ctx context.Context, request *roost.HostName) (*roost.HostOutcome, error) {
-	return s.outcome(s.Metal.Resume(ctx, request.Host, access.CallerOf(ctx).Name))
+func (s *service) ResumeHost(ctx context.Context, request *roost.HostName) (*roost.HostOutcome, error) {
+	return hostOutcome(s.Metal.Resume(ctx, request.Host, access.CallerOf(ctx).Name))
 }
 
-func (s metalService) HostDisks(_ context.Context, request *roost.HostName) (*roost.HostDisksResponse, error) {
+func (s *service) HostDisks(_ context.Context, request *roost.HostName) (*roost.HostDisksResponse, error) {
 	reply, err := s.Metal.Disks(request.Host)
 	return reply, statusOf(err)
 }
 
-func (s metalService) OverwriteDisks(ctx context.Context, request *roost.OverwriteDisksRequest) (*roost.HostOutcome, error) {
+func (s *service) OverwriteDisks(ctx context.Context, request *roost.OverwriteDisksRequest) (*roost.HostOutcome, error) {
 	if namesDisks := len(request.Fingerprints) > 0; namesDisks == request.Withdraw {
 		return nil, status.Error(codes.InvalidArgument, "either name the disks that may be overwritten, or withdraw the consent")
 	}
-	return s.outcome(s.Metal.Overwrite(ctx, request, access.CallerOf(ctx).Name))
+	return hostOutcome(s.Metal.Overwrite(ctx, request, access.CallerOf(ctx).Name))
 }
 
-func (s metalService) MatchHosts(_ context.Context, request *roost.MatchHostsRequest) (*roost.MatchHostsResponse, error) {
+func (s *service) MatchHosts(_ context.Context, request *roost.MatchHostsRequest) (*roost.MatchHostsResponse, error) {
 	if len(request.Classes) > client.MaxMatchedClasses {
 		return nil, status.Errorf(codes.InvalidArgument, "ask about at most %d classes at once", client.MaxMatchedClasses)
 	}
@@ -101,28 +96,23 @@ func (s metalService) MatchHosts(_ context.Context, request *roost.MatchHostsReq
 	return reply, statusOf(err)
 }
 
-func (s metalService) AttachHost(ctx context.Context, request *roost.AttachHostRequest) (*roost.HostOutcome, error) {
+func (s *service) AttachHost(ctx context.Context, request *roost.AttachHostRequest) (*roost.HostOutcome, error) {
 	if store.Machines.Get(s.Store.Snapshot(), request.MachineId) == nil {
 		return nil, noMachine(request.MachineId)
 	}
-	return s.outcome(s.Metal.Attach(ctx, request, func(run func(*intent.Edit) error) error {
+	return hostOutcome(s.Metal.Attach(ctx, request, func(run func(*intent.Edit) error) error {
 		_, err := s.commit(ctx, run)
 		return err
 	}))
 }
 
-func (s metalService) ExplainHost(_ context.Context, request *roost.HostName) (*roost.ExplainResponse, error) {
+func (s *service) ExplainHost(_ context.Context, request *roost.HostName) (*roost.ExplainResponse, error) {
 	explanation, err := s.Metal.Explain(request.Host)
 	reply := &roost.ExplainResponse{Summary: explanation.Summary, Waits: project.Waits(explanation.Waits)}
 	for _, event := range explanation.History {
 		reply.History = append(reply.History, &roost.HistoryEvent{At: timestamppb.New(event.At), Text: event.Text})
 	}
 	return reply, statusOf(err)
-}
-
-type metalAgentService struct {
-	roost.UnimplementedMetalAgentServiceServer
-	*Backend
 }
 
 // atSite runs a call for the site whose key signed it. An account that has the role and is no
@@ -136,7 +126,7 @@ func atSite[T any](ctx context.Context, run func(site string) (*T, error)) (*T, 
 	return reply, statusOf(err)
 }
 
-func (s metalAgentService) TakeCommands(ctx context.Context, request *roost.TakeCommandsRequest) (*roost.TakeCommandsResponse, error) {
+func (s *service) TakeCommands(ctx context.Context, request *roost.TakeCommandsRequest) (*roost.TakeCommandsResponse, error) {
 	return atSite(ctx, func(site string) (*roost.TakeCommandsResponse, error) {
 		commands := s.Metal.TakeCommands(ctx, site, request)
 		// The commands hold passwords, and the key may have been revoked while the call waited.
@@ -144,18 +134,18 @@ func (s metalAgentService) TakeCommands(ctx context.Context, request *roost.Take
 	})
 }
 
-func (s metalAgentService) FinishCommand(ctx context.Context, result *roost.BMCResult) (*roost.FinishCommandResponse, error) {
+func (s *service) FinishCommand(ctx context.Context, result *roost.BMCResult) (*roost.FinishCommandResponse, error) {
 	return atSite(ctx, func(site string) (*roost.FinishCommandResponse, error) {
 		s.Metal.FinishCommand(site, result)
 		return &roost.FinishCommandResponse{}, nil
 	})
 }
 
-func (s metalAgentService) DecideBoot(ctx context.Context, request *roost.DecideBootRequest) (*roost.DecideBootResponse, error) {
+func (s *service) DecideBoot(ctx context.Context, request *roost.DecideBootRequest) (*roost.DecideBootResponse, error) {
 	return atSite(ctx, func(site string) (*roost.DecideBootResponse, error) { return s.Metal.DecideBoot(ctx, site, request) })
 }
 
-func (s metalAgentService) NoteBoot(ctx context.Context, request *roost.NoteBootRequest) (*roost.NoteBootResponse, error) {
+func (s *service) NoteBoot(ctx context.Context, request *roost.NoteBootRequest) (*roost.NoteBootResponse, error) {
 	return atSite(ctx, func(site string) (*roost.NoteBootResponse, error) {
 		s.Metal.NoteBoot(site, request)
 		return &roost.NoteBootResponse{}, nil

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -26,22 +25,7 @@ import (
 
 var errSuperseded = status.Error(codes.Aborted, "another process has connected as this provider; two would make every machine twice, so run only one")
 
-// providerService serves providers and their administrators.
-type providerService struct {
-	roost.UnimplementedProviderServiceServer
-	roost.UnimplementedProviderAdminServiceServer
-	*Backend
-	// watching has, by provider, a *context.CancelCauseFunc that ends its stream of work.
-	watching sync.Map
-}
-
-func registerProviders(server *grpc.Server, b *Backend) {
-	service := &providerService{Backend: b}
-	roost.RegisterProviderServiceServer(server, service)
-	roost.RegisterProviderAdminServiceServer(server, service)
-}
-
-func (s *providerService) WatchWork(_ *roost.WatchWorkRequest, stream grpc.ServerStreamingServer[roost.Work]) error {
+func (s *service) WatchWork(_ *roost.WatchWorkRequest, stream grpc.ServerStreamingServer[roost.Work]) error {
 	provider := access.CallerOf(stream.Context()).Provider()
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
@@ -83,7 +67,7 @@ func describeRequest(ctx context.Context, event audit.Event, request *fleet.Mach
 	access.Describe(ctx, access.Target{Event: event, Type: resource.MachineRequests.Type, ID: request.ID, Cluster: request.Cluster})
 }
 
-func (s *providerService) TakeRequest(ctx context.Context, id *roost.RequestID) (*roost.Assignment, error) {
+func (s *service) TakeRequest(ctx context.Context, id *roost.RequestID) (*roost.Assignment, error) {
 	request, err := s.Editor.TakeRequest(ctx, access.CallerOf(ctx).Provider(), id.Id)
 	if err != nil {
 		return nil, statusOf(err)
@@ -97,7 +81,7 @@ func (s *providerService) TakeRequest(ctx context.Context, id *roost.RequestID) 
 	return assignment, nil
 }
 
-func (s *providerService) CreateImage(ctx context.Context, id *roost.RequestID) (*roost.RequestImage, error) {
+func (s *service) CreateImage(ctx context.Context, id *roost.RequestID) (*roost.RequestImage, error) {
 	request, err := intent.OwnRequest(s.Store.Snapshot(), access.CallerOf(ctx).Provider(), id.Id)
 	if err != nil {
 		return nil, statusOf(err)
@@ -112,14 +96,14 @@ func (s *providerService) CreateImage(ctx context.Context, id *roost.RequestID) 
 	for _, entry := range spec.MetaValues {
 		order.MetaValues[entry.Key] = entry.Value
 	}
-	schematic, err := managementService{Backend: s.Backend}.CreateSchematic(ctx, order)
+	schematic, err := s.CreateSchematic(ctx, order)
 	if err != nil {
 		return nil, err
 	}
 	return &roost.RequestImage{FactoryUrl: s.Factory.URL(), SchematicId: schematic.SchematicId}, nil
 }
 
-func (s *providerService) ReportResult(ctx context.Context, result *roost.ReportResultRequest) (*roost.ReportResultResponse, error) {
+func (s *service) ReportResult(ctx context.Context, result *roost.ReportResultRequest) (*roost.ReportResultResponse, error) {
 	request, dropped, err := s.Editor.ReportResult(ctx, access.CallerOf(ctx).Provider(), result, talos.Text)
 	if err != nil {
 		return nil, statusOf(err)
@@ -133,7 +117,7 @@ func (s *providerService) ReportResult(ctx context.Context, result *roost.Report
 	return &roost.ReportResultResponse{}, nil
 }
 
-func (s *providerService) ListProviders(context.Context, *roost.ListProvidersRequest) (*roost.ListProvidersResponse, error) {
+func (s *service) ListProviders(context.Context, *roost.ListProvidersRequest) (*roost.ListProvidersResponse, error) {
 	r, byID := s.Store.Snapshot(), map[string]*roost.Provider{}
 	entry := func(id string) *roost.Provider {
 		if byID[id] == nil {
@@ -164,12 +148,12 @@ func (s *providerService) ListProviders(context.Context, *roost.ListProvidersReq
 	return response, nil
 }
 
-func (s *providerService) DeleteProvider(ctx context.Context, request *roost.DeleteProviderRequest) (*roost.Leaks, error) {
+func (s *service) DeleteProvider(ctx context.Context, request *roost.DeleteProviderRequest) (*roost.Leaks, error) {
 	access.Describe(ctx, access.Target{Event: audit.Destroy, Type: "InfraProviders.omni.sidero.dev", ID: request.Id})
 	return s.leaked(s.Editor.DeleteProvider(ctx, request.Id, request.Force))
 }
 
-func (s *providerService) DiscardRequest(ctx context.Context, id *roost.RequestID) (*roost.Leaks, error) {
+func (s *service) DiscardRequest(ctx context.Context, id *roost.RequestID) (*roost.Leaks, error) {
 	request := store.MachineRequests.Get(s.Store.Snapshot(), id.Id)
 	if request == nil {
 		return nil, statusOf(intent.NoRequest(id.Id))
@@ -182,7 +166,7 @@ func (s *providerService) DiscardRequest(ctx context.Context, id *roost.RequestI
 }
 
 // leaked names the requests that were dropped, in the log as well: the reply may be lost.
-func (s *providerService) leaked(leaks []intent.Leak, err error) (*roost.Leaks, error) {
+func (s *service) leaked(leaks []intent.Leak, err error) (*roost.Leaks, error) {
 	s.removeLogs(leaks)
 	response := &roost.Leaks{}
 	for _, leak := range leaks {
@@ -193,7 +177,7 @@ func (s *providerService) leaked(leaks []intent.Leak, err error) (*roost.Leaks, 
 }
 
 // removeLogs removes the logs of the machines that were forgotten with their requests.
-func (s *providerService) removeLogs(dropped []intent.Leak) {
+func (s *service) removeLogs(dropped []intent.Leak) {
 	for _, gone := range dropped {
 		if gone.Machine == "" || gone.InUse {
 			continue

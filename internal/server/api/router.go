@@ -18,9 +18,6 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-// router finds the machines that a Talos call is for.
-type router struct{ *Backend }
-
 var proxyRoles = map[proxy.Access]access.Role{proxy.Read: access.Reader, proxy.Operate: access.Operator, proxy.Administer: access.Admin}
 
 // proxyAccess is the most that the caller may do with any machine. No policy grants Administer,
@@ -38,8 +35,9 @@ func proxyAccess(ctx context.Context) proxy.Access {
 	}
 }
 
-func (rt router) Route(ctx context.Context, call proxy.Call) ([]proxy.Target, error) {
-	r := rt.Store.Snapshot()
+// Route finds the machines that a Talos call is for.
+func (s *service) Route(ctx context.Context, call proxy.Call) ([]proxy.Target, error) {
+	r := s.Store.Snapshot()
 	needs, what := proxyRoles[call.Needs], path.Base(call.Method)
 	if call.Cluster != "" {
 		if err := access.RequireOn(ctx, needs, call.Cluster, what); err != nil {
@@ -49,7 +47,7 @@ func (rt router) Route(ctx context.Context, call proxy.Call) ([]proxy.Target, er
 		}
 	}
 	if len(call.Nodes) == 0 {
-		id, err := rt.anyControlPlane(r, call.Cluster)
+		id, err := s.anyControlPlane(r, call.Cluster)
 		if err != nil {
 			return nil, err
 		}
@@ -59,13 +57,13 @@ func (rt router) Route(ctx context.Context, call proxy.Call) ([]proxy.Target, er
 	var touched []access.Target
 	// Each machine is authorized as it was resolved: the header `node` is not signed.
 	for _, name := range call.Nodes {
-		id, err := rt.resolve(ctx, r, call.Cluster, name)
+		id, err := s.resolveNode(ctx, r, call.Cluster, name)
 		if err != nil {
 			return nil, err
 		}
-		cluster := ""
-		if member := store.Members.Get(r, id); member != nil {
-			cluster, err = member.Cluster, access.RequireOnMachine(ctx, needs, id, what+" on machine "+id)
+		cluster := clusterOf(r, id)
+		if cluster != "" {
+			err = access.RequireOnMachine(ctx, needs, id, what+" on machine "+id)
 		} else {
 			err = access.RequireOnMachine(ctx, max(needs, access.Operator), id, "a call to a machine in no cluster")
 		}
@@ -77,7 +75,7 @@ func (rt router) Route(ctx context.Context, call proxy.Call) ([]proxy.Target, er
 		if len(touched) > 0 && touched[0].Cluster != cluster {
 			return nil, status.Error(codes.InvalidArgument, "the nodes of one call must be in one cluster")
 		}
-		target := rt.target(name, id)
+		target := s.talosTarget(name, id)
 		target.ReadOnly = !access.CallerOf(ctx).May(access.Operator, cluster)
 		targets, touched = append(targets, target), append(touched, about)
 	}
@@ -88,13 +86,13 @@ func (rt router) Route(ctx context.Context, call proxy.Call) ([]proxy.Target, er
 	return targets, nil
 }
 
-func (rt router) anyControlPlane(r store.Reader, cluster string) (string, error) {
+func (s *service) anyControlPlane(r store.Reader, cluster string) (string, error) {
 	if cluster == "" {
 		return "", status.Error(codes.InvalidArgument, "the call names neither a cluster nor a node; pass --nodes")
 	}
-	for _, address := range rt.Engine.ControlPlanes(cluster) {
+	for _, address := range s.Engine.ControlPlanes(cluster) {
 		if m := store.Machines.First(r, store.Address(address)); m != nil {
-			if target := rt.target(m.ID, m.ID); target.Err == nil {
+			if target := s.talosTarget(m.ID, m.ID); target.Err == nil {
 				return m.ID, nil
 			}
 		}
@@ -102,39 +100,36 @@ func (rt router) anyControlPlane(r store.Reader, cluster string) (string, error)
 	return "", status.Errorf(codes.Unavailable, "no control plane of cluster %q answers; see `roost explain cluster %[1]s`", cluster)
 }
 
-func (rt router) target(name, id string) proxy.Target {
-	if node := rt.Inventory.Node(id); node != nil {
+func (s *service) talosTarget(name, id string) proxy.Target {
+	if node := s.Inventory.Node(id); node != nil {
 		return proxy.Target{Name: name, Conn: node.Conn(), Maintenance: node.Maintenance()}
 	}
 	cause := "it is offline"
-	if seen := rt.Inventory.Get(id); seen.Connected {
+	if seen := s.Inventory.Get(id); seen.Connected {
 		cause = cmp.Or(seen.Error, "its Talos API is not up yet")
 	}
 	return proxy.Target{Name: name, Err: status.Errorf(codes.Unavailable, "cannot reach machine %s: %s", id, cause)}
 }
 
-// resolve finds a machine by its ID or link address, which Roost gave it, and only then by a name
+// resolveNode finds a machine by its ID or link address, which Roost gave it, and only then by a name
 // or an address that it reports itself.
-func (rt router) resolve(ctx context.Context, r store.Reader, cluster, name string) (string, error) {
+func (s *service) resolveNode(ctx context.Context, r store.Reader, cluster, name string) (string, error) {
 	caller := access.CallerOf(ctx)
-	// Names repeat across clusters, and those that the caller cannot see must not get in the way.
-	visible := func(id string) bool {
-		member := store.Members.Get(r, id)
-		return caller.Role >= access.Reader || member != nil && caller.May(access.Reader, member.Cluster)
-	}
-	inScope := func(id string) bool {
-		member := store.Members.Get(r, id)
-		return cluster == "" || member != nil && member.Cluster == cluster
-	}
+	inScope := func(id string) bool { return cluster == "" || clusterOf(r, id) == cluster }
 	address, _ := netip.ParseAddr(strings.Trim(name, "[]"))
 	if m := cmp.Or(store.Machines.Get(r, strings.ToLower(name)), store.Machines.First(r, store.Address(address))); m != nil && inScope(m.ID) {
 		return m.ID, nil
 	}
 	var matches []string
 	for _, m := range store.Machines.All(r) {
-		seen := rt.Inventory.Get(m.ID)
-		if h := seen.Hardware; h != nil && name != "" && (h.Hostname == name || seen.NodeName == name ||
-			slices.ContainsFunc(h.Addresses, func(p netip.Prefix) bool { return p.Addr() == address })) && inScope(m.ID) && visible(m.ID) {
+		seen := s.Inventory.Get(m.ID)
+		if seen.Hardware == nil || name == "" {
+			continue
+		}
+		hasAddress := slices.ContainsFunc(seen.Hardware.Addresses, func(p netip.Prefix) bool { return p.Addr() == address })
+		named := hasAddress || seen.Hardware.Hostname == name || seen.NodeName == name
+		// Names repeat across clusters, and those that the caller cannot see must not get in the way.
+		if named && inScope(m.ID) && caller.May(access.Reader, clusterOf(r, m.ID)) {
 			matches = append(matches, m.ID)
 		}
 	}
@@ -148,4 +143,12 @@ func (rt router) resolve(ctx context.Context, r store.Reader, cluster, name stri
 	default:
 		return "", noMachine(name)
 	}
+}
+
+// clusterOf returns the cluster that a machine is in, or "".
+func clusterOf(r store.Reader, id string) string {
+	if member := store.Members.Get(r, id); member != nil {
+		return member.Cluster
+	}
+	return ""
 }

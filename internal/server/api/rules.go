@@ -131,7 +131,8 @@ func isKnown(method string) bool {
 
 func ruleFor(ctx context.Context, method string) (access.Rule, bool) {
 	rule, ours := Rules[method]
-	if _, diverted := proxy.AccessFor(method); proxy.IsTalosCall(ctx, method) && (diverted || !ours) {
+	_, diverted := proxy.AccessFor(method)
+	if mayBeProxied := diverted || !ours; mayBeProxied && proxy.IsTalosCall(ctx, method) {
 		// The proxy has its own table, and the router checks each target.
 		return access.Rule{Role: access.Reader, Scope: access.ByHandler, Audit: access.Quiet}, true
 	}

@@ -12,12 +12,7 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-type secretService struct {
-	roost.UnimplementedSecretServiceServer
-	*Backend
-}
-
-func (s secretService) SetSecret(ctx context.Context, request *roost.SetSecretRequest) (*roost.SetSecretResponse, error) {
+func (s *service) SetSecret(ctx context.Context, request *roost.SetSecretRequest) (*roost.SetSecretResponse, error) {
 	response, event := &roost.SetSecretResponse{}, audit.Update
 	result, err := s.commit(ctx, func(edit *intent.Edit) (err error) {
 		was := intent.SecretScope(edit.Reader(), request.Name)
@@ -42,7 +37,7 @@ func (s secretService) SetSecret(ctx context.Context, request *roost.SetSecretRe
 	return response, nil
 }
 
-func (s secretService) DeleteSecret(ctx context.Context, request *roost.DeleteSecretRequest) (*roost.DeleteSecretResponse, error) {
+func (s *service) DeleteSecret(ctx context.Context, request *roost.DeleteSecretRequest) (*roost.DeleteSecretResponse, error) {
 	_, err := s.commit(ctx, func(edit *intent.Edit) error {
 		if err := mayChangeSecret(ctx, intent.SecretScope(edit.Reader(), request.Name)); err != nil {
 			return err
@@ -65,8 +60,8 @@ func mayChangeSecret(ctx context.Context, clusters []string) error {
 }
 
 // secretHiderFor returns what takes the secrets of a machine's cluster out of its log.
-func (b *Backend) secretHiderFor(machine string) *strings.Replacer {
-	if report := b.Engine.Report(intent.ClusterNaming(b.Store.Snapshot(), machine)); report != nil {
+func (s *service) secretHiderFor(machine string) *strings.Replacer {
+	if report := s.Engine.Report(intent.ClusterNaming(s.Store.Snapshot(), machine)); report != nil {
 		return report.Input.Intent.SecretHider()
 	}
 	return strings.NewReplacer()

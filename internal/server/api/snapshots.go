@@ -3,10 +3,8 @@ package api
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/google/uuid"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -15,16 +13,12 @@ import (
 	"github.com/roostmetal/roost/internal/auth/access"
 	"github.com/roostmetal/roost/internal/engine/execute"
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-type snapshotService struct {
-	roost.UnimplementedSnapshotServiceServer
-	*Backend
-}
-
-func (s snapshotService) wire(stored fleet.Snapshot) *roost.Snapshot {
+func (s *service) wireSnapshot(stored fleet.Snapshot) *roost.Snapshot {
 	if stored.Name == "" {
 		return nil
 	}
@@ -43,7 +37,7 @@ func unmet(err error) error {
 	return status.Error(codes.FailedPrecondition, err.Error())
 }
 
-func (s snapshotService) TakeSnapshot(ctx context.Context, request *roost.TakeSnapshotRequest) (*roost.Snapshot, error) {
+func (s *service) TakeSnapshot(ctx context.Context, request *roost.TakeSnapshotRequest) (*roost.Snapshot, error) {
 	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
 		return nil, noCluster(request.Cluster)
 	}
@@ -51,10 +45,10 @@ func (s snapshotService) TakeSnapshot(ctx context.Context, request *roost.TakeSn
 	if err != nil {
 		return nil, unmet(err)
 	}
-	return s.wire(saved), nil
+	return s.wireSnapshot(saved), nil
 }
 
-func (s snapshotService) ListSnapshots(ctx context.Context, request *roost.ListSnapshotsRequest) (*roost.ListSnapshotsResponse, error) {
+func (s *service) ListSnapshots(ctx context.Context, request *roost.ListSnapshotsRequest) (*roost.ListSnapshotsResponse, error) {
 	if request.Cluster != "" {
 		if err := access.RequireResource(ctx, access.Read, resource.Clusters.New(request.Cluster, nil)); err != nil {
 			return nil, err
@@ -67,7 +61,8 @@ func (s snapshotService) ListSnapshots(ctx context.Context, request *roost.ListS
 		return nil, unmet(err)
 	}
 	all, err := s.Engine.Snapshots.List(ctx, func(cluster string) bool {
-		return (request.Cluster == "" || cluster == request.Cluster) && access.CallerOf(ctx).May(access.Reader, cluster)
+		asked := request.Cluster == "" || cluster == request.Cluster
+		return asked && access.CallerOf(ctx).May(access.Reader, cluster)
 	})
 	switch {
 	case err != nil:
@@ -77,12 +72,12 @@ func (s snapshotService) ListSnapshots(ctx context.Context, request *roost.ListS
 	}
 	reply := &roost.ListSnapshotsResponse{Location: place.String()}
 	for _, stored := range all {
-		reply.Snapshots = append(reply.Snapshots, s.wire(stored))
+		reply.Snapshots = append(reply.Snapshots, s.wireSnapshot(stored))
 	}
 	return reply, nil
 }
 
-func (s snapshotService) RecoverCluster(ctx context.Context, request *roost.RecoverClusterRequest) (*roost.RecoverClusterResponse, error) {
+func (s *service) RecoverCluster(ctx context.Context, request *roost.RecoverClusterRequest) (*roost.RecoverClusterResponse, error) {
 	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
 		return nil, noCluster(request.Cluster)
 	}
@@ -97,21 +92,18 @@ func (s snapshotService) RecoverCluster(ctx context.Context, request *roost.Reco
 		return nil, unmet(err)
 	}
 	reply := &roost.RecoverClusterResponse{
-		Snapshot: s.wire(recovery.Snapshot), FromMachine: recovery.From, Survivors: recovery.Survivors, Lost: recovery.Lost,
-		Consequences: recovery.Consequences, Digest: recovery.Digest,
+		Snapshot: s.wireSnapshot(recovery.Snapshot), FromMachine: recovery.From, Survivors: recovery.Survivors, Lost: recovery.Lost,
+		Consequences: recovery.Consequences, Digest: recovery.Digest, NotBefore: project.Time(recovery.NotBefore),
 	}
 	for _, rebuilt := range recovery.ControlPlanes {
 		if rebuilt.Wipe == fleet.WipeEphemeral {
 			reply.WipesEphemeral = append(reply.WipesEphemeral, rebuilt.Machine)
 		}
 	}
-	if !recovery.NotBefore.IsZero() {
-		reply.NotBefore = timestamppb.New(recovery.NotBefore)
-	}
 	return reply, nil
 }
 
-func (s snapshotService) AbortRecovery(ctx context.Context, request *roost.AbortRecoveryRequest) (*roost.AbortRecoveryResponse, error) {
+func (s *service) AbortRecovery(ctx context.Context, request *roost.AbortRecoveryRequest) (*roost.AbortRecoveryResponse, error) {
 	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
 		return nil, noCluster(request.Cluster)
 	}
@@ -121,17 +113,23 @@ func (s snapshotService) AbortRecovery(ctx context.Context, request *roost.Abort
 	return &roost.AbortRecoveryResponse{}, nil
 }
 
-type diskKeyService struct {
-	roost.UnimplementedDiskKeyServiceServer
-	*Backend
-}
-
-func (s diskKeyService) ReleaseDiskKey(ctx context.Context, request *roost.ReleaseDiskKeyRequest) (*roost.ReleaseDiskKeyResponse, error) {
-	id, err := uuid.Parse(request.MachineId)
-	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "%.80q is not a machine's ID; give its UUID", request.MachineId)
+func (s *service) SkipUpgradeSnapshot(ctx context.Context, request *roost.SkipUpgradeSnapshotRequest) (*roost.SkipUpgradeSnapshotResponse, error) {
+	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
+		return nil, noCluster(request.Cluster)
 	}
-	validFor := request.ValidFor.AsDuration()
-	access.Describe(ctx, access.Target{ID: id.String(), Detail: fmt.Sprintf("disk key released for %s", validFor)})
-	return &roost.ReleaseDiskKeyResponse{}, statusOf(s.Editor.ReleaseDiskKey(ctx, id, validFor))
+	held, err := s.Engine.HeldUpgrade(request.Cluster)
+	if err != nil {
+		return nil, statusOf(err)
+	}
+	reply := &roost.SkipUpgradeSnapshotResponse{Upgrade: held.Upgrade.String(), Reason: held.Reason}
+	switch request.Upgrade {
+	case "":
+		access.Describe(ctx, access.Target{Cluster: request.Cluster, Detail: "dry run"})
+		return reply, nil
+	case reply.Upgrade:
+		access.Describe(ctx, access.Target{Cluster: request.Cluster, Detail: "no snapshot before " + reply.Upgrade})
+		return reply, statusOf(s.Engine.SkipSnapshot(ctx, request.Cluster, held.Upgrade, access.CallerOf(ctx).Name))
+	default:
+		return nil, status.Errorf(codes.FailedPrecondition, "the upgrade that waits is to %s, not to %.40q; nothing was changed", reply.Upgrade, request.Upgrade)
+	}
 }

@@ -23,13 +23,8 @@ import (
 // maxBatchBytes bounds one message of an aggregated watch.
 const maxBatchBytes = 1 << 20
 
-type stateService struct {
-	cosi.UnimplementedStateServer
-	*Backend
-}
-
 // table returns the resources of a type, if the caller may read them.
-func (b *Backend) table(ctx context.Context, namespace, fullType string) (*view.Table, error) {
+func (s *service) table(ctx context.Context, namespace, fullType string) (*view.Table, error) {
 	def, known := resource.Lookup(fullType)
 	switch {
 	case !known:
@@ -37,7 +32,7 @@ func (b *Backend) table(ctx context.Context, namespace, fullType string) (*view.
 	case namespace != def.Namespace:
 		return nil, status.Errorf(codes.NotFound, "%s live in namespace %q, not %q", fullType, def.Namespace, namespace)
 	case fullType == resource.TalosVersions.Type:
-		if err := b.Projector.LoadTalosVersions(ctx); err != nil {
+		if err := s.Projector.LoadTalosVersions(ctx); err != nil {
 			return nil, status.Error(codes.Unavailable, err.Error())
 		}
 	}
@@ -45,12 +40,12 @@ func (b *Backend) table(ctx context.Context, namespace, fullType string) (*view.
 		return nil, err
 	}
 	if fullType == resource.JoinTokenStatuses.Type {
-		b.Projector.CountTokenUses()
+		s.Projector.CountTokenUses()
 	}
-	return b.View.Table(fullType), nil
+	return s.View.Table(fullType), nil
 }
 
-func (s stateService) Get(ctx context.Context, request *cosi.GetRequest) (*cosi.GetResponse, error) {
+func (s *service) Get(ctx context.Context, request *cosi.GetRequest) (*cosi.GetResponse, error) {
 	table, err := s.table(ctx, request.Namespace, request.Type)
 	if err != nil {
 		return nil, err
@@ -84,11 +79,14 @@ func newFilter(ctx context.Context, labels []*cosi.LabelQuery, id *cosi.IDQuery)
 	}
 	level := access.Redaction(ctx)
 	return func(r *resource.Resource) bool {
-		return r != nil && pattern.MatchString(r.ID) && (len(labels) == 0 || maskLabels(level, r.Labels).MatchesAny(labels))
+		if r == nil || !pattern.MatchString(r.ID) {
+			return false
+		}
+		return len(labels) == 0 || maskLabels(level, r.Labels).MatchesAny(labels)
 	}, nil
 }
 
-func (s stateService) List(request *cosi.ListRequest, stream grpc.ServerStreamingServer[cosi.ListResponse]) error {
+func (s *service) List(request *cosi.ListRequest, stream grpc.ServerStreamingServer[cosi.ListResponse]) error {
 	table, err := s.table(stream.Context(), request.Namespace, request.Type)
 	if err != nil {
 		return err
@@ -126,7 +124,7 @@ type watch struct {
 	bytes   int
 }
 
-func (s stateService) Watch(request *cosi.WatchRequest, stream grpc.ServerStreamingServer[cosi.WatchResponse]) error {
+func (s *service) Watch(request *cosi.WatchRequest, stream grpc.ServerStreamingServer[cosi.WatchResponse]) error {
 	table, err := s.table(stream.Context(), request.Namespace, request.Type)
 	if err != nil {
 		return err
@@ -155,10 +153,11 @@ func (s stateService) Watch(request *cosi.WatchRequest, stream grpc.ServerStream
 func (w *watch) open(table *view.Table) (first func() error, err error) {
 	options, id := w.request.GetOptions(), w.request.GetId()
 	byID, resuming, tail := w.request.Id != nil, len(options.GetStartFromBookmark()) > 0, max(0, int(options.GetTailEvents()))
+	contents := options.GetBootstrapContents()
 	switch {
-	case byID && (options.GetBootstrapContents() || len(options.GetLabelQuery()) > 0):
+	case byID && contents, byID && len(options.GetLabelQuery()) > 0:
 		return nil, status.Error(codes.Unimplemented, "a watch of one ID takes neither bootstrap contents nor label queries")
-	case options.GetBootstrapContents() && (resuming || tail > 0) || resuming && tail > 0:
+	case contents && resuming, contents && tail > 0, resuming && tail > 0:
 		return nil, status.Error(codes.InvalidArgument, "bootstrap contents, tail events and a bookmark exclude each other")
 	case byID:
 		w.matches = func(r *resource.Resource) bool { return r != nil && r.ID == id }
@@ -184,7 +183,7 @@ func (w *watch) open(table *view.Table) (first func() error, err error) {
 			}
 			return w.sendChange(view.Event{New: current}, w.cursor.Bookmark())
 		}
-	case options.GetBootstrapContents():
+	case contents:
 		var all []*resource.Resource
 		all, w.cursor = table.List()
 		first = func() error { return w.bootstrap(all) }

@@ -14,8 +14,8 @@ import (
 )
 
 // commit stores an edit that the caller may make.
-func (b *Backend) commit(ctx context.Context, run func(*intent.Edit) error) (intent.Result, error) {
-	result, err := b.Editor.Commit(ctx, guarded(ctx, access.Write, run))
+func (s *service) commit(ctx context.Context, run func(*intent.Edit) error) (intent.Result, error) {
+	result, err := s.Editor.Commit(ctx, guarded(ctx, access.Write, run))
 	if err != nil {
 		return result, statusOf(err)
 	}
@@ -25,29 +25,29 @@ func (b *Backend) commit(ctx context.Context, run func(*intent.Edit) error) (int
 
 // write is commit for the calls that store one resource and return it. They have no place for
 // warnings, so those go to the log.
-func (b *Backend) write(ctx context.Context, wire *cosi.Resource, run func(*intent.Edit, *resource.Resource) error) (*cosi.Resource, error) {
+func (s *service) write(ctx context.Context, wire *cosi.Resource, run func(*intent.Edit, *resource.Resource) error) (*cosi.Resource, error) {
 	r, err := accept(ctx, access.Write, wire)
 	if err != nil {
 		return nil, err
 	}
-	result, err := b.commit(ctx, func(edit *intent.Edit) error { return run(edit, r) })
+	result, err := s.commit(ctx, func(edit *intent.Edit) error { return run(edit, r) })
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range result.Warnings {
-		b.Logger.Warn("accepted a doubtful resource", "warning", redact.String(redact.Credentials, warning.String()))
+		s.Logger.Warn("accepted a doubtful resource", "warning", redact.String(redact.Credentials, warning.String()))
 	}
 	return reply(ctx, result.Changes[0].After)
 }
 
-func (s stateService) Create(ctx context.Context, request *cosi.CreateRequest) (*cosi.CreateResponse, error) {
+func (s *service) Create(ctx context.Context, request *cosi.CreateRequest) (*cosi.CreateResponse, error) {
 	wire, err := s.write(ctx, request.Resource, func(edit *intent.Edit, r *resource.Resource) error {
 		return edit.Create(r, request.GetOptions().GetOwner())
 	})
 	return &cosi.CreateResponse{Resource: wire}, err
 }
 
-func (s stateService) Update(ctx context.Context, request *cosi.UpdateRequest) (*cosi.UpdateResponse, error) {
+func (s *service) Update(ctx context.Context, request *cosi.UpdateRequest) (*cosi.UpdateResponse, error) {
 	wire, err := s.write(ctx, request.NewResource, func(edit *intent.Edit, r *resource.Resource) error {
 		return edit.Update(r, request.GetOptions().GetOwner(), resource.Phase(request.GetOptions().GetExpectedPhase()))
 	})
@@ -62,27 +62,27 @@ type target interface {
 }
 
 // remove runs one of those calls on a stored resource, or link on a Link.
-func (b *Backend) remove(ctx context.Context, t target, run func(*intent.Edit, resource.Ref) error, link func(context.Context, string) error) error {
-	if _, err := b.table(ctx, t.GetNamespace(), t.GetType()); err != nil {
+func (s *service) remove(ctx context.Context, t target, run func(*intent.Edit, resource.Ref) error, link func(context.Context, string) error) error {
+	if _, err := s.table(ctx, t.GetNamespace(), t.GetType()); err != nil {
 		return err
 	}
-	if err := b.mayRemove(ctx, access.Write, resource.Ref{Type: t.GetType(), ID: t.GetId()}); err != nil {
+	if err := s.mayRemove(ctx, access.Write, resource.Ref{Type: t.GetType(), ID: t.GetId()}); err != nil {
 		return err
 	}
 	if t.GetType() == resource.Links.Type {
 		return statusOf(link(ctx, t.GetId()))
 	}
-	_, err := b.commit(ctx, func(edit *intent.Edit) error { return run(edit, resource.Ref{Type: t.GetType(), ID: t.GetId()}) })
+	_, err := s.commit(ctx, func(edit *intent.Edit) error { return run(edit, resource.Ref{Type: t.GetType(), ID: t.GetId()}) })
 	return err
 }
 
-func (s stateService) Destroy(ctx context.Context, request *cosi.DestroyRequest) (*cosi.DestroyResponse, error) {
+func (s *service) Destroy(ctx context.Context, request *cosi.DestroyRequest) (*cosi.DestroyResponse, error) {
 	return &cosi.DestroyResponse{}, s.remove(ctx, request, func(edit *intent.Edit, ref resource.Ref) error {
 		return edit.Destroy(ref, request.GetOptions().GetOwner())
 	}, s.forget)
 }
 
-func (s stateService) Teardown(ctx context.Context, request *cosi.TeardownRequest) (*cosi.TeardownResponse, error) {
+func (s *service) Teardown(ctx context.Context, request *cosi.TeardownRequest) (*cosi.TeardownResponse, error) {
 	err := s.remove(ctx, request, func(edit *intent.Edit, ref resource.Ref) error {
 		return edit.Teardown(ref, request.GetOptions().GetOwner())
 	}, s.letGo)
@@ -93,7 +93,7 @@ func (s stateService) Teardown(ctx context.Context, request *cosi.TeardownReques
 	return &cosi.TeardownResponse{DestroyReady: left == nil || len(left.Finalizers) == 0}, nil
 }
 
-func (s stateService) TeardownAndDestroy(ctx context.Context, request *cosi.TeardownAndDestroyRequest) (*cosi.TeardownAndDestroyResponse, error) {
+func (s *service) TeardownAndDestroy(ctx context.Context, request *cosi.TeardownAndDestroyRequest) (*cosi.TeardownAndDestroyResponse, error) {
 	err := s.remove(ctx, request, func(edit *intent.Edit, ref resource.Ref) error {
 		edit.Piecemeal()
 		return edit.Remove(ref, request.GetOptions().GetOwner())
@@ -105,10 +105,10 @@ func (s stateService) TeardownAndDestroy(ctx context.Context, request *cosi.Tear
 }
 
 // awaitGone waits for the end of a removal that has begun.
-func (b *Backend) awaitGone(ctx context.Context, ref resource.Ref) error {
-	first, _ := b.View.Table(ref.Type).Follow(ref.ID)
+func (s *service) awaitGone(ctx context.Context, ref resource.Ref) error {
+	first, _ := s.View.Table(ref.Type).Follow(ref.ID)
 	for {
-		current, cursor := b.View.Table(ref.Type).Follow(ref.ID)
+		current, cursor := s.View.Table(ref.Type).Follow(ref.ID)
 		switch {
 		case current == nil || first == nil || !current.Created.Equal(first.Created):
 			return nil
@@ -122,20 +122,20 @@ func (b *Backend) awaitGone(ctx context.Context, ref resource.Ref) error {
 }
 
 // letGo returns once a machine that Roost has given up on has left its cluster.
-func (b *Backend) letGo(ctx context.Context, id string) error {
-	result, err := b.commit(ctx, func(edit *intent.Edit) error { return edit.LetGo(id) })
+func (s *service) letGo(ctx context.Context, id string) error {
+	result, err := s.commit(ctx, func(edit *intent.Edit) error { return edit.LetGo(id) })
 	if err != nil || len(result.Changes) == 0 {
 		return err
 	}
-	return b.awaitGone(ctx, resource.MachineSetNodes.Ref(id))
+	return s.awaitGone(ctx, resource.MachineSetNodes.Ref(id))
 }
 
-func (b *Backend) forget(ctx context.Context, id string) error {
-	if err := b.letGo(ctx, id); err != nil {
+func (s *service) forget(ctx context.Context, id string) error {
+	if err := s.letGo(ctx, id); err != nil {
 		return err
 	}
-	if err := b.Editor.Forget(ctx, id); err != nil {
+	if err := s.Editor.Forget(ctx, id); err != nil {
 		return err
 	}
-	return b.Logs.Remove(id)
+	return s.Logs.Remove(id)
 }

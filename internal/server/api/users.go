@@ -31,23 +31,23 @@ func describeUser(ctx context.Context, event audit.Event, email, roleName string
 	access.Describe(ctx, target)
 }
 
-func (s managementService) CreateUser(ctx context.Context, request *management.CreateUserRequest) (*management.CreateUserResponse, error) {
+func (s *service) CreateUser(ctx context.Context, request *management.CreateUserRequest) (*management.CreateUserResponse, error) {
 	describeUser(ctx, audit.Create, request.Email, request.Role)
 	id, err := s.People.Create(ctx, request.Email, request.Role)
 	return &management.CreateUserResponse{UserId: id}, statusOf(err)
 }
 
-func (s managementService) UpdateUser(ctx context.Context, request *management.UpdateUserRequest) (*emptypb.Empty, error) {
+func (s *service) UpdateUser(ctx context.Context, request *management.UpdateUserRequest) (*emptypb.Empty, error) {
 	describeUser(ctx, audit.Update, request.Email, request.Role)
 	return &emptypb.Empty{}, statusOf(s.People.SetRole(ctx, request.Email, request.Role))
 }
 
-func (s managementService) DestroyUser(ctx context.Context, request *management.DestroyUserRequest) (*emptypb.Empty, error) {
+func (s *service) DestroyUser(ctx context.Context, request *management.DestroyUserRequest) (*emptypb.Empty, error) {
 	describeUser(ctx, audit.Destroy, request.Email, "")
 	return &emptypb.Empty{}, statusOf(s.People.Delete(ctx, request.Email))
 }
 
-func (s managementService) ListUsers(context.Context, *emptypb.Empty) (*management.ListUsersResponse, error) {
+func (s *service) ListUsers(context.Context, *emptypb.Empty) (*management.ListUsersResponse, error) {
 	response := &management.ListUsersResponse{}
 	for _, user := range store.Users.All(s.Store.Snapshot()) {
 		entry := &management.ListUsersResponse_User{Id: user.ID, Email: user.Email, Role: user.Role, SamlLabels: map[string]string{}}
@@ -62,23 +62,13 @@ func (s managementService) ListUsers(context.Context, *emptypb.Empty) (*manageme
 	return response, nil
 }
 
-type userService struct {
-	roost.UnimplementedUserServiceServer
-	*Backend
-}
-
-func (s userService) ResetUser(ctx context.Context, request *roost.ResetUserRequest) (*roost.ResetUserResponse, error) {
+func (s *service) ResetUser(ctx context.Context, request *roost.ResetUserRequest) (*roost.ResetUserResponse, error) {
 	describeUser(ctx, audit.Update, request.Email, "")
 	link, expires, err := s.People.Reset(ctx, request.Email)
 	return &roost.ResetUserResponse{Link: link, Expires: timestamppb.New(expires)}, statusOf(err)
 }
 
-type authService struct {
-	auth.UnimplementedAuthServiceServer
-	*Backend
-}
-
-func (s authService) RegisterPublicKey(ctx context.Context, request *auth.RegisterPublicKeyRequest) (*auth.RegisterPublicKeyResponse, error) {
+func (s *service) RegisterPublicKey(ctx context.Context, request *auth.RegisterPublicKeyRequest) (*auth.RegisterPublicKeyResponse, error) {
 	key, role, from := request.PublicKey, "", ""
 	if len(key.GetWebauthnData()) > 0 || key.GetPlainKey() != nil {
 		return nil, status.Error(codes.Unimplemented, "Roost takes only OpenPGP keys; send one in pgp_data")
@@ -95,15 +85,15 @@ func (s authService) RegisterPublicKey(ctx context.Context, request *auth.Regist
 	return &auth.RegisterPublicKeyResponse{LoginUrl: url, PublicKeyId: id}, statusOf(err)
 }
 
-func (s authService) AwaitPublicKeyConfirmation(ctx context.Context, request *auth.AwaitPublicKeyConfirmationRequest) (*emptypb.Empty, error) {
+func (s *service) AwaitPublicKeyConfirmation(ctx context.Context, request *auth.AwaitPublicKeyConfirmationRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, statusOf(s.People.AwaitKey(ctx, request.PublicKeyId))
 }
 
 // ConfirmPublicKey would let a key, once stolen, confirm its own successors for ever.
-func (s authService) ConfirmPublicKey(context.Context, *auth.ConfirmPublicKeyRequest) (*emptypb.Empty, error) {
+func (s *service) ConfirmPublicKey(context.Context, *auth.ConfirmPublicKeyRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.PermissionDenied, "a key is confirmed only in a browser; open its login URL")
 }
 
-func (s authService) RevokePublicKey(ctx context.Context, request *auth.RevokePublicKeyRequest) (*emptypb.Empty, error) {
+func (s *service) RevokePublicKey(ctx context.Context, request *auth.RevokePublicKeyRequest) (*emptypb.Empty, error) {
 	return &emptypb.Empty{}, statusOf(s.People.RevokeKey(ctx, request.PublicKeyId))
 }

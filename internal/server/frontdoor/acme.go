@@ -90,7 +90,8 @@ func (a *ACME) complete() error {
 	if err != nil || !strings.Contains(host, ".") {
 		return fmt.Errorf("ACME needs a full DNS name such as roost.example.com, and %q is none", a.Host)
 	}
-	if a.Email != "" && !isBareAddress(a.Email) {
+	contact, err := mail.ParseAddress(a.Email)
+	if bare := err == nil && contact.Address == a.Email; a.Email != "" && !bare {
 		return fmt.Errorf("the ACME contact %q is not an email address; write it like ops@example.com", a.Email)
 	}
 	a.DirectoryURL = cmp.Or(a.DirectoryURL, certmagic.LetsEncryptProductionCA)
@@ -102,11 +103,6 @@ func (a *ACME) complete() error {
 	}
 	a.Host, a.Logger = host, cmp.Or(a.Logger, slog.New(slog.DiscardHandler)).With("host", host)
 	return nil
-}
-
-func isBareAddress(email string) bool {
-	address, err := mail.ParseAddress(email)
-	return err == nil && address.Address == email
 }
 
 // acmeKeeper holds one name's certificate. certmagic places the orders and stores what they bring,

@@ -54,7 +54,8 @@ type RPCServer interface {
 // Serve runs until ctx ends, which is not an error, or the listener fails. It has then
 // stopped the gRPC server and closed the listener and every connection, hijacked ones too.
 //
-// TLS ends here, so the gRPC server must have no transport credentials of its own.
+// TLS ends here, so the gRPC server must have no transport credentials of its own. The
+// configuration's GetConfigForClient is not used.
 func Serve(ctx context.Context, listener net.Listener, config *tls.Config, grpcServer RPCServer, handler http.Handler) error {
 	return serve(ctx, listener, config, grpcServer, handler, defaultLimits)
 }
@@ -122,6 +123,8 @@ func withGRPCFallback(grpcServer RPCServer, handler http.Handler) http.Handler {
 	})
 }
 
+// door completes the handshakes, and hands each connection to the gRPC server or the HTTP server.
+// A handshake holds a place in slots. When none is free, a send on evict ends one that is past its grace.
 type door struct {
 	config    *tls.Config
 	limits    limits
@@ -206,25 +209,13 @@ func answerPlainHTTP(conn *clientConn) {
 // withRouting returns a configuration that offers both HTTP versions and notes on each
 // clientConn what the client offered.
 func withRouting(base *tls.Config) *tls.Config {
-	config := withHTTP(base)
+	config := base.Clone()
+	config.NextProtos = append([]string{"h2", "http/1.1"}, base.NextProtos...)
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		offered := hello.SupportedProtos
 		hello.Conn.(*clientConn).offersOnlyH2 = slices.Contains(offered, "h2") && !slices.Contains(offered, "http/1.1")
-		if base.GetConfigForClient == nil {
-			return nil, nil
-		}
-		specific, err := base.GetConfigForClient(hello)
-		if specific == nil {
-			return nil, err
-		}
-		return withHTTP(specific), err
+		return nil, nil
 	}
-	return config
-}
-
-func withHTTP(base *tls.Config) *tls.Config {
-	config := base.Clone()
-	config.NextProtos = append([]string{"h2", "http/1.1"}, base.NextProtos...)
 	return config
 }
 
@@ -239,3 +230,39 @@ func (c *clientConn) Close() error {
 	c.forget()
 	return c.Conn.Close()
 }
+
+// handoff is a listener whose connections were accepted elsewhere.
+type handoff struct {
+	address net.Addr
+	conns   chan net.Conn
+	closed  chan struct{}
+	once    sync.Once
+}
+
+func newHandoff(address net.Addr) *handoff {
+	return &handoff{address: address, conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+func (h *handoff) give(conn net.Conn) {
+	select {
+	case h.conns <- conn:
+	case <-h.closed:
+		conn.Close()
+	}
+}
+
+func (h *handoff) Accept() (net.Conn, error) {
+	select {
+	case conn := <-h.conns:
+		return conn, nil
+	case <-h.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (h *handoff) Close() error {
+	h.once.Do(func() { close(h.closed) })
+	return nil
+}
+
+func (h *handoff) Addr() net.Addr { return h.address }

@@ -94,7 +94,8 @@ func checkURL(text string) error {
 		return errors.New("not a plain URL; write it like https://login.example.com")
 	}
 	ip, _ := netip.ParseAddr(u.Hostname()) // a name is no loopback address
-	if u.Scheme != "https" && (u.Scheme != "http" || !ip.IsLoopback() && u.Hostname() != "localhost") {
+	loopback := ip.IsLoopback() || u.Hostname() == "localhost"
+	if plainAndLocal := u.Scheme == "http" && loopback; u.Scheme != "https" && !plainAndLocal {
 		return errors.New("not an https URL; only loopback may go without TLS")
 	}
 	return nil

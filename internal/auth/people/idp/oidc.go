@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -133,19 +134,19 @@ func (o *OIDC) Finish(r *http.Request, server string, attempt Attempt) (people.A
 	return o.assertion(id, said)
 }
 
-// verify checks the audience itself, to name the claim.
+// verify checks the issuer and the audience itself, to name the claim.
 func (o *OIDC) verify(ctx context.Context, provider *oidc.Provider, raw string, attempt Attempt) (id *oidc.IDToken, said claims, err error) {
-	if id, err = provider.Verifier(&oidc.Config{SkipClientIDCheck: true}).Verify(ctx, raw); err == nil {
+	if id, err = provider.Verifier(&oidc.Config{SkipClientIDCheck: true, SkipIssuerCheck: true}).Verify(ctx, raw); err == nil {
 		err = id.Claims(&said)
 	}
 	expired, late := errors.AsType[*oidc.TokenExpiredError](err)
 	switch party := said.text("azp"); {
 	case late:
 		return nil, nil, refusef(`the ID token's claim "exp" is %s, which has passed; check the clocks`, expired.Expiry.UTC())
-	case err != nil && strings.Contains(err.Error(), "different provider"):
-		return nil, nil, refusef(`the ID token's claim "iss" is wrong: %.300s`, err)
 	case err != nil:
 		return nil, nil, refusef("the ID token is not valid: %.300s", err)
+	case !o.isIssuer(id.Issuer):
+		return nil, nil, refusef(`the ID token's claim "iss" is wrong: it is %.200q, and not the --oidc-issuer %q`, id.Issuer, o.config.Issuer)
 	case !slices.Contains(id.Audience, o.config.ClientID):
 		return nil, nil, refusef(`the ID token's claim "aud" is %.100q, and lacks the client ID %q`, id.Audience, o.config.ClientID)
 	case len(id.Audience) > 1 && party != "" && party != o.config.ClientID:
@@ -158,12 +159,21 @@ func (o *OIDC) verify(ctx context.Context, provider *oidc.Provider, raw string, 
 	return id, said, nil
 }
 
+// isIssuer allows for Google, which sometimes names itself without a scheme.
+func (o *OIDC) isIssuer(claim string) bool {
+	if claim == "accounts.google.com" {
+		claim = "https://" + claim
+	}
+	return claim == o.config.Issuer
+}
+
 func (o *OIDC) emailClaim() string { return cmp.Or(o.config.EmailClaim, "email") }
 
 // lacks reports a thin ID token, of a provider that keeps its claims at the UserInfo endpoint.
 func (o *OIDC) lacks(said claims) bool {
-	return said.find(o.emailClaim()) == nil || said.find(verifiedClaim) == nil && !o.config.AllowUnverifiedEmail ||
-		!slices.ContainsFunc(o.labels, func(source labelSource) bool { return said.find(source.claim) != nil })
+	lacksVerification := said.find(verifiedClaim) == nil && !o.config.AllowUnverifiedEmail
+	hasLabels := slices.ContainsFunc(o.labels, func(source labelSource) bool { return said.find(source.claim) != nil })
+	return said.find(o.emailClaim()) == nil || lacksVerification || !hasLabels
 }
 
 const verifiedClaim = "email_verified"
@@ -182,9 +192,7 @@ func withUserInfo(ctx context.Context, provider *oidc.Provider, tokens *oauth2.T
 	case said.text("email") != "" && said.text("email") != all.text("email"):
 		delete(all, verifiedClaim) // it speaks of another address
 	}
-	for name, value := range said {
-		all[name] = value
-	}
+	maps.Copy(all, said)
 	return all, nil
 }
 

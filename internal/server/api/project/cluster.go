@@ -1,7 +1,11 @@
 package project
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/plan"
@@ -11,8 +15,8 @@ import (
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// clusterResources returns a cluster's projections with the parts before the whole, and the summary
-// last, so that a watcher who sees the cluster ready has seen its machines so.
+// clusterResources returns a cluster's projections with the parts before the whole and its
+// summary, so that a watcher who sees the cluster ready has seen its machines so.
 func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStatusSpec) []*resource.Resource {
 	if report == nil {
 		return nil
@@ -73,27 +77,10 @@ func clusterResources(report *execute.Report, lastUpgrade *omni.TalosUpgradeStat
 	add(resource.ClusterReports.New(name, &roost.ClusterReportSpec{
 		Waits: Waits(report.Plan.Waits), Warnings: report.Plan.Warnings, Settled: status.Settled, Summary: wireSummary(summary),
 	}), nil)
+	for _, r := range snapshotResources(report) {
+		add(r, nil)
+	}
 	return all
-}
-
-func wireSummary(s fleet.Summary) *roost.ClusterSummary {
-	wire := &roost.ClusterSummary{
-		State: string(s.State), Ready: s.Ready, ReadyButForConsent: s.ReadyButForConsent, EtcdHealthy: s.EtcdHealthy,
-		Talos: wireVersions(s.Talos), Kubernetes: wireVersions(s.Kubernetes),
-		Change: string(s.Change), MachinesDone: uint32(s.Done), MachinesTotal: uint32(s.Total),
-	}
-	if s.Failure != nil {
-		wire.Failure = Waits([]fleet.Wait{*s.Failure})[0]
-	}
-	return wire
-}
-
-func wireVersions(v fleet.Versions) *roost.ClusterSummary_Versions {
-	wire := &roost.ClusterSummary_Versions{Declared: v.Declared.String()}
-	if !v.Running.IsZero() {
-		wire.Running = v.Running.String()
-	}
-	return wire
 }
 
 var memberStages = map[fleet.Stage]omni.ClusterMachineStatusSpec_Stage{
@@ -246,4 +233,64 @@ func kubernetesUpgrade(report *execute.Report) *omni.KubernetesUpgradeStatusSpec
 		spec.Step = report.Plan.Waits[at].Message
 	}
 	return spec
+}
+
+var rebootPhases = map[fleet.RebootState]roost.RebootStatusSpec_Phase{
+	fleet.RebootOwed:      roost.RebootStatusSpec_WAITING,
+	fleet.RebootDone:      roost.RebootStatusSpec_DONE,
+	fleet.RebootExpired:   roost.RebootStatusSpec_EXPIRED,
+	fleet.RebootCancelled: roost.RebootStatusSpec_CANCELLED,
+}
+
+// RebootStatus describes a member's latest reboot request. It is nil if there was none.
+func RebootStatus(report *execute.Report, id string) *roost.RebootStatusSpec {
+	member := report.Input.Machine(id).Member
+	if member == nil || member.Reboot.State == "" {
+		return nil
+	}
+	request := member.Reboot
+	spec := &roost.RebootStatusSpec{
+		Phase: rebootPhases[request.State], RequestedAt: timestamppb.New(request.Requested), ExpiresAt: timestamppb.New(request.Expires),
+	}
+	if !request.Served.IsZero() {
+		spec.Served, spec.FinishedAt = timestamppb.New(request.Served), timestamppb.New(request.Finished)
+	}
+	if request.State != fleet.RebootOwed {
+		return spec
+	}
+	if member.Operation != nil && member.Operation.Action == fleet.ActionReboot {
+		spec.Phase = roost.RebootStatusSpec_REBOOTING
+	}
+	for _, wait := range report.Plan.Waits {
+		if wait.Machine == id {
+			spec.Message = WaitText(wait)
+		}
+	}
+	return spec
+}
+
+// snapshotResources has nothing for a cluster of which no snapshot was ever tried.
+func snapshotResources(report *execute.Report) []*resource.Resource {
+	name, state := report.Input.Intent.Name, report.Snapshots
+	if len(state.Stored) == 0 && state.Tried.IsZero() {
+		return nil
+	}
+	latest := Time(state.Latest(report.Input.Now))
+	status := &omni.EtcdBackupStatusSpec{
+		Status: omni.EtcdBackupStatusSpec_Ok, Error: state.Error, LastBackupTime: latest, LastBackupAttempt: cmp.Or(Time(state.Tried), latest),
+	}
+	if state.Running {
+		status.Status = omni.EtcdBackupStatusSpec_Running
+	} else if state.Error != "" {
+		status.Status = omni.EtcdBackupStatusSpec_Error
+	}
+	all := []*resource.Resource{resource.EtcdBackupStatuses.New(name, status)}
+	for i, stored := range state.Stored {
+		id := fmt.Sprintf("%s-%d", name, stored.Taken.Unix())
+		if i+1 < len(state.Stored) && state.Stored[i+1].Taken.Unix() == stored.Taken.Unix() {
+			id += stored.Taken.Format(".000")
+		}
+		all = append(all, resource.EtcdBackups.New(id, &omni.EtcdBackupSpec{CreatedAt: timestamppb.New(stored.Taken), Snapshot: stored.Name, Size: uint64(stored.Size)}))
+	}
+	return all
 }

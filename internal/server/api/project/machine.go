@@ -6,10 +6,13 @@ import (
 	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/engine/hosts"
 	"github.com/roostmetal/roost/internal/engine/inventory"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
+	"github.com/roostmetal/roost/internal/server/api/view"
+	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -30,7 +33,7 @@ func (p *Projector) publishMachine(id string) {
 	}
 	status := resource.MachineStatuses.New(id, machineStatus(identity, store.Members.Get(r, id), seen))
 	status.Labels = inventory.Labels(r, identity, seen)
-	for _, projected := range []*resource.Resource{
+	p.View.Publish(
 		resource.Links.New(id, &omni.SiderolinkSpec{
 			NodeSubnet: netip.PrefixFrom(peer.Address, joinargs.LinkPrefix.Bits()).String(), NodePublicKey: peer.Boot,
 			LastEndpoint: endpoint, Connected: seen.Connected,
@@ -39,9 +42,7 @@ func (p *Projector) publishMachine(id string) {
 		resource.Machines.New(id, &omni.MachineSpec{
 			ManagementAddress: peer.Address.String(), Connected: seen.Connected, UseGrpcTunnel: peer.Tunnel.IsValid(),
 		}),
-	} {
-		p.View.Table(projected.Type).Publish(projected)
-	}
+	)
 }
 
 func machineStatus(identity *fleet.Machine, member *fleet.Member, seen *fleet.Observation) *omni.MachineStatusSpec {
@@ -114,6 +115,64 @@ func networkStatus(h *fleet.Hardware) *omni.MachineStatusSpec_NetworkStatus {
 		status.NetworkLinks = append(status.NetworkLinks, &omni.MachineStatusSpec_NetworkStatus_NetworkLinkStatus{
 			LinuxName: l.Name, HardwareAddress: l.MAC, SpeedMbps: l.Mbps, LinkUp: l.Up, Description: l.Description,
 		})
+	}
+	return status
+}
+
+// HostStatuses returns the function that shows hosts' statuses in a view.
+func HostStatuses(resources *view.View) func(name string, status *hosts.Status) {
+	table := resources.Table(resource.HostStatuses.Type)
+	return func(name string, status *hosts.Status) {
+		if status == nil {
+			table.Mirror(name, nil)
+			return
+		}
+		if status.Wait.Code != "" {
+			status.Spec.Wait = Waits([]fleet.Wait{status.Wait})[0]
+		}
+		r := resource.HostStatuses.New(name, status.Spec)
+		r.Labels = status.Labels
+		table.Publish(r)
+	}
+}
+
+// publishRequests publishes the machine requests that a commit changed.
+func (p *Projector) publishRequests(commit store.Commit) {
+	for change := range store.MachineRequests.Changes(commit) {
+		request := change.Latest()
+		for _, r := range []*resource.Resource{
+			resource.MachineRequests.New(request.ID, intent.RequestSpec(request)), resource.MachineRequestStatuses.New(request.ID, requestStatus(request)),
+		} {
+			r.Labels = resource.Labels{resource.LabelProvider: request.Provider, resource.LabelCluster: request.Cluster, resource.LabelMachineSet: request.Set}
+			if request.Ending {
+				r.Phase = resource.TearingDown
+			}
+			if change.After == nil {
+				p.View.Table(r.Type).Mirror(r.ID, nil)
+			} else {
+				p.View.Publish(r)
+			}
+		}
+	}
+}
+
+func requestStatus(request *fleet.MachineRequest) *omni.MachineRequestStatusSpec {
+	status := &omni.MachineRequestStatusSpec{Id: request.Machine, Error: request.Error}
+	switch {
+	case request.Machine != "":
+		status.Stage, status.Status = omni.MachineRequestStatusSpec_PROVISIONED, "in its set"
+	case request.Provisioned:
+		status.Stage, status.Status = omni.MachineRequestStatusSpec_PROVISIONED, "waiting for the machine"
+	case request.Taken:
+		status.Stage, status.Status = omni.MachineRequestStatusSpec_PROVISIONING, "being made"
+	default:
+		status.Status = "waiting for the provider"
+	}
+	if request.Ending {
+		status.Status = "to be destroyed"
+	}
+	if request.Error != "" {
+		status.Stage = omni.MachineRequestStatusSpec_FAILED
 	}
 	return status
 }

@@ -17,7 +17,7 @@ import (
 
 // reportOf has one member, which runs this Talos in a cluster that wants 1.13.0.
 func reportOf(talos string, change func(*plan.MemberStatus)) *execute.Report {
-	m := plan.MemberStatus{ID: "m", Set: "s", Connected: true, Joined: true, Stage: fleet.StageRunning, ConfigCurrent: true, ImageCurrent: true}
+	m := plan.MemberStatus{ID: "m", Set: "s", Connected: true, Joined: true, Talos: version.MustParse(talos), Stage: fleet.StageRunning, ConfigCurrent: true, ImageCurrent: true}
 	change(&m)
 	return &execute.Report{
 		Input: plan.Input{Intent: &fleet.Intent{Talos: version.MustParse("1.13.0")}, Machines: []plan.Machine{{
@@ -47,7 +47,7 @@ func TestSetPhasesAndMemberStages(t *testing.T) {
 	} {
 		report := reportOf("1.13.0", tt.change)
 		m := report.Plan.Status.Members[0]
-		require.Equal(t, tt.phase, setStatus(report, &fleet.Set{ID: "s"}).Phase.String(), "%+v", m)
+		require.Equal(t, tt.phase, setStatus(&fleet.Set{ID: "s"}, report.Plan.Status.Sets()["s"]).Phase.String(), "%+v", m)
 		require.Equal(t, tt.stage, memberStatus(m, report.Input.Machines[0]).Stage.String(), "%+v", m)
 	}
 }

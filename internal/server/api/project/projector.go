@@ -9,6 +9,7 @@ package project
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -138,12 +139,8 @@ func (p *Projector) Track(ctx context.Context) (_ context.Context, flush func())
 	}
 }
 
-// Flush computes the statuses of clusters now.
-func (p *Projector) Flush(clusters ...string) {
-	for _, name := range clusters {
-		p.recompute(subject{aCluster, name})
-	}
-}
+// Flush computes the statuses of a cluster now.
+func (p *Projector) Flush(cluster string) { p.recompute(subject{aCluster, cluster}) }
 
 // CountTokenUses computes the join tokens' statuses now. They lag in a rush of joins, and clients
 // decide from them whether a token may be revoked.
@@ -257,6 +254,8 @@ func (p *Projector) refresh(s subject) {
 		_ = tasks.Contain("the status of cluster "+s.id, func() { p.publishCluster(s.id) })
 	case allJoinTokens:
 		_ = tasks.Contain("the status of the join tokens", p.publishTokens)
+	default:
+		panic(fmt.Sprintf("subjects of kind %d have no statuses", s.kind))
 	}
 }
 
@@ -284,8 +283,7 @@ func (p *Projector) release(s subject) {
 
 func (p *Projector) publishCluster(name string) {
 	upgrade := resource.TalosUpgradeStatuses.Spec(p.View.Table(resource.TalosUpgradeStatuses.Type).Get(name))
-	report := p.Engine.Report(name)
-	for _, removed := range p.replace(name, append(clusterResources(report, upgrade), snapshotResources(report)...)) {
+	for _, removed := range p.replace(name, clusterResources(p.Engine.Report(name), upgrade)) {
 		// Whoever has waited for a machine to leave its cluster must find it free.
 		if removed.Type == resource.ClusterMachineStatuses.Type {
 			p.recompute(subject{aMachine, removed.ID})
@@ -315,7 +313,7 @@ func (p *Projector) replace(cluster string, resources []*resource.Resource) (rem
 	now := make(map[resource.Ref]bool, len(resources))
 	for _, r := range resources {
 		if now[r.Ref()] = true; !movedOn(r.Ref()) {
-			p.View.Table(r.Type).Publish(r)
+			p.View.Publish(r)
 		}
 	}
 	for ref := range p.shown[cluster] {

@@ -3,6 +3,7 @@ package project
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/link/sink"
 	"github.com/roostmetal/roost/internal/model/version"
+	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/buildinfo"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/omni"
@@ -26,7 +28,7 @@ const (
 )
 
 func (p *Projector) publishServer() {
-	all := []*resource.Resource{
+	p.View.Publish(
 		resource.SysVersions.New(resource.SysVersionID, &omni.SysVersionSpec{
 			BackendVersion: omniRelease + "+roost." + strings.ReplaceAll(buildinfo.Version(), "+", "."),
 			InstanceName:   InstanceName, BackendApiVersion: omniAPIVersion,
@@ -43,12 +45,9 @@ func (p *Projector) publishServer() {
 		resource.Namespaces.New(resource.ProviderNamespace, &cosi.NamespaceSpec{Description: "Requests to infrastructure providers."}),
 		resource.Namespaces.New(resource.ExternalNamespace, &cosi.NamespaceSpec{Description: "Snapshots of etcd."}),
 		resource.Namespaces.New(resource.MetaNamespace, &cosi.NamespaceSpec{Description: "Definitions of types and namespaces."}),
-	}
+	)
 	for _, def := range resource.Definitions() {
-		all = append(all, resource.ResourceDefinitions.New(strings.ToLower(def.Type), def.Describe()))
-	}
-	for _, r := range all {
-		p.View.Table(r.Type).Publish(r)
+		p.View.Publish(resource.ResourceDefinitions.New(strings.ToLower(def.Type), def.Describe()))
 	}
 }
 
@@ -79,8 +78,29 @@ func (p *Projector) LoadTalosVersions(ctx context.Context) error {
 		for minor := oldest; minor <= newest; minor++ {
 			spec.CompatibleKubernetesVersions = append(spec.CompatibleKubernetesVersions, fmt.Sprintf("1.%d.0", minor))
 		}
-		p.View.Table(resource.TalosVersions.Type).Publish(resource.TalosVersions.New(spec.Version, spec))
+		p.View.Publish(resource.TalosVersions.New(spec.Version, spec))
 	}
 	p.catalogue.read = time.Now()
 	return nil
+}
+
+// publishUsers shows each user as Omni does: a User by ID, and an Identity by e-mail address.
+func (p *Projector) publishUsers(commit store.Commit) {
+	users, identities := p.View.Table(resource.Users.Type), p.View.Table(resource.Identities.Type)
+	for change := range store.Users.Changes(commit) {
+		was, user := change.Before, change.After
+		stays := was != nil && user != nil && user.ID == was.ID
+		if was != nil && !stays {
+			identities.Mirror(was.Email, nil)
+			users.Mirror(was.ID, nil)
+		}
+		if user == nil {
+			continue
+		}
+		identity := resource.Identities.New(user.Email, &omni.IdentitySpec{UserId: user.ID})
+		maps.Copy(identity.Labels, user.Labels)
+		identity.Labels[resource.LabelUserID] = user.ID
+		users.Publish(resource.Users.New(user.ID, &omni.UserSpec{Role: user.Role}))
+		identities.Publish(identity)
+	}
 }

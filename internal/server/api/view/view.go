@@ -64,6 +64,13 @@ func New() *View {
 // Table returns the table of a type, or nil for an unknown one.
 func (v *View) Table(fullType string) *Table { return v.tables[fullType] }
 
+// Publish is Table.Publish for resources of any types, in the order given.
+func (v *View) Publish(resources ...*resource.Resource) {
+	for _, r := range resources {
+		v.Table(r.Type).Publish(r)
+	}
+}
+
 // Table is the resources of one type.
 type Table struct {
 	epoch [8]byte
@@ -123,7 +130,8 @@ func (t *Table) set(id string, r *resource.Resource) {
 		event.size = proto.Size(event.Old.Spec) + proto.Size(event.Old.Metadata.Proto())
 	}
 	t.events, t.bytes = append(t.events, event), t.bytes+event.size
-	for len(t.events) > maxEvents || t.bytes > maxEventBytes && len(t.events) > 1 {
+	overfull := func() bool { return len(t.events) > maxEvents || t.bytes > maxEventBytes }
+	for len(t.events) > 1 && overfull() {
 		t.dropOldest()
 	}
 	if len(t.events) > alwaysKept && !t.aging {
