@@ -112,11 +112,10 @@ func (a *agent) step(b *boot) (again time.Duration) {
 	err := a.connect(b, f)
 	if err == nil {
 		node, err = a.kubelet.sync(b.ctx, a.client, f)
-		_ = b.update(func() error {
+		b.react(func() {
 			if b.services.kube.client = a.client; err == nil {
 				b.services.kube.node = node
 			}
-			return nil
 		})
 		if f.leader {
 			var failed error

@@ -68,7 +68,7 @@ func (b *boot) serveConfigured() {
 		defer b.mu.Unlock()
 		config := &tls.Config{
 			Certificates: []tls.Certificate{*b.certificate}, MinVersion: tls.VersionTLS13,
-			ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: pki.Pool(b.authorities()...),
+			ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: b.authorities(),
 		}
 		if b.minor() >= 12 || b.active.Machine.Features.CheckKeyUsage {
 			config.VerifyConnection = onlyClientAuth
@@ -137,7 +137,7 @@ func (a *api) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo
 		message, _ := reply.(proto.Message)
 		return message, err
 	})
-	if from, ok := peer.FromContext(ctx); ok && err == nil && a.boot.losesReplyTo(path.Base(c.method)) {
+	if from, ok := peer.FromContext(ctx); ok && err == nil && a.boot.takeLostReply(path.Base(c.method)) {
 		if from, ok := from.Addr.(caller); ok {
 			_ = from.conn.Close()
 		}
@@ -166,7 +166,8 @@ func (a *api) stream(service any, stream grpc.ServerStream, info *grpc.StreamSer
 	return err
 }
 
-func (b *boot) losesReplyTo(method string) bool {
+// takeLostReply uses up the fault of LoseNextReply, if that is set for this method.
+func (b *boot) takeLostReply(method string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	wanted := b.faults.loseReplyTo

@@ -186,13 +186,12 @@ func (b *boot) revertAfter(timeout time.Duration) {
 	previous := b.active
 	var timer *time.Timer
 	timer = time.AfterFunc(max(timeout, 0), func() {
-		_ = b.update(func() error {
+		b.react(func() {
 			if b.revert == timer && previous.Complete() == b.active.Complete() {
 				b.revert = nil
 				b.warnf("the tried config was not confirmed, so the previous one is back")
 				b.activate(previous)
 			}
-			return nil
 		})
 	})
 	b.revert = timer

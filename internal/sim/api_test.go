@@ -72,12 +72,12 @@ func TestRule12RefusesBadConfigs(t *testing.T) {
 		spec
 		inMaintenance codes.Code
 	}{
-		"keys are unknown":       {spec{install: "disk: /dev/sda, grubUseUKICmdline: true"}, codes.Unknown},
-		"not registered":     {spec{documents: "apiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable"}, codes.Unknown},
-		"duplicate document": {spec{documents: l.trustDocument()}, codes.Unknown},
-		"a worker may not have":    {spec{worker: true, cluster: "etcd: {}"}, codes.InvalidArgument},
-		"too new":            {spec{kubernetes: "v1.35.0"}, codes.InvalidArgument},
-		"too old":            {spec{kubernetes: "v1.28.0"}, codes.InvalidArgument},
+		"keys are unknown":      {spec{install: "disk: /dev/sda, grubUseUKICmdline: true"}, codes.Unknown},
+		"not registered":        {spec{documents: "apiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable"}, codes.Unknown},
+		"duplicate document":    {spec{documents: l.trustDocument()}, codes.Unknown},
+		"a worker may not have": {spec{worker: true, cluster: "etcd: {}"}, codes.InvalidArgument},
+		"too new":               {spec{kubernetes: "v1.35.0"}, codes.InvalidArgument},
+		"too old":               {spec{kubernetes: "v1.28.0"}, codes.InvalidArgument},
 	} {
 		requireCode(t, tt.inMaintenance, maintenance.apply(l.config(tt.spec), auto), want)
 		requireCode(t, codes.InvalidArgument, running.apply(l.config(tt.spec), auto), want)

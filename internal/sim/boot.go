@@ -80,7 +80,7 @@ func (m *Machine) startBoot() *boot {
 	}
 	b := &boot{
 		Machine: m, id: uuid.NewString(), began: time.Now(), nodeID: rand.Text(), stage: StageBooting,
-		wake: make(chan struct{}, 1), changes: make(chan struct{}), meta: m.fleet.medium.Meta.clone(),
+		wake: make(chan struct{}, 1), changes: make(chan struct{}), meta: m.medium.Meta.clone(),
 		pulled: map[pulledImage]image{}, versions: map[resourceKey]resourceVersion{}, logSinks: map[string]context.CancelFunc{},
 		variables: map[string]string{},
 	}
@@ -111,10 +111,7 @@ func (m *Machine) startBoot() *boot {
 // run returns when the boot has ended and nothing of it is left.
 func (b *boot) run() {
 	if b.unlockState() == nil && b.update(b.initialize) == nil && b.awaitConfig() == nil {
-		_ = b.update(func() error {
-			b.start("boot", "", b.bootSequence)
-			return nil
-		})
+		b.react(func() { b.start("boot", "", b.bootSequence) })
 		b.converge()
 	}
 	<-b.ctx.Done()
@@ -212,13 +209,6 @@ func (b *boot) spawn(task func()) {
 	}
 }
 
-// locked runs work that nobody needs to be told about.
-func (b *boot) locked(work func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	work()
-}
-
 // update runs change and tells everyone who waits. It does nothing once the boot has ended.
 func (b *boot) update(change func() error) error {
 	b.mu.Lock()
@@ -231,6 +221,14 @@ func (b *boot) update(change func() error) error {
 		b.changed()
 	}
 	return err
+}
+
+// react is update for a change that cannot fail.
+func (b *boot) react(change func()) {
+	_ = b.update(func() error {
+		change()
+		return nil
+	})
 }
 
 // changed is locked.

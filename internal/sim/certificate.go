@@ -39,15 +39,6 @@ func (b *boot) certificateRequest() certificateRequest {
 	return certificateRequest{pki.Subject{CommonName: b.fqdn(), Names: names, Usage: pki.Server, Lifetime: certificateLifetime}, b.active.Machine.CA}
 }
 
-// authorities returns the CAs that the machine trusts for the Talos API. Locked.
-func (b *boot) authorities() [][]byte {
-	all := [][]byte{b.active.Machine.CA.Cert}
-	for _, ca := range b.active.Machine.AcceptedCAs {
-		all = append(all, ca.Cert)
-	}
-	return all
-}
-
 // endpointOnLink returns the cluster endpoint if it is a link address. Locked.
 func (b *boot) endpointOnLink() netip.AddrPort {
 	endpoint := b.endpoint()
@@ -73,7 +64,7 @@ func (b *boot) keepCertified() {
 		if err != nil {
 			wait = b.fleet.timer(retryInterval)
 		}
-		_ = b.update(func() error {
+		b.react(func() {
 			if err == nil {
 				if b.certificate = &cert; b.api == nil {
 					b.serveConfigured()
@@ -82,7 +73,6 @@ func (b *boot) keepCertified() {
 				failure = err.Error()
 				b.warnf("the API has no certificate yet: %v", err)
 			}
-			return nil
 		})
 		ctx, cancel := context.WithTimeout(b.ctx, wait)
 		_ = b.await(ctx, func() bool { return !reflect.DeepEqual(request, b.certificateRequest()) })
@@ -112,7 +102,7 @@ func (b *boot) obtainCertificate(request certificateRequest) (tls.Certificate, e
 // as on a site that cannot reach the discovery service.
 func (b *boot) askTrustd(csr []byte) ([]byte, error) {
 	b.mu.Lock()
-	host, token, roots := b.endpointOnLink().Addr(), b.active.Machine.Token, pki.Pool(b.authorities()...)
+	host, token, roots := b.endpointOnLink().Addr(), b.active.Machine.Token, b.authorities()
 	controlPlanes := b.neighbours((*lan.Tx).ControlPlanes)
 	b.mu.Unlock()
 

@@ -18,7 +18,6 @@ import (
 	"github.com/roostmetal/roost/internal/sim/lan"
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	"github.com/roostmetal/roost/internal/sim/pki"
-	"github.com/roostmetal/roost/proto/talos/resources"
 )
 
 // Buckets with one entry for each etcd cluster.
@@ -28,16 +27,6 @@ const (
 	// bucketAPIServers holds the kubeapi.Access of a real API server, which is empty while it starts.
 	bucketAPIServers = "apiservers"
 )
-
-// staticPodKinds are the programs of a control plane, the API server first.
-var staticPodKinds = [...]struct {
-	name, configType string
-	component        func(*nodeconfig.Cluster) nodeconfig.Component
-}{
-	{resources.IDAPIServerConfig, resources.TypeAPIServerConfig, func(c *nodeconfig.Cluster) nodeconfig.Component { return c.APIServer }},
-	{resources.IDControllerManagerConfig, resources.TypeControllerManagerConfig, func(c *nodeconfig.Cluster) nodeconfig.Component { return c.ControllerManager }},
-	{resources.IDSchedulerConfig, resources.TypeSchedulerConfig, func(c *nodeconfig.Cluster) nodeconfig.Component { return c.Scheduler }},
-}
 
 type staticPod struct {
 	image          string
@@ -76,7 +65,7 @@ func (b *boot) stepControlPlane(tx *lan.Tx) {
 		var pod staticPod
 		keepsRunning := s.etcd.running.value != 0 && s.pods[i].value != pod
 		if b.etcdHealthy() || keepsRunning {
-			pod = staticPod{kind.component(b.active.Cluster).Image, b.settingsVersion(kind.configType, kind.name), secretsVersion(b.active.Cluster)}
+			pod = staticPod{kind.component(b.active.Cluster).Image, b.settingsVersion(kind), secretsVersion(b.active.Cluster)}
 		}
 		if pod != (staticPod{}) && !s.kubelet.working() {
 			pod = s.pods[i].value // pods outlive their kubelet, but only a kubelet starts or replaces one
@@ -178,7 +167,7 @@ func (b *boot) openAPIServer(ctx context.Context, cluster lan.Etcd, pod staticPo
 	}}
 	server := &http.Server{
 		Handler:           light.Authenticated(),
-		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{cert}, ClientCAs: pki.Pool(kubernetesAuthorities(b.active.Cluster)...), ClientAuth: tls.VerifyClientCertIfGiven},
+		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{cert}, ClientCAs: trustedPool(b.active.Cluster.CA, b.active.Cluster.AcceptedCAs), ClientAuth: tls.VerifyClientCertIfGiven},
 		ReadHeaderTimeout: callTimeout,
 		ErrorLog:          log.New(io.Discard, "", 0),
 	}
@@ -236,12 +225,7 @@ func (b *boot) ensureRealAPIServer(tx *lan.Tx, etcd uint64) kubeapi.Access {
 // runRealAPIServer outlives reboots, as the cluster's data does. It ends with the etcd cluster or the fleet.
 func (f *Fleet) runRealAPIServer(segment *lan.Segment, etcd uint64, server kubeapi.Real) {
 	key := lan.EtcdKey(etcd)
-	publish := func(write func(*lan.Tx)) {
-		if err := segment.Update(func(tx *lan.Tx) error { write(tx); return nil }); err != nil {
-			f.options.Logger.Error("cannot write to the simulated node network", "error", err)
-		}
-	}
-	defer publish(func(tx *lan.Tx) { tx.Delete(bucketAPIServers, key) })
+	defer f.share(segment, func(tx *lan.Tx) { tx.Delete(bucketAPIServers, key) })
 
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
@@ -254,12 +238,12 @@ func (f *Fleet) runRealAPIServer(segment *lan.Segment, etcd uint64, server kubea
 	}
 	if err == nil {
 		err = server.Run(ctx, func(access kubeapi.Access) {
-			publish(func(tx *lan.Tx) { lan.Hold(tx, bucketAPIServers, key, access) })
+			f.share(segment, func(tx *lan.Tx) { lan.Hold(tx, bucketAPIServers, key, access) })
 		})
 	}
 	if ctx.Err() == nil {
 		f.options.Logger.Error("kube-apiserver stopped and will be started again", "error", err)
-		publish(func(tx *lan.Tx) { lan.Hold(tx, bucketAPIServers, key, kubeapi.Access{}) })
+		f.share(segment, func(tx *lan.Tx) { lan.Hold(tx, bucketAPIServers, key, kubeapi.Access{}) })
 		_ = sleep(ctx, f.timer(5*retryInterval))
 	}
 }

@@ -113,17 +113,12 @@ func (b *boot) salted(key nodeconfig.Key, secret []byte) []byte {
 }
 
 func checkEntropy(uuid string) error {
-	if commonest := mostOfOneCharacter(uuid); 2*commonest > len(uuid) {
-		return fmt.Errorf("the UUID %s is too predictable for a key", uuid)
+	for i := range len(uuid) {
+		if 2*strings.Count(uuid, uuid[i:i+1]) > len(uuid) {
+			return fmt.Errorf("the UUID %s is too predictable for a key", uuid)
+		}
 	}
 	return nil
-}
-
-func mostOfOneCharacter(text string) (most int) {
-	for i := range len(text) {
-		most = max(most, strings.Count(text, text[i:i+1]))
-	}
-	return most
 }
 
 func digest(secret []byte) []byte {
@@ -146,4 +141,32 @@ func (b *boot) askKMS(ctx context.Context, endpoint string, call kmsCall, data [
 	defer cancel()
 	reply, err := call(kms.NewKMSServiceClient(conn), ctx, &kms.Request{NodeUuid: b.UUID(), Data: data})
 	return reply.GetData(), err
+}
+
+// pcrSigningKey stands for the fingerprint of the key that signs the PCR policy of every signed image.
+const pcrSigningKey = "51:4D:00:01"
+
+// askTPM returns the secret of a tpm key. Talos seals it to the policy in a signed image and to the
+// state of Secure Boot, so it needs such an image at every boot, and opens on no other machine.
+func (b *boot) askTPM() (secret []byte, err error) {
+	b.locked(func() {
+		switch hardware := b.record.Hardware; {
+		case !hardware.TPM:
+			err = errors.New("open /dev/tpm0: no such file or directory")
+		case !b.image.Signed:
+			err = errors.New("open /.extra/tpm2-pcr-public-key.pem: no such file or directory")
+		default:
+			secret = fmt.Append(nil, b.record.Serial, pcrSigningKey, hardware.SecureBoot)
+		}
+	})
+	return secret, err
+}
+
+// logTPM writes what the initramfs says as it seeds the random pool. No resource tells of a TPM. Locked.
+func (b *boot) logTPM() {
+	text := "TPM device is not there"
+	if b.record.Hardware.TPM {
+		text = "TPM manufacturer ID: 53494d00"
+	}
+	b.logs.add(logLine{time: time.Now(), facility: "user", priority: "warning", text: "[talos] [initramfs] " + text})
 }

@@ -222,7 +222,7 @@ func (b *boot) stopEtcd(call string) {
 	if e.running.value == 0 {
 		return
 	}
-	b.share(func(tx *lan.Tx) {
+	b.fleet.share(b.services.segment, func(tx *lan.Tx) {
 		if cluster, err := b.viewEtcd(tx); err == nil && cluster.QuorumRestsOn(e.running.value) {
 			b.violate(tx, Violation{Kind: QuorumLost, Etcd: cluster.ID, Call: call, ByReset: call == callReset})
 		}

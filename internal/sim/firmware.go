@@ -34,8 +34,8 @@ var (
 
 // BootSources returns what each boot so far started from.
 func (h *Host) BootSources() []BootSource {
-	h.firmware.Lock()
-	defer h.firmware.Unlock()
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	return slices.Clone(h.sources)
 }
 
@@ -45,13 +45,9 @@ func (h *Host) run() {
 	ctx := h.fleet.ctx
 	for sleep(ctx, h.fleet.work(firmwareTime)) == nil {
 		if source, err := h.load(ctx); err == nil {
-			h.mu.Lock()
-			h.fromMedium = source != FromDisk
-			h.mu.Unlock()
+			h.locked(func() { h.fromMedium = source != FromDisk })
 			if b := h.startBoot(); b != nil {
-				h.firmware.Lock()
-				h.sources = append(h.sources, source)
-				h.firmware.Unlock()
+				h.locked(func() { h.sources = append(h.sources, source) })
 				b.run()
 				continue
 			}
@@ -61,10 +57,7 @@ func (h *Host) run() {
 				continue
 			}
 		}
-		select {
-		case <-h.power:
-		case <-ctx.Done():
-		}
+		h.awaitPowerOn()
 	}
 }
 
@@ -73,10 +66,8 @@ func (h *Host) load(ctx context.Context) (source BootSource, err error) {
 	if !state.Powered {
 		return "", errHalted
 	}
-	h.firmware.Lock()
-	override := h.override
-	h.override = redfish.Boot{}
-	h.firmware.Unlock()
+	var override redfish.Boot
+	h.locked(func() { override, h.override = h.override, redfish.Boot{} })
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	installed, server := state.InstalledDisk != nil, h.rack.options.BootServer
@@ -123,8 +114,6 @@ func (h *Host) insert(file []byte, cmdline string) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errNothingToBoot, err)
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.fleet.medium = medium
+	h.locked(func() { h.medium = medium })
 	return nil
 }

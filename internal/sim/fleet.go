@@ -41,7 +41,6 @@ func NewNetwork() *Network { return lan.NewPrivate() }
 // Fleet is a group of machines that boot from the same medium.
 type Fleet struct {
 	options  Options
-	medium   image
 	machines []*Machine
 
 	ctx     context.Context
@@ -54,6 +53,22 @@ type Fleet struct {
 // Start powers the machines on, one shortly after another, and returns at once.
 // They run until ctx ends or Close is called. Call Close in either case.
 func Start(ctx context.Context, options Options) (*Fleet, error) {
+	f, err := newFleet(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	for i, m := range f.machines {
+		f.tasks.Go(func() {
+			if f.awaitTurn(i) == nil {
+				m.run()
+			}
+		})
+	}
+	return f, nil
+}
+
+// newFleet makes the machines, and runs none of them yet.
+func newFleet(ctx context.Context, options Options) (*Fleet, error) {
 	options, err := options.withDefaults()
 	if err != nil {
 		return nil, err
@@ -63,13 +78,6 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 	f.close = sync.OnceValue(f.stop)
 	if err := f.assemble(); err != nil {
 		return nil, errors.Join(err, f.Close())
-	}
-	for i, m := range f.machines {
-		f.tasks.Go(func() {
-			if f.awaitTurn(i) == nil {
-				m.run()
-			}
-		})
 	}
 	return f, nil
 }
@@ -85,8 +93,9 @@ func (f *Fleet) awaitTurn(index int) error {
 	return f.ctx.Err()
 }
 
-func (f *Fleet) assemble() (err error) {
-	if f.medium, err = bootMedium(f.ctx, f.options); err != nil {
+func (f *Fleet) assemble() error {
+	medium, err := bootMedium(f.ctx, f.options)
+	if err != nil {
 		return err
 	}
 	if err := f.lockStateDir(); err != nil {
@@ -100,11 +109,11 @@ func (f *Fleet) assemble() (err error) {
 	}
 	firstHost := rand.Int64N(hostsIn(f.options.Hardware.Subnet))
 	for i := range f.options.Count {
-		m := &Machine{fleet: f, powered: true, power: make(chan struct{}, 1)}
+		m := &Machine{fleet: f, medium: medium, powered: true, power: make(chan struct{}, 1)}
 		if f.options.StateDir != "" {
 			m.path = filepath.Join(f.options.StateDir, fmt.Sprintf("machine-%d.json", i+1))
 		}
-		if err := m.load(func() record { return newRecord(f.options, f.medium, firstHost+int64(i)) }); err != nil {
+		if err := m.load(func() record { return newRecord(f.options, medium, firstHost+int64(i)) }); err != nil {
 			return err
 		}
 		f.machines = append(f.machines, m)

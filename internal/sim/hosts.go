@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/roostmetal/roost/internal/sim/redfish"
 )
@@ -33,8 +31,8 @@ type RackOptions struct {
 
 // Rack is a group of hosts that start powered off and blank, each with a Redfish BMC on loopback.
 type Rack struct {
+	*Fleet
 	options RackOptions
-	shared  *Fleet
 	hosts   []*Host
 }
 
@@ -47,33 +45,26 @@ type Host struct {
 	MAC        string
 	rack       *Rack
 
-	firmware sync.Mutex
-	// override is for the next boot only.
+	// The machine's mutex guards these two. override is for the next boot only.
 	override redfish.Boot
 	sources  []BootSource
 }
 
 // StartRack starts the BMCs. They run until ctx ends or Close is called. Call Close in either case.
-func StartRack(ctx context.Context, options RackOptions) (_ *Rack, err error) {
+func StartRack(ctx context.Context, options RackOptions) (*Rack, error) {
 	if options.Count > maxHosts {
 		return nil, fmt.Errorf("the count must be between 1 and %d, not %d", maxHosts, options.Count)
 	}
 	options.KernelArgs, options.Password = noMedium, cmp.Or(options.Password, rand.Text())
-	if options.Options, err = options.withDefaults(); err != nil {
+	fleet, err := newFleet(ctx, options.Options)
+	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{options: options.Options}
-	f.ctx, f.cancel = context.WithCancel(ctx)
-	f.close = sync.OnceValue(f.stop)
-	r := &Rack{options: options, shared: f}
-	err = f.assemble()
-	for _, m := range f.machines {
-		if err == nil {
-			err = r.mount(m)
+	r := &Rack{Fleet: fleet, options: options}
+	for _, m := range r.machines {
+		if err := r.mount(m); err != nil {
+			return nil, errors.Join(err, r.Close())
 		}
-	}
-	if err != nil {
-		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
@@ -83,8 +74,7 @@ func (r *Rack) mount(m *Machine) error {
 	if err != nil {
 		return err
 	}
-	// A fleet has one boot medium, and each host boots its own.
-	m.fleet, m.powered = &Fleet{options: r.shared.options, ctx: r.shared.ctx}, false
+	m.change(func() { m.medium, m.powered = image{}, false })
 	h := &Host{Machine: m, BMCAddress: listener.Addr().String(), MAC: m.record.MAC.String(), rack: r}
 	hardware := m.record.Hardware
 	system := redfish.System{
@@ -98,12 +88,12 @@ func (r *Rack) mount(m *Machine) error {
 	}
 	h.BMC = redfish.New(redfish.Options{Username: "admin", Password: r.options.Password, Systems: []redfish.System{system}, Quirks: r.options.Quirks})
 	r.hosts = append(r.hosts, h)
-	r.shared.tasks.Go(func() {
-		if err := h.BMC.Serve(r.shared.ctx, listener); err != nil && !errors.Is(err, http.ErrServerClosed) {
-			r.options.Logger.Error("a BMC stopped", "error", err)
+	r.tasks.Go(func() {
+		if err := h.BMC.Serve(r.ctx, listener); err != nil {
+			m.fleet.options.Logger.Error("a BMC stopped", "error", err)
 		}
 	})
-	r.shared.tasks.Go(func() { h.run(); m.fleet.tasks.Wait() })
+	r.tasks.Go(h.run)
 	return nil
 }
 
@@ -112,15 +102,6 @@ func (r *Rack) Hosts() []*Host { return slices.Clone(r.hosts) }
 
 // Password returns that of every BMC.
 func (r *Rack) Password() string { return r.options.Password }
-
-// Network returns the node network that the hosts are on.
-func (r *Rack) Network() *Network { return r.shared.Network() }
-
-// Close cuts the power of all hosts and BMCs, and waits for them.
-func (r *Rack) Close() error { return r.shared.Close() }
-
-// JamDisk makes every wipe of the disk with this serial fail. An empty serial mends it.
-func (m *Machine) JamDisk(serial string) { m.change(func() { m.faults.stuckDisk = serial }) }
 
 // powerButton is a host as its BMC sees it.
 type powerButton struct{ h *Host }
@@ -132,13 +113,11 @@ func (p powerButton) PoweredOn() bool {
 }
 
 func (p powerButton) PowerOn(boot redfish.Boot) {
-	p.h.firmware.Lock()
-	p.h.override = boot
-	p.h.firmware.Unlock()
+	p.h.locked(func() { p.h.override = boot })
 	p.h.PowerOn()
 }
 
-func (p powerButton) PowerOff(bool) { p.h.PowerOff() }
+func (p powerButton) PowerOff() { p.h.PowerOff() }
 
 // Declaration returns the hosts in the form that `roost metal import` reads, named PREFIX-01 and so on.
 func (r *Rack) Declaration(prefix string) string {

@@ -1,21 +1,17 @@
 package sim
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"net/url"
-	"regexp"
 	"slices"
-
-	"golang.org/x/net/http/httpproxy"
+	"strings"
 
 	"github.com/roostmetal/roost/internal/sim/factory"
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
+	"github.com/roostmetal/roost/internal/sim/wglink"
 )
 
 const maxSchematicBytes = 1 << 20
@@ -60,76 +56,58 @@ func (h Hardware) bootsUKI(i image) bool {
 	return i.Signed || systemdBoot
 }
 
-var installerPattern = regexp.MustCompile(`^([\w.:\[\]-]+)/(?:[\w-]+-)?installer(-secureboot)?/([0-9a-f]{64}):(v[^@]+)(?:@sha256:[0-9a-f]{64})?$`)
+// factoryMedium stands in for downloading an ISO, or for installed hardware a disk image.
+func factoryMedium(ctx context.Context, o Options) (image, error) {
+	location, err := url.JoinPath(o.Factory, "schematics", o.Schematic)
+	if err != nil {
+		return image{}, err
+	}
+	text, err := download(ctx, factoryClient(nil), location)
+	if err != nil {
+		return image{}, fmt.Errorf("build the boot medium: %w", err)
+	}
+	return schematicMedium(o, text)
+}
+
+func schematicMedium(o Options, text []byte) (image, error) {
+	medium, custom, err := buildImage(nodeconfig.Version(o.TalosVersion), o.Schematic, text)
+	if err != nil {
+		return image{}, err
+	}
+	args := custom.ExtraKernelArgs
+	if !o.Hardware.Installed {
+		args = custom.LiveArgs()
+	}
+	added := nodeconfig.ParseCmdline(strings.Join(args, " "))
+	medium.Signed, medium.Meta = o.Hardware.SecureBoot, meta{}
+	medium.Cmdline, medium.UKI = slices.Concat(defaultArgs, added), o.Hardware.bootsUKI(medium)
+	for _, entry := range custom.Meta {
+		medium.Meta[entry.Key] = []byte(entry.Value)
+	}
+	return medium, checkKernelArgs(added, medium.Version)
+}
+
+// buildImage returns what a schematic gives to a boot medium and to an installer alike.
+func buildImage(version nodeconfig.Version, id string, text []byte) (image, factory.Customization, error) {
+	schematic, err := factory.ParseSchematic(text)
+	if err != nil {
+		return image{}, factory.Customization{}, err
+	}
+	custom := schematic.Customization
+	built := image{Version: version, SchematicID: id, Schematic: string(text), Embedded: custom.EmbeddedMachineConfiguration}
+	built.Extensions, err = custom.Extensions()
+	return built, custom, err
+}
 
 // factoryClient goes through the proxy that a machine's variables choose. It follows no redirect,
 // so it asks only for the host that it is given.
 func factoryClient(env map[string]string) *http.Client {
-	proxyFor := (&httpproxy.Config{
-		HTTPProxy:  cmp.Or(env["HTTP_PROXY"], env["http_proxy"]),
-		HTTPSProxy: cmp.Or(env["HTTPS_PROXY"], env["https_proxy"]),
-		NoProxy:    cmp.Or(env["NO_PROXY"], env["no_proxy"]),
-	}).ProxyFunc()
+	proxyFor := wglink.Proxies(env)
 	return &http.Client{
 		Transport:     &http.Transport{DisableKeepAlives: true, Proxy: func(r *http.Request) (*url.URL, error) { return proxyFor(r.URL) }},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Timeout:       callTimeout,
 	}
-}
-
-// pullOnce stands in for pulling an installer: it reads the schematic that the reference names.
-func (b *boot) pullOnce(ctx context.Context, reference string) (image, error) {
-	var env map[string]string
-	b.locked(func() { env = b.environment() })
-	installer, err := b.fleet.fetchInstaller(ctx, factoryClient(env), reference)
-	if err != nil {
-		return image{}, fmt.Errorf("the image %q cannot be pulled: %w", reference, err)
-	}
-	return installer, nil
-}
-
-func (f *Fleet) fetchInstaller(ctx context.Context, client *http.Client, reference string) (image, error) {
-	match := installerPattern.FindStringSubmatch(reference)
-	if match == nil {
-		return image{}, unpullable{errors.New("a simulated machine can pull only HOST/metal-installer/SCHEMATIC:VERSION")}
-	}
-	installer := image{SchematicID: match[3], Signed: match[2] != ""}
-	base, err := f.factoryAt(match[1])
-	if err != nil {
-		return image{}, unpullable{err}
-	}
-	if installer.Version, err = nodeconfig.ParseVersion(match[4]); err != nil {
-		return image{}, unpullable{err}
-	}
-	text, err := download(ctx, client, base.JoinPath("schematics", installer.SchematicID).String())
-	if err != nil {
-		return image{}, err
-	}
-	schematic, err := factory.ParseSchematic(text)
-	if err != nil {
-		return image{}, err
-	}
-	custom := schematic.Customization
-	if installer.Extensions, err = custom.Extensions(); err != nil {
-		return image{}, err
-	}
-	installer.Schematic = string(text)
-	installer.Embedded, installer.Cmdline = custom.EmbeddedMachineConfiguration, defaultArgs
-	if installer.Signed || installer.Version.Minor() >= 10 {
-		installer.Cmdline = defaultArgs.With(custom.ExtraKernelArgs)
-	}
-	return installer, nil
-}
-
-func (f *Fleet) factoryAt(host string) (*url.URL, error) {
-	if named, err := url.Parse(f.options.Factory); err == nil && named.Host == host {
-		return named, nil
-	}
-	base := &url.URL{Scheme: "http", Host: host}
-	if addr, _ := netip.ParseAddr(base.Hostname()); addr.IsLoopback() || base.Hostname() == "localhost" {
-		return base, nil
-	}
-	return nil, fmt.Errorf("a simulated machine does not contact %s; run `roost sim factory` and give its URL to `roost serve --image-factory`", host)
 }
 
 func download(ctx context.Context, client *http.Client, location string) ([]byte, error) {

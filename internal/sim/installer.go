@@ -39,14 +39,8 @@ func (b *boot) installFromConfig(ctx context.Context) error {
 
 // phase tells the event sink of a part of a sequence. Its end is told whether or not it failed.
 func (b *boot) phase(name string, run func() error) error {
-	tell := func(action pb.PhaseEvent_Action) {
-		_ = b.update(func() error {
-			b.publish("", &pb.PhaseEvent{Phase: name, Action: action})
-			return nil
-		})
-	}
-	tell(pb.PhaseEvent_START)
-	defer tell(pb.PhaseEvent_STOP)
+	b.react(func() { b.publish("", &pb.PhaseEvent{Phase: name, Action: pb.PhaseEvent_START}) })
+	defer b.react(func() { b.publish("", &pb.PhaseEvent{Phase: name, Action: pb.PhaseEvent_STOP}) })
 	return run()
 }
 
@@ -57,7 +51,7 @@ func (b *boot) pullAndInstall(ctx context.Context) error {
 			section = *b.active.Machine.Install
 		}
 	})
-	installer, err := b.pull(ctx, section.Image)
+	installer, err := b.keepPulling(ctx, section.Image, retriesOfInstall)
 	if err != nil {
 		return err
 	}
@@ -97,8 +91,11 @@ func (b *boot) install(ctx context.Context, installer image, caller installerCal
 	})
 }
 
-// upgrade runs the installer for an upgrade sequence.
-func (b *boot) upgrade(ctx context.Context, installer image) error {
+func (b *boot) pullAndUpgrade(ctx context.Context, reference string) error {
+	installer, err := b.keepPulling(ctx, reference, retriesOfInstall)
+	if err != nil {
+		return err
+	}
 	return b.writeUpgrade(ctx, installer, bySequence)
 }
 
@@ -163,7 +160,7 @@ func (b *boot) runInstaller(installer image, caller installerCaller, uki bool) (
 func (m *Machine) chooseImage() (image, bool) {
 	sys := m.record.System
 	if sys == nil || m.fromMedium {
-		return m.fleet.medium, true
+		return m.medium, true
 	}
 	bootable := func() bool { return sys.Image.Signed || !m.record.Hardware.SecureBoot }
 	if failsToBoot := m.faults.revertUpgrade || !bootable(); sys.Untried && failsToBoot {

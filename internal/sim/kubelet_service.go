@@ -65,9 +65,6 @@ func (k *kubeletService) working() bool { return k.running() && k.spec.unknownFl
 // wantedKubelet returns false while Talos has no address to give it. Locked.
 func (b *boot) wantedKubelet() (kubeletSpec, bool) {
 	k, machine, cluster := &b.services.kubelet, b.active.Machine, b.active.Cluster
-	if address, found := machine.NodeIP(b.routedAddresses()); found {
-		k.nodeIP = address
-	}
 	spec := kubeletSpec{
 		image: machine.Kubelet.Image, nodeName: b.hostname(), nodeIP: k.nodeIP, settings: machine.Kubelet.Settings,
 		flags: fmt.Sprint(machine.Kubelet.ExtraArgs), unknownFlag: machine.UnknownKubeletFlag(),
@@ -94,6 +91,9 @@ func (b *boot) routedAddresses() []netip.Addr {
 // stepKubelet moves the kubelet on by one phase at most, so that each is reported. Locked.
 func (b *boot) stepKubelet() {
 	k := &b.services.kubelet
+	if address, found := b.active.Machine.NodeIP(b.routedAddresses()); found {
+		k.nodeIP = address
+	}
 	wanted, possible := b.wantedKubelet()
 	switch {
 	case !possible || !b.wants(kubeletID):

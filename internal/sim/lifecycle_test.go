@@ -51,11 +51,11 @@ func TestRule18FailsAfterTheApply(t *testing.T) {
 	n := l.fresh(sim.Options{})
 	good, boots := l.installer("v1.12.6"), 1
 	for want, install := range map[string]string{
-		"install disk is missing":     fmt.Sprintf("disk: /dev/sdz, image: %q", good),
-		"read-only":        fmt.Sprintf("disk: /dev/sr0, image: %q", good),
-		"404":              fmt.Sprintf("disk: /dev/sda, image: %q", strings.Replace(good, l.schematic, strings.Repeat("0", 64), 1)),
-		"does not contact": fmt.Sprintf("disk: /dev/sda, image: %q", strings.Replace(good, l.factory, "factory.invalid", 1)),
-		"keys are unknown":     fmt.Sprintf("disk: /dev/sda, grubUseUKICmdline: true, image: %q", l.installer("v1.11.6")),
+		"install disk is missing": fmt.Sprintf("disk: /dev/sdz, image: %q", good),
+		"read-only":               fmt.Sprintf("disk: /dev/sr0, image: %q", good),
+		"404":                     fmt.Sprintf("disk: /dev/sda, image: %q", strings.Replace(good, l.schematic, strings.Repeat("0", 64), 1)),
+		"does not contact":        fmt.Sprintf("disk: /dev/sda, image: %q", strings.Replace(good, l.factory, "factory.invalid", 1)),
+		"keys are unknown":        fmt.Sprintf("disk: /dev/sda, grubUseUKICmdline: true, image: %q", l.installer("v1.11.6")),
 	} {
 		n.configure(spec{install: install})
 		l.awaitFailure(common.Code_FATAL, want)

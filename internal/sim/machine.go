@@ -36,6 +36,8 @@ type Machine struct {
 	mu      sync.Mutex
 	record  record
 	powered bool
+	// medium is what it boots while no disk holds Talos.
+	medium image
 	// fromMedium means that the firmware starts the medium, even if Talos is installed.
 	fromMedium bool
 	faults     faults
@@ -91,7 +93,7 @@ func (m *Machine) State() State {
 	defer m.mu.Unlock()
 	r := &m.record
 	s := State{Powered: m.powered, Address: r.Address, Disks: r.disksByName(), DiskWrites: slices.Clone(r.Writes), Counts: r.Counts}
-	running := m.fleet.medium
+	running := m.medium
 	if disk, ok := r.systemDisk(); ok {
 		s.InstalledDisk, s.PersistedConfig, running = &disk, slices.Clone(r.System.Config), r.System.Image
 		s.MetaKeys = slices.Sorted(maps.Keys(r.System.Meta))
@@ -174,11 +176,63 @@ func (m *Machine) run() {
 	for sleep(ctx, m.fleet.work(firmwareTime)) == nil {
 		if b := m.startBoot(); b != nil {
 			b.run()
-			continue
-		}
-		select {
-		case <-m.power:
-		case <-ctx.Done():
+		} else {
+			m.awaitPowerOn()
 		}
 	}
 }
+
+func (m *Machine) awaitPowerOn() {
+	select {
+	case <-m.power:
+	case <-m.fleet.ctx.Done():
+	}
+}
+
+// locked runs work that nobody needs to be told about.
+func (m *Machine) locked(work func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	work()
+}
+
+// faults are the switches that make a machine misbehave. They outlast reboots.
+type faults struct {
+	partitioned, isolated bool
+	loseEvents            bool
+	unsyncedClock         bool
+	loseReplyTo           string
+	revertUpgrade         bool
+	truncateSnapshot      bool
+	// stuckDisk is the serial of a disk that cannot be wiped.
+	stuckDisk string
+}
+
+// AnyChange makes LoseNextReply pick the next call that changes the machine.
+const AnyChange = "*"
+
+// Partition drops all traffic between the machine and the server, or ends that.
+// The machine stays on the node network.
+func (m *Machine) Partition(on bool) { m.change(func() { m.faults.partitioned = on }) }
+
+// Isolate takes the machine off the node network, or puts it back. Its link stays up.
+func (m *Machine) Isolate(on bool) { m.change(func() { m.faults.isolated = on }) }
+
+// LoseEvents discards the events that are due for the sink, until it is switched off.
+func (m *Machine) LoseEvents(on bool) { m.change(func() { m.faults.loseEvents = on }) }
+
+// HoldClockSync keeps the machine's time unsynchronized, until it is switched off.
+func (m *Machine) HoldClockSync(on bool) { m.change(func() { m.faults.unsyncedClock = on }) }
+
+// LoseNextReply lets the next successful unary call of a method, such as "Bootstrap" or AnyChange,
+// take effect, and then closes the connection in place of the reply.
+func (m *Machine) LoseNextReply(method string) { m.change(func() { m.faults.loseReplyTo = method }) }
+
+// RevertNextUpgrade makes the first boot after an upgrade fall back to the previous image.
+func (m *Machine) RevertNextUpgrade() { m.change(func() { m.faults.revertUpgrade = true }) }
+
+// TruncateNextSnapshot makes the next etcd snapshot end early, with status OK.
+func (m *Machine) TruncateNextSnapshot() { m.change(func() { m.faults.truncateSnapshot = true }) }
+
+// JamDisk makes every wipe of the disk with this serial fail. An empty serial mends it.
+func (m *Machine) JamDisk(serial string) { m.change(func() { m.faults.stuckDisk = serial }) }

@@ -2,9 +2,13 @@ package sim
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	"github.com/roostmetal/roost/internal/sim/wglink"
@@ -60,23 +64,18 @@ func (b *boot) lookUp(host string) (found string, err error) {
 }
 
 func (b *boot) linkChanged(failure error) {
-	_ = b.update(func() error {
+	b.react(func() {
 		if failure != nil {
 			if b.linkError != failure.Error() {
 				b.warnf("siderolink: %v", failure)
 			}
 			b.linkError = failure.Error()
-			return nil
+			return
 		}
 		b.linkError = ""
 		b.configureLink() // a route may cover the address that it was given
 		b.logf("the link is set up")
-		event := &pb.AddressEvent{Hostname: b.hostname()}
-		for _, prefix := range b.addresses() {
-			event.Addresses = append(event.Addresses, prefix.Addr().String())
-		}
-		b.publish("", event)
-		return nil
+		b.publish("", &pb.AddressEvent{Hostname: b.hostname(), Addresses: b.addressTexts()})
 	})
 }
 
@@ -117,4 +116,36 @@ func (b *boot) addresses() []netip.Prefix {
 		all = append(all, link)
 	}
 	return all
+}
+
+// addressTexts is locked.
+func (b *boot) addressTexts() (texts []string) {
+	for _, prefix := range b.addresses() {
+		texts = append(texts, prefix.Addr().String())
+	}
+	return texts
+}
+
+// fqdn is locked.
+func (b *boot) fqdn() string {
+	static, stable := b.config().Hostname()
+	if static != "" {
+		return static
+	}
+	if stable {
+		sum := sha256.Sum256([]byte(b.nodeID))
+		return fmt.Sprintf("talos-%x-%x", sum[:2], sum[2:4])
+	}
+	return "talos-" + strings.ReplaceAll(b.record.Address.String(), ".", "-")
+}
+
+// hostname is locked.
+func (b *boot) hostname() string {
+	name, _, _ := strings.Cut(b.fqdn(), ".")
+	return name
+}
+
+// ownNames returns the host names and addresses that mean this machine. Locked.
+func (b *boot) ownNames() []string {
+	return append(slices.Compact([]string{b.hostname(), b.fqdn()}), b.addressTexts()...)
 }

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/google/uuid"
@@ -30,6 +31,8 @@ const (
 	maxMemory = 1 << 50
 	minSpeed  = 0.001
 )
+
+var schematicPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // Options describe a fleet. Only KernelArgs or Schematic is required.
 type Options struct {

@@ -3,7 +3,14 @@ package sim
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"regexp"
 	"time"
+
+	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 )
 
 const (
@@ -23,10 +30,7 @@ var errNoSuchImage = errors.New("not found")
 // unpullable is a reference that no later try can change: the simulator does not contact its host.
 type unpullable struct{ error }
 
-// pull fetches the installer for a sequence.
-func (b *boot) pull(ctx context.Context, reference string) (image, error) {
-	return b.keepPulling(ctx, reference, retriesOfInstall)
-}
+var installerPattern = regexp.MustCompile(`^([\w.:\[\]-]+)/(?:[\w-]+-)?installer(-secureboot)?/([0-9a-f]{64}):(v[^@]+)(?:@sha256:[0-9a-f]{64})?$`)
 
 // pullForAPI never asks again for an image that is not found, and from Talos 1.14 for none.
 func (b *boot) pullForAPI(ctx context.Context, reference string) (image, error) {
@@ -56,4 +60,54 @@ func (b *boot) keepPulling(ctx context.Context, reference string, notFoundRetrie
 			return image{}, err
 		}
 	}
+}
+
+// pullOnce stands in for pulling an installer: it reads the schematic that the reference names.
+func (b *boot) pullOnce(ctx context.Context, reference string) (image, error) {
+	var env map[string]string
+	b.locked(func() { env = b.environment() })
+	installer, err := b.fleet.fetchInstaller(ctx, factoryClient(env), reference)
+	if err != nil {
+		return image{}, fmt.Errorf("the image %q cannot be pulled: %w", reference, err)
+	}
+	return installer, nil
+}
+
+func (f *Fleet) fetchInstaller(ctx context.Context, client *http.Client, reference string) (image, error) {
+	match := installerPattern.FindStringSubmatch(reference)
+	if match == nil {
+		return image{}, unpullable{errors.New("a simulated machine can pull only HOST/metal-installer/SCHEMATIC:VERSION")}
+	}
+	base, err := f.factoryAt(match[1])
+	if err != nil {
+		return image{}, unpullable{err}
+	}
+	version, err := nodeconfig.ParseVersion(match[4])
+	if err != nil {
+		return image{}, unpullable{err}
+	}
+	text, err := download(ctx, client, base.JoinPath("schematics", match[3]).String())
+	if err != nil {
+		return image{}, err
+	}
+	installer, custom, err := buildImage(version, match[3], text)
+	if err != nil {
+		return image{}, err
+	}
+	installer.Signed, installer.Cmdline = match[2] != "", defaultArgs
+	if installer.Signed || installer.Version.Minor() >= 10 {
+		installer.Cmdline = defaultArgs.With(custom.ExtraKernelArgs)
+	}
+	return installer, nil
+}
+
+func (f *Fleet) factoryAt(host string) (*url.URL, error) {
+	if named, err := url.Parse(f.options.Factory); err == nil && named.Host == host {
+		return named, nil
+	}
+	base := &url.URL{Scheme: "http", Host: host}
+	if addr, _ := netip.ParseAddr(base.Hostname()); addr.IsLoopback() || base.Hostname() == "localhost" {
+		return base, nil
+	}
+	return nil, fmt.Errorf("a simulated machine does not contact %s; run `roost sim factory` and give its URL to `roost serve --image-factory`", host)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -51,6 +52,13 @@ type system struct {
 
 // meta is the META partition.
 type meta map[uint8][]byte
+
+// clone is never nil.
+func (m meta) clone() meta {
+	copied := meta{}
+	maps.Copy(copied, m)
+	return copied
+}
 
 // etcdData is etcd's data directory.
 type etcdData struct {

@@ -73,11 +73,11 @@ func init() {
 		{name: res.TypeNodeStatus, namespace: res.NamespaceK8s, specs: nodeSpecs, columns: "nodeReady unschedulable"},
 		{name: res.TypeKubeletSpec, namespace: res.NamespaceK8s, specs: kubeletSpecs},
 		{name: res.TypeStaticPodStatus, namespace: res.NamespaceK8s, specs: staticPodSpecs, aliases: "podstatus"},
-		{name: res.TypeAPIServerConfig, namespace: res.NamespaceControlPlane, specs: apiServerSpecs},
-		{name: res.TypeControllerManagerConfig, namespace: res.NamespaceControlPlane, specs: controllerManagerSpecs},
-		{name: res.TypeSchedulerConfig, namespace: res.NamespaceControlPlane, specs: schedulerSpecs},
 		{name: res.TypeSecretsStatus, namespace: res.NamespaceControlPlane, specs: secretsStatusSpecs},
 		{name: res.TypeManifest, namespace: res.NamespaceControlPlane, specs: manifestSpecs, sensitive: true},
+	}
+	for _, kind := range staticPodKinds {
+		resourceTypes = append(resourceTypes, resourceType{name: kind.configType, namespace: res.NamespaceControlPlane, specs: kind.settings})
 	}
 }
 

@@ -83,7 +83,7 @@ func (c *call) messages() (request, reply proto.Message) {
 func (c *call) forward(target string, use func(context.Context, *grpc.ClientConn) error) error {
 	b := c.boot
 	b.mu.Lock()
-	hosts, keys, roots := b.neighbours((*lan.Tx).Hosts), b.active.Machine.CA, pki.Pool(b.authorities()...)
+	hosts, keys, roots := b.neighbours((*lan.Tx).Hosts), b.active.Machine.CA, b.authorities()
 	b.mu.Unlock()
 	i := slices.IndexFunc(hosts, func(h lan.Host) bool { return h.Hostname == target || h.Address.String() == target })
 	if i < 0 {

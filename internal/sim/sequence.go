@@ -1,13 +1,18 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	"github.com/roostmetal/roost/proto/talos/common"
 	pb "github.com/roostmetal/roost/proto/talos/machine"
 )
@@ -59,19 +64,18 @@ func (b *boot) start(name, actor string, steps func(context.Context) error) {
 			return
 		}
 		err := steps(ctx)
-		_ = b.update(func() error {
+		b.react(func() {
 			if b.sequence != self {
-				return nil
+				return
 			}
 			b.sequence = nil
 			if err == nil {
 				b.publish(actor, &pb.SequenceEvent{Sequence: name, Action: pb.SequenceEvent_STOP})
-				return nil
+				return
 			}
 			b.publish(actor, &pb.SequenceEvent{Sequence: name, Error: &common.Error{Code: common.Code_FATAL, Message: "sequence failed: " + err.Error()}})
 			b.warnf("%s sequence failed: %v", name, err)
 			b.start("reboot", "", b.rebootSequence("a failed "+name))
-			return nil
 		})
 	})
 }
@@ -125,11 +129,7 @@ func (b *boot) bootSequence(ctx context.Context) error {
 			if !installed {
 				return b.installFromConfig(ctx)
 			}
-			installer, err := b.pull(ctx, staged)
-			if err != nil {
-				return err
-			}
-			return b.upgrade(ctx, installer)
+			return b.pullAndUpgrade(ctx, staged)
 		},
 		func() error { return b.goDown(ctx, StageRebooting, "install") },
 	)
@@ -154,11 +154,12 @@ func (b *boot) startEverything(ctx context.Context) error {
 		return err
 	}
 	if unwritten != nil {
-		return b.pauseOnFailure(ctx, unwritten)
+		// A failed task leaves the API up for a while, and then fails the boot.
+		return cmp.Or(sleep(ctx, b.fleet.timer(failurePause)), unwritten)
 	}
 	limited, cancel := context.WithTimeout(ctx, b.fleet.timer(bootTimeout))
 	defer cancel()
-	if err := b.await(limited, func() bool { return len(b.unhealthyServices()) == 0 }); err != nil {
+	if err := b.await(limited, b.servicesHealthy); err != nil {
 		return fmt.Errorf("the services did not come up: %w", err)
 	}
 	return b.enter(ctx, StageRunning)
@@ -179,18 +180,13 @@ func (b *boot) shutdownSequence(drain bool) func(context.Context) error {
 
 func (b *boot) upgradeSequence(reference string) func(context.Context) error {
 	return func(ctx context.Context) error {
-		var installer image
 		return inOrder(
 			func() error { return b.enter(ctx, StageUpgrading) },
 			func() error {
 				b.drain(ctx)
 				return b.step(ctx, func() { b.stopServices("Upgrade") })
 			},
-			func() (err error) {
-				installer, err = b.pull(ctx, reference)
-				return err
-			},
-			func() error { return b.upgrade(ctx, installer) },
+			func() error { return b.pullAndUpgrade(ctx, reference) },
 			func() error { return b.goDown(ctx, StageRebooting, "Upgrade") },
 		)
 	}
@@ -243,4 +239,33 @@ func (b *boot) goDown(ctx context.Context, stage Stage, call string) error {
 		}
 		b.halt()
 	})
+}
+
+// systemFiles are the files outside /var that a config may overwrite or append to.
+var systemFiles = []string{"/etc/hosts", "/etc/resolv.conf", "/etc/nfsmount.conf", "/etc/lvm/lvm.conf", "/etc/cri/containerd.toml", "/etc/ssl/certs/ca-certificates.crt"}
+
+// writeFiles is the boot's task for machine.files. Nothing else reads them. Locked.
+func (b *boot) writeFiles() error {
+	b.files = map[string]string{}
+	for _, file := range b.active.Machine.Files {
+		if err := b.checkFile(file); err != nil {
+			return err
+		}
+		b.files[file.Path] = file.Content
+	}
+	return nil
+}
+
+// checkFile is locked.
+func (b *boot) checkFile(file nodeconfig.File) error {
+	_, written := b.files[file.Path]
+	mayCreate := strings.HasPrefix(file.Path, "/var/") || path.Dir(file.Path) == "/etc/kubernetes/manifests" ||
+		file.Path == "/etc/cri/conf.d/20-customization.part"
+	switch {
+	case file.Op == "create" && !mayCreate:
+		return fmt.Errorf("files can be created only under /var, and not at %q", file.Path)
+	case file.Op != "create" && !written && !slices.Contains(systemFiles, file.Path):
+		return fmt.Errorf("there is no file %q to change", file.Path)
+	}
+	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/internal/sim/lan"
-	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 )
 
 // services is the state of what runs on a configured machine.
@@ -57,10 +56,7 @@ func (b *boot) converge() {
 	var agent agent
 	defer agent.disconnect()
 	for {
-		_ = b.update(func() error {
-			b.stepServices()
-			return nil
-		})
+		b.react(b.stepServices)
 		var again <-chan time.Time
 		if delay := agent.step(b); delay > 0 {
 			again = time.After(delay)
@@ -83,7 +79,7 @@ func (b *boot) stepServices() {
 	s.clock.follow(!b.faults.unsyncedClock && b.getsTime(), b.fleet.work(clockSyncTime), b.poke)
 	b.stepKubelet()
 
-	b.share(func(tx *lan.Tx) {
+	b.fleet.share(s.segment, func(tx *lan.Tx) {
 		if s.controlPlane {
 			b.stepEtcd(tx)
 			b.stepControlPlane(tx)
@@ -99,13 +95,13 @@ func (b *boot) wants(service string) bool {
 	return !s.stopping && !s.stopped[service] && s.clock.value
 }
 
-// share updates the cluster's segment. Locked.
-func (b *boot) share(write func(*lan.Tx)) {
-	if err := b.services.segment.Update(func(tx *lan.Tx) error {
+// share writes to a cluster's segment, where there is nobody to return a failure to.
+func (f *Fleet) share(segment *lan.Segment, write func(*lan.Tx)) {
+	if err := segment.Update(func(tx *lan.Tx) error {
 		write(tx)
 		return nil
 	}); err != nil {
-		b.logger().Error("cannot write to the simulated node network", "error", err)
+		f.options.Logger.Error("cannot write to the simulated node network", "error", err)
 	}
 }
 
@@ -120,11 +116,6 @@ func (b *boot) host() lan.Host {
 		Machine: b.record.Serial, Hostname: b.hostname(), Address: b.record.Address, EtcdCA: authority,
 		Member: s.etcd.running.value, Serves: s.kube.serves, Kubelet: s.kubelet.working() && !s.kube.lockedOut, Trust: trustOf(b.active.Cluster), Accepts: alsoTrusted(b.active.Cluster),
 	}
-}
-
-func trustOf(cluster *nodeconfig.Cluster) string {
-	sum := sha256.Sum256(append([]byte(cluster.Token), cluster.CA.Cert...))
-	return fmt.Sprintf("%x", sum[:8])
 }
 
 // announce is locked.
@@ -158,6 +149,6 @@ func (b *boot) stopServices(call string) {
 func (b *boot) leaveNetwork() {
 	if s := &b.services; s.segment != nil {
 		s.detach()
-		b.share(b.withdraw)
+		b.fleet.share(s.segment, b.withdraw)
 	}
 }

@@ -1,8 +1,12 @@
 package sim
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/internal/sim/nodeconfig"
 	res "github.com/roostmetal/roost/proto/talos/resources"
@@ -17,71 +21,77 @@ var (
 	controllerDefaults = map[string]nodeconfig.Argument{"profiling": "false", "bind-address": "127.0.0.1", "leader-elect": "true"}
 )
 
-// podSettings is one resource of a static pod's settings.
-type podSettings struct {
-	image string
-	// extraArgs are the config's own, and args all that the program gets. A resource has one or the other.
-	extraArgs map[string]*res.ArgValues
-	args      []string
+// staticPodKind is one program of a control plane, and the resources that hold its settings.
+type staticPodKind struct {
+	name, configType string
+	defaults         map[string]nodeconfig.Argument
+	component        func(*nodeconfig.Cluster) nodeconfig.Component
+	// spec is given either the config's own arguments, or all that the program gets.
+	spec func(image string, extraArgs map[string]*res.ArgValues, args []string) proto.Message
 }
 
-// settingsOf returns a static pod's settings by resource ID. An extra argument that repeats a
-// default changes the first resource and not the final one, so their versions drift apart. Locked.
-func (b *boot) settingsOf(id string, component nodeconfig.Component, defaults map[string]nodeconfig.Argument) map[string]podSettings {
+// staticPodKinds has the API server first.
+var staticPodKinds = [...]staticPodKind{{
+	name: res.IDAPIServerConfig, configType: res.TypeAPIServerConfig, defaults: apiServerDefaults,
+	component: func(c *nodeconfig.Cluster) nodeconfig.Component { return c.APIServer },
+	spec: func(image string, extraArgs map[string]*res.ArgValues, args []string) proto.Message {
+		return &res.APIServerConfigSpec{Image: image, ExtraArgs: extraArgs, Args: args}
+	},
+}, {
+	name: res.IDControllerManagerConfig, configType: res.TypeControllerManagerConfig, defaults: controllerDefaults,
+	component: func(c *nodeconfig.Cluster) nodeconfig.Component { return c.ControllerManager },
+	spec: func(image string, extraArgs map[string]*res.ArgValues, args []string) proto.Message {
+		return &res.ControllerManagerConfigSpec{Enabled: true, Image: image, ExtraArgs: extraArgs, Args: args}
+	},
+}, {
+	name: res.IDSchedulerConfig, configType: res.TypeSchedulerConfig, defaults: controllerDefaults,
+	component: func(c *nodeconfig.Cluster) nodeconfig.Component { return c.Scheduler },
+	spec: func(image string, extraArgs map[string]*res.ArgValues, args []string) proto.Message {
+		return &res.SchedulerConfigSpec{Enabled: true, Image: image, ExtraArgs: extraArgs, Args: args}
+	},
+}}
+
+// settings returns the pod's resources. An extra argument that repeats a default changes the first
+// resource and not the final one, so their versions drift apart. Locked.
+func (k staticPodKind) settings(b *boot) specs {
 	if !b.active.ControlPlane() {
 		return nil
 	}
-	given := podSettings{image: component.Image, extraArgs: map[string]*res.ArgValues{}}
+	component, extraArgs := k.component(b.active.Cluster), map[string]*res.ArgValues{}
 	for flag, value := range component.ExtraArgs {
-		given.extraArgs[flag] = &res.ArgValues{Values: []string{string(value)}}
+		extraArgs[flag] = &res.ArgValues{Values: []string{string(value)}}
 	}
+	all := specs{k.name: k.spec(component.Image, extraArgs, nil)}
 	if b.minor() < finalSettingsSince {
-		return map[string]podSettings{id: given}
+		return all
 	}
-	flags, final := maps.Clone(defaults), podSettings{image: component.Image}
+	flags := maps.Clone(k.defaults)
 	maps.Copy(flags, component.ExtraArgs)
+	var args []string
 	for _, flag := range slices.Sorted(maps.Keys(flags)) {
-		final.args = append(final.args, "--"+flag+"="+string(flags[flag]))
+		args = append(args, "--"+flag+"="+string(flags[flag]))
 	}
-	return map[string]podSettings{id: given, res.FinalPrefix + id: final}
+	all[res.FinalPrefix+k.name] = k.spec(component.Image, nil, args)
+	return all
 }
 
 // settingsVersion returns the version that a static pod is stamped with. Locked.
-func (b *boot) settingsVersion(resourceType, id string) int {
+func (b *boot) settingsVersion(kind staticPodKind) int {
+	id := kind.name
 	if b.minor() >= finalSettingsSince {
 		id = res.FinalPrefix + id
 	}
-	return b.render(findResourceType(resourceType, b.minor()))[id].number
+	return b.render(findResourceType(kind.configType, b.minor()))[id].number
 }
 
-func apiServerSpecs(b *boot) specs {
-	all := specs{}
-	for id, s := range b.settingsOf(res.IDAPIServerConfig, b.clusterSection().APIServer, apiServerDefaults) {
-		all[id] = &res.APIServerConfigSpec{Image: s.image, ExtraArgs: s.extraArgs, Args: s.args}
-	}
-	return all
+// secretsVersion changes with the CAs, which restarts the static pods. Talos counts instead.
+func secretsVersion(cluster *nodeconfig.Cluster) string {
+	return fmt.Sprintf("%.4x", sha256.Sum256([]byte(trustOf(cluster)+alsoTrusted(cluster))))
 }
 
-func controllerManagerSpecs(b *boot) specs {
-	all := specs{}
-	for id, s := range b.settingsOf(res.IDControllerManagerConfig, b.clusterSection().ControllerManager, controllerDefaults) {
-		all[id] = &res.ControllerManagerConfigSpec{Enabled: true, Image: s.image, ExtraArgs: s.extraArgs, Args: s.args}
+func secretsStatusSpecs(b *boot) specs {
+	if !b.active.ControlPlane() {
+		return nil
 	}
-	return all
-}
-
-func schedulerSpecs(b *boot) specs {
-	all := specs{}
-	for id, s := range b.settingsOf(res.IDSchedulerConfig, b.clusterSection().Scheduler, controllerDefaults) {
-		all[id] = &res.SchedulerConfigSpec{Enabled: true, Image: s.image, ExtraArgs: s.extraArgs, Args: s.args}
-	}
-	return all
-}
-
-// clusterSection is empty while there is no complete config. Locked.
-func (b *boot) clusterSection() *nodeconfig.Cluster {
-	if !b.active.Complete() {
-		return &nodeconfig.Cluster{}
-	}
-	return b.active.Cluster
+	return specs{res.IDSecretsStatus: &res.SecretsStatusSpec{Ready: true, Version: secretsVersion(b.active.Cluster)}}
 }

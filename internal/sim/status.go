@@ -71,17 +71,9 @@ func (b *boot) serviceStatuses() []serviceStatus {
 	return all
 }
 
-// unhealthyServices returns those that a boot still waits for. Locked.
-func (b *boot) unhealthyServices() (ids []string) {
-	if b.services.segment == nil {
-		return []string{"apid", "kubelet"}
-	}
-	for _, s := range b.serviceStatuses() {
-		if !s.healthy {
-			ids = append(ids, s.id)
-		}
-	}
-	return ids
+// servicesHealthy reports whether a boot has no service left to wait for. Locked.
+func (b *boot) servicesHealthy() bool {
+	return b.services.segment != nil && !slices.ContainsFunc(b.serviceStatuses(), func(s serviceStatus) bool { return !s.healthy })
 }
 
 // serviceProblems counts a service whose health is unknown as good, as Talos does. Locked.

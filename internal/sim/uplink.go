@@ -21,11 +21,10 @@ func (b *boot) followNetwork() {
 		return
 	}
 	time.AfterFunc(b.fleet.timer(networkLag), func() {
-		_ = b.update(func() error {
+		b.react(func() {
 			b.network = b.config().Network
 			b.configureLink()
 			b.poke()
-			return nil
 		})
 	})
 }

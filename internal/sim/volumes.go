@@ -184,19 +184,6 @@ func (sys *system) labels() []string {
 	return labels
 }
 
-// partitions returns the labels of the system disk's volumes, by their device. Locked.
-func (b *boot) partitions() map[string]string {
-	disk, installed := b.record.systemDisk()
-	if !installed {
-		return nil
-	}
-	byDevice := map[string]string{}
-	for i, label := range b.record.System.labels() {
-		byDevice[partitionName(disk, i+2)] = label
-	}
-	return byDevice
-}
-
 // volumeSize is zero for a volume that only a config names.
 func volumeSize(disk Disk, label string) uint64 {
 	return map[string]uint64{res.IDVolumeMeta: 1 << 20, res.IDVolumeState: 100 << 20, res.IDVolumeEphemeral: disk.Size - min(disk.Size, minSystemDisk)}[label]
@@ -206,9 +193,12 @@ func volumeSize(disk Disk, label string) uint64 {
 func volumeSpecs(b *boot) specs {
 	missing := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_MISSING}
 	all := specs{res.IDVolumeMeta: missing, res.IDVolumeState: missing}
-	disk, _ := b.record.systemDisk()
-	for device, label := range b.partitions() {
-		v := b.record.System.Volumes[label]
+	disk, installed := b.record.systemDisk()
+	if !installed {
+		return all
+	}
+	for i, label := range b.record.System.labels() {
+		v, device := b.record.System.Volumes[label], partitionName(disk, i+2)
 		spec := &res.VolumeStatusSpec{Phase: res.VolumePhase_VOLUME_PHASE_READY, Location: "/dev/" + device, ParentLocation: disk.Path(), Size: volumeSize(disk, label)}
 		declared := b.active.Complete() && slices.Contains(b.active.UserVolumes(), label)
 		wanted := spec.Size > 0 || label == etcdVolume || declared

@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/base64"
 	"fmt"
+	"hash"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -45,8 +49,8 @@ func (c Customization) LiveArgs() []string {
 	return append(slices.Clip(c.ExtraKernelArgs), "talos.environment=INSTALLER_META_BASE64="+base64.StdEncoding.EncodeToString(encoded.Bytes()))
 }
 
-// buildable returns the schematic that a request names, or answers why nothing can be built.
-func (f *factory) buildable(w http.ResponseWriter, r *http.Request, names *regexp.Regexp) (Schematic, bool) {
+// acceptBuild returns the schematic that a request names, or answers why nothing can be built.
+func (f *factory) acceptBuild(w http.ResponseWriter, r *http.Request, names *regexp.Regexp) (Schematic, bool) {
 	refuse := func(status int, text string) (Schematic, bool) {
 		http.Error(w, text, status)
 		return Schematic{}, false
@@ -73,12 +77,12 @@ func (f *factory) buildable(w http.ResponseWriter, r *http.Request, names *regex
 
 func (f *factory) image(w http.ResponseWriter, r *http.Request) {
 	if match := cmdlineName.FindStringSubmatch(r.PathValue("name")); match != nil {
-		if schematic, ok := f.buildable(w, r, cmdlineName); ok {
+		if schematic, ok := f.acceptBuild(w, r, cmdlineName); ok {
 			fmt.Fprint(w, schematic.cmdline(match[1]))
 		}
 		return
 	}
-	if _, ok := f.buildable(w, r, imageName); !ok {
+	if _, ok := f.acceptBuild(w, r, imageName); !ok {
 		return
 	}
 	header := fmt.Sprintf("stand-in image %s\ntalos %s\nschematic %s\n", r.PathValue("name"), r.PathValue("version"), r.PathValue("id"))
@@ -92,7 +96,7 @@ func (f *factory) image(w http.ResponseWriter, r *http.Request) {
 }
 
 func (f *factory) script(w http.ResponseWriter, r *http.Request) {
-	schematic, ok := f.buildable(w, r, scriptName)
+	schematic, ok := f.acceptBuild(w, r, scriptName)
 	if !ok {
 		return
 	}
@@ -109,4 +113,32 @@ func (f *factory) script(w http.ResponseWriter, r *http.Request) {
 
 func (s Schematic) cmdline(platform string) string {
 	return strings.Join(append([]string{"talos.platform=" + platform}, s.Customization.LiveArgs()...), " ")
+}
+
+var checksumSuffixes = map[string]func() hash.Hash{".sha256": sha256.New, ".sha512": sha512.New}
+
+// imageOrChecksum answers an image's name with a hash's suffix with a line for `sha256sum -c`. The
+// free edition refuses that before it looks at the name.
+func (f *factory) imageOrChecksum(w http.ResponseWriter, r *http.Request) {
+	suffix := path.Ext(r.PathValue("name"))
+	newHash := checksumSuffixes[suffix]
+	switch {
+	case newHash == nil:
+		f.image(w, r)
+		return
+	case !f.checksums:
+		http.Error(w, "enterprise not enabled: checksum endpoint is not available", http.StatusPaymentRequired)
+		return
+	}
+	name, whole, image := strings.TrimSuffix(r.PathValue("name"), suffix), r.Clone(r.Context()), httptest.NewRecorder()
+	whole.SetPathValue("name", name)
+	clear(whole.Header)
+	if f.image(image, whole); image.Code != http.StatusOK {
+		http.Error(w, image.Body.String(), image.Code)
+		return
+	}
+	sum := newHash()
+	sum.Write(image.Body.Bytes())
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	fmt.Fprintf(w, "%x  %s\n", sum.Sum(nil), name)
 }

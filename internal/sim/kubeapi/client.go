@@ -67,9 +67,6 @@ func (c *Client) do(ctx context.Context, method, path, contentType string, body 
 	if err != nil {
 		return nil, err
 	}
-	if request.Body == nil {
-		request.Body = http.NoBody
-	}
 	request.Header.Set("Content-Type", cmp.Or(contentType, "application/json"))
 	response, err := c.http.Do(request)
 	if err != nil {

@@ -101,9 +101,9 @@ func (h *host) start() {
 	h.Machine.PowerOn(boot)
 }
 
-func (h *host) stop(graceful bool) {
+func (h *host) stop() {
 	if h.Machine.PoweredOn() {
-		h.Machine.PowerOff(graceful)
+		h.Machine.PowerOff()
 	}
 }
 
@@ -125,7 +125,7 @@ func (b *BMC) reset(h *host, payload []byte) *problem {
 		return invalid("ActionParameterNotSupported", "The reset type is not among the allowable values.")
 	case h.change != nil && kind == "ForceOff":
 		h.change = nil
-		h.stop(false)
+		h.stop()
 		return nil
 	case h.change != nil:
 		return conflict("The power is changing.")
@@ -135,11 +135,11 @@ func (b *BMC) reset(h *host, payload []byte) *problem {
 		return conflict("The system is already " + h.powerState() + ".")
 	case kind == "ForceRestart":
 		change = func() {
-			h.stop(false)
+			h.stop()
 			h.start()
 		}
 	default:
-		change = func() { h.stop(kind != "ForceOff") }
+		change = h.stop
 	}
 	if b.has(SlowPower) {
 		h.change, h.readsLeft = change, 3

@@ -1,14 +1,17 @@
 package redfish
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // Machine is the host behind a BMC. Its methods must not block, nor call the BMC.
 type Machine interface {
 	PoweredOn() bool
 	// PowerOn is called only when the host is off.
 	PowerOn(Boot)
-	// PowerOff is called only when the host is on. If graceful, the host may take its time.
-	PowerOff(graceful bool)
+	// PowerOff is called only when the host is on.
+	PowerOff()
 }
 
 // Device is a boot override, by its Redfish name.
@@ -68,7 +71,7 @@ func (s *Switch) PowerOn(boot Boot) {
 }
 
 // PowerOff implements Machine.
-func (s *Switch) PowerOff(bool) {
+func (s *Switch) PowerOff() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.on = false
@@ -78,5 +81,5 @@ func (s *Switch) PowerOff(bool) {
 func (s *Switch) Boots() []Boot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return append([]Boot(nil), s.boots...)
+	return slices.Clone(s.boots)
 }

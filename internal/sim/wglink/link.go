@@ -166,7 +166,12 @@ func (l *Link) Run(process, boot context.Context) {
 			}
 		case <-retry:
 		case <-check.C:
-			if retry != nil || !l.down() {
+			if retry != nil {
+				continue
+			}
+			down := l.down()
+			l.hastenHandshake()
+			if !down {
 				continue
 			}
 		}
@@ -186,19 +191,16 @@ func (l *Link) scaled(d time.Duration) time.Duration {
 	return max(time.Duration(float64(d)/l.config.TimerSpeed), time.Millisecond)
 }
 
-func (l *Link) down() bool {
-	_, i := l.snapshot()
-	if i == nil {
-		return false
-	}
-	age := i.sinceHandshake()
-	// WireGuard's own timers cannot be scaled, so a healthy link would look dead without this.
-	if l.config.TimerSpeed > 1 && age > l.scaled(device.RekeyAfterTime) {
+// down reports whether there is an interface, and its server has been silent for too long.
+func (l *Link) down() bool { return l.Status().Address.IsValid() && !l.Connected() }
+
+// hastenHandshake keeps a healthy link from looking dead: WireGuard's own timers cannot be scaled.
+func (l *Link) hastenHandshake() {
+	if _, i := l.snapshot(); i != nil && l.config.TimerSpeed > 1 && i.sinceHandshake() > l.scaled(device.RekeyAfterTime) {
 		peer := i.device.LookupPeer(i.serverKey)
 		peer.ExpireCurrentKeypairs()
 		_ = peer.SendHandshakeInitiation(false)
 	}
-	return age >= l.scaled(peerDownAfter)
 }
 
 // reconnect moves to the next endpoint, and provisions first if none is left.

@@ -73,13 +73,19 @@ func (t Target) locate(address string) (string, error) {
 	return net.JoinHostPort(host, port), err
 }
 
-// ProxyFor returns the proxy that env chooses for a gRPC connection to host, or nil.
-func ProxyFor(env map[string]string, host string) (*url.URL, error) {
+// Proxies returns what chooses the proxy for a URL, as a machine with these variables does.
+func Proxies(env map[string]string) func(*url.URL) (*url.URL, error) {
 	config := httpproxy.Config{
+		HTTPProxy:  cmp.Or(env["HTTP_PROXY"], env["http_proxy"]),
 		HTTPSProxy: cmp.Or(env["HTTPS_PROXY"], env["https_proxy"]),
 		NoProxy:    cmp.Or(env["NO_PROXY"], env["no_proxy"]),
 	}
-	return config.ProxyFunc()(&url.URL{Scheme: "https", Host: host})
+	return config.ProxyFunc()
+}
+
+// ProxyFor returns the proxy that env chooses for a gRPC connection to host, or nil.
+func ProxyFor(env map[string]string, host string) (*url.URL, error) {
+	return Proxies(env)(&url.URL{Scheme: "https", Host: host})
 }
 
 // NewClient returns a gRPC client that holds no buffers while idle and connects only through dial.
