@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"net/http"
 	"time"
 
 	"github.com/roostmetal/roost/internal/sim"
-	"github.com/roostmetal/roost/internal/sim/factory"
 )
 
 // Fleet is the process that simulates the machines.
@@ -77,17 +75,6 @@ func (b *bench) startFleet(ctx context.Context, boot Boot) (*child, error) {
 		return nil, err
 	}
 	return fleet, nil
-}
-
-func (b *bench) startFactory() (stop func(), err error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	b.factory = "http://" + listener.Addr().String()
-	images := &http.Server{Handler: factory.New(), ReadHeaderTimeout: time.Minute}
-	go func() { _ = images.Serve(listener) }() // it ends with Close
-	return func() { images.Close() }, nil
 }
 
 // freeAddress returns a loopback address that is free for TCP and UDP. It lies below the ephemeral

@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -19,6 +20,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/roostmetal/roost/internal/sim/factory"
 )
 
 // bench is one run.
@@ -108,11 +111,9 @@ func (b *bench) run(ctx context.Context, work workload) (r results, err error) {
 			return r, fmt.Errorf("build roost: %w: %s", err, output)
 		}
 	}
-	stopFactory, err := b.startFactory()
-	if err != nil {
-		return r, err
-	}
-	defer stopFactory()
+	images := httptest.NewServer(factory.New())
+	defer images.Close()
+	b.factory = images.URL
 
 	if r.Small, err = each(ctx, work.small, "a small install of %d machines", b.measureSmall); err != nil {
 		return r, err

@@ -69,9 +69,7 @@ func Address(tb testing.TB) string {
 func Listen(tb testing.TB) net.Listener {
 	tb.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
-	}
+	require.NoError(tb, err)
 	tb.Cleanup(func() { listener.Close() })
 	return listener
 }
