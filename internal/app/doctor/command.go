@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,10 +50,7 @@ host's proxy variables, and leaves no machine behind.`,
 			if options.KernelArgs, err = gatherArguments(cmd, options.KernelArgs, file, words); err != nil {
 				return err
 			}
-			if format == "json" {
-				return runAsJSON(cmd, options)
-			}
-			return runAsText(cmd, options)
+			return runAndReport(cmd.Context(), options, output.Detect(cmd.OutOrStdout(), os.Getenv), format == "json")
 		},
 	}
 	flags := cmd.Flags()
@@ -119,47 +117,37 @@ var styles = map[Status]output.Style{
 	Passed: output.Green, Note: output.Yellow, Failed: output.Red, Skipped: output.Faint,
 }
 
-func runAsText(cmd *cobra.Command, options Options) error {
-	out := output.Detect(cmd.OutOrStdout(), os.Getenv)
-	options.Progress = func(result Result) {
-		detail := result.Detail
-		if result.Status == Note && result.Fix != "" {
-			detail += "; " + result.Fix
-		}
-		fmt.Fprintf(out, "%s  %-6s  %s\n", out.Paint(styles[result.Status], fmt.Sprintf("%-4s", result.Status)), result.Check, describe.OneLine(detail))
+func printResult(out output.Terminal, result Result) {
+	detail := result.Detail
+	if result.Status == Note && result.Fix != "" {
+		detail += "; " + result.Fix
 	}
-	report, err := Run(cmd.Context(), options)
-	if err != nil {
-		return err
-	}
-	if err := verdict(report); err != nil {
-		return err
-	}
-	_, err = fmt.Fprintln(out, "A machine with these arguments can join from here.")
-	return err
+	fmt.Fprintf(out, "%s  %-6s  %s\n", out.Paint(styles[result.Status], fmt.Sprintf("%-4s", result.Status)), result.Check, describe.OneLine(detail))
 }
 
-func runAsJSON(cmd *cobra.Command, options Options) error {
-	report, err := Run(cmd.Context(), options)
+// runAndReport returns the first failed check as its error, in either format.
+func runAndReport(ctx context.Context, options Options, out output.Terminal, asJSON bool) error {
+	if !asJSON {
+		options.Progress = func(result Result) { printResult(out, result) }
+	}
+	report, err := Run(ctx, options)
 	if err != nil {
 		return err
 	}
 	first, failed := report.FirstFailure()
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(struct {
-		OK           bool   `json:"ok"`
-		FirstFailure Result `json:"first_failure,omitzero"`
-		Checks       Report `json:"checks"`
-	}{!failed, first, report}); err != nil {
+	if asJSON {
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(struct {
+			OK           bool   `json:"ok"`
+			FirstFailure Result `json:"first_failure,omitzero"`
+			Checks       Report `json:"checks"`
+		}{!failed, first, report})
+	} else if !failed {
+		_, err = fmt.Fprintln(out, "A machine with these arguments can join from here.")
+	}
+	if err != nil || !failed {
 		return err
 	}
-	return verdict(report)
-}
-
-func verdict(report Report) error {
-	if first, failed := report.FirstFailure(); failed {
-		return fmt.Errorf("the %s check failed: %s\nFix: %s", first.Check, describe.OneLine(first.Detail), describe.OneLine(first.Fix))
-	}
-	return nil
+	return fmt.Errorf("the %s check failed: %s\nFix: %s", first.Check, describe.OneLine(first.Detail), describe.OneLine(first.Fix))
 }

@@ -199,9 +199,7 @@ func firstToWork(ctx context.Context, candidates []string, try func(context.Cont
 		if err == nil {
 			return candidate, nil
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return candidates[0], first
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -81,8 +82,5 @@ func (e *exam) handshakeFailure(err error) Result {
 }
 
 func issuer(certificate *x509.Certificate) string {
-	if name := certificate.Issuer.CommonName; name != "" {
-		return name
-	}
-	return certificate.Issuer.String()
+	return cmp.Or(certificate.Issuer.CommonName, certificate.Issuer.String())
 }

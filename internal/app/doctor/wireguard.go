@@ -5,18 +5,18 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.zx2c4.com/wireguard/conn"
 	"golang.zx2c4.com/wireguard/device"
-	"golang.zx2c4.com/wireguard/tun"
+	"golang.zx2c4.com/wireguard/tun/tuntest"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
-	linkMTU       = 1280
 	maxDatagram   = 2048
 	handshakePoll = 10 * time.Millisecond
 )
@@ -47,7 +47,8 @@ func handshake(ctx context.Context, l lease, c carrier) error {
 		}
 	}()
 
-	wg := device.NewDevice(deadEnd{make(chan tun.Event)}, b, device.NewLogger(device.LogLevelSilent, ""))
+	// No packet crosses the link, so an interface that leads nowhere will do.
+	wg := device.NewDevice(tuntest.NewChannelTUN().TUN(), b, device.NewLogger(device.LogLevelSilent, ""))
 	defer wg.Close()
 	// A keepalive makes the device start the handshake, as on a machine.
 	err := wg.IpcSet(fmt.Sprintf("private_key=%x\npublic_key=%x\nendpoint=server\npersistent_keepalive_interval=25\n", l.key.Bytes(), l.serverKey.Bytes()))
@@ -61,10 +62,8 @@ func handshake(ctx context.Context, l lease, c carrier) error {
 		if state, err := wg.IpcGet(); err != nil || !strings.Contains(state, "last_handshake_time_sec=0\n") {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !tasks.Sleep(ctx, handshakePoll) {
 			return context.Cause(ctx)
-		case <-time.After(handshakePoll):
 		}
 	}
 }
@@ -85,7 +84,7 @@ func (b *bind) Open(uint16) ([]conn.ReceiveFunc, uint16, error) {
 	return []conn.ReceiveFunc{func(packets [][]byte, sizes []int, from []conn.Endpoint) (int, error) {
 		select {
 		case datagram := <-b.inbox:
-			sizes[0], from[0] = copy(packets[0], datagram), onlyPeer{}
+			sizes[0], from[0] = copy(packets[0], datagram), onlyPeer()
 			return 1, nil
 		case <-closed:
 			return 0, net.ErrClosed
@@ -113,36 +112,11 @@ func (b *bind) Send(datagrams [][]byte, _ conn.Endpoint) error {
 	return nil
 }
 
-func (*bind) ParseEndpoint(string) (conn.Endpoint, error) { return onlyPeer{}, nil }
+func (*bind) ParseEndpoint(string) (conn.Endpoint, error) { return onlyPeer(), nil }
 func (*bind) SetMark(uint32) error                        { return nil }
 func (*bind) BatchSize() int                              { return 1 }
 
-// onlyPeer is the endpoint of the server, wherever the carrier leads.
-type onlyPeer struct{}
-
-func (onlyPeer) ClearSrc()           {}
-func (onlyPeer) SrcToString() string { return "" }
-func (onlyPeer) DstToString() string { return "server" }
-func (onlyPeer) DstToBytes() []byte  { return nil }
-func (onlyPeer) DstIP() netip.Addr   { return netip.IPv6Loopback() }
-func (onlyPeer) SrcIP() netip.Addr   { return netip.Addr{} }
-
-// deadEnd is a network interface that sends nothing and drops what it is given.
-type deadEnd struct{ events chan tun.Event }
-
-func (d deadEnd) Read([][]byte, []int, int) (int, error) {
-	<-d.events
-	return 0, os.ErrClosed
+// onlyPeer stands for the server, wherever the carrier leads.
+func onlyPeer() conn.Endpoint {
+	return &conn.StdNetEndpoint{AddrPort: netip.AddrPortFrom(netip.IPv6Loopback(), 0)}
 }
-
-func (d deadEnd) Close() error {
-	close(d.events)
-	return nil
-}
-
-func (d deadEnd) Events() <-chan tun.Event                 { return d.events }
-func (deadEnd) Write(packets [][]byte, _ int) (int, error) { return len(packets), nil }
-func (deadEnd) File() *os.File                             { return nil }
-func (deadEnd) MTU() (int, error)                          { return linkMTU, nil }
-func (deadEnd) Name() (string, error)                      { return "siderolink", nil }
-func (deadEnd) BatchSize() int                             { return 1 }
