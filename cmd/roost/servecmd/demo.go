@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -108,8 +109,8 @@ type demo struct {
 }
 
 func (d *demo) stop() {
-	for i := len(d.closers) - 1; i >= 0; i-- {
-		_ = d.closers[i]() // the directory goes anyway
+	for _, stop := range slices.Backward(d.closers) {
+		_ = stop() // the directory goes anyway
 	}
 }
 

@@ -14,6 +14,9 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/provider"
+	"github.com/roostmetal/roost/cmd/roost/simprovider"
 	"github.com/roostmetal/roost/internal/sim"
 	"github.com/roostmetal/roost/internal/sim/factory"
 )
@@ -110,4 +113,66 @@ func runMachines(cmd *cobra.Command, options sim.Options) error {
 		options.Logger.Error("VIOLATION: " + violation.String())
 	}
 	return fleet.Close()
+}
+
+// FirmwareFlag gives a command --firmware, which chooses how its simulated machines boot.
+func FirmwareFlag(cmd *cobra.Command, hardware *sim.Hardware) {
+	cmd.Flags().Var(firmware{hardware}, "firmware", "how the machines boot: uefi, bios for GRUB, or secureboot, which comes with a TPM")
+}
+
+type firmware struct{ *sim.Hardware }
+
+func (firmware) Type() string { return "string" }
+
+func (f firmware) String() string {
+	switch {
+	case f.BIOS:
+		return "bios"
+	case f.SecureBoot:
+		return "secureboot"
+	default:
+		return "uefi"
+	}
+}
+
+func (f firmware) Set(name string) error {
+	if name != "uefi" && name != "bios" && name != "secureboot" {
+		return errors.New("choose uefi or bios, or secureboot")
+	}
+	f.BIOS, f.SecureBoot, f.TPM = name == "bios", name == "secureboot", name == "secureboot"
+	return nil
+}
+
+func providerCommand() *cobra.Command {
+	var options sim.Options
+	cmd := &cobra.Command{
+		Use:   "provider",
+		Short: "Run an infrastructure provider that makes simulated machines",
+		Long: "Run an infrastructure provider that makes simulated machines.\n" +
+			"Its key, in OMNI_SERVICE_ACCOUNT_KEY, says which provider it is. Of a class's providerdata it reads only memory, in MiB.",
+		Example: `  env $(roost infraprovider create libvirt) roost sim provider`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if options.Speed <= 0 {
+				return fmt.Errorf("--speed must be above 0, not %v", options.Speed)
+			}
+			c, err := client.FromEnv()
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			options.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			machines, err := simprovider.New(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			return errors.Join(provider.Run(cmd.Context(), c, machines, provider.Options{Logger: options.Logger}), machines.Close())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.StateDir, "state-dir", "", "`DIR` that keeps the machines, so that a restart is a power cycle and not their loss")
+	flags.Float64Var(&options.Speed, "speed", 1, "divide install and boot times by `X`")
+	flags.StringVar(&options.KubeAPIServer, "kube-apiserver", "", "`PATH` of a kube-apiserver to run for each cluster instead of the light API")
+	flags.StringVar(&options.Factory, "image-factory", "", "`URL` of the server's image factory, if that is not on loopback")
+	return cmd
 }
