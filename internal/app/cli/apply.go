@@ -29,13 +29,7 @@ func (a *app) applyCommand() *cobra.Command {
 			if err != nil {
 				return nothingApplied(err)
 			}
-			c, err := a.connect()
-			if err != nil {
-				return err
-			}
-			defer c.Close()
-			_, err = a.change(cmd.Context(), c, client.ApplyRequest{Resources: documents.resources()}, documents.locate, flags)
-			return err
+			return a.connectAndChange(cmd.Context(), client.ApplyRequest{Resources: documents.resources()}, documents.locate, flags)
 		},
 	}
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil, "resource file, directory of them, or - for standard input; may be repeated")
@@ -89,18 +83,12 @@ func (a *app) readDocuments(paths []string) (*documentSet, error) {
 		files, err := resourceFiles(path)
 		problems = append(problems, yamlfile.AsProblems(path, err)...)
 		for _, file := range files {
-			var data []byte
-			if file == "-" {
-				file = stdinName
-				data, err = yamlfile.ReadAll(file, a.stdin)
-			} else {
-				data, err = yamlfile.ReadFile(file)
-			}
+			name, data, err := a.readInput(file)
 			if err != nil {
-				problems = append(problems, yamlfile.AsProblems(file, err)...)
+				problems = append(problems, yamlfile.AsProblems(name, err)...)
 				continue
 			}
-			problems = append(problems, set.add(file, data)...)
+			problems = append(problems, set.add(name, data)...)
 		}
 	}
 	if len(problems) == 0 && len(set.order) == 0 {
@@ -121,4 +109,14 @@ func resourceFiles(path string) ([]string, error) {
 		return []string{path}, nil //nolint:nilerr // reading the file reports it
 	}
 	return yamlfile.FilesBelow(path)
+}
+
+// readInput reads a file, or for - standard input. It returns the name for messages too.
+func (a *app) readInput(path string) (name string, data []byte, err error) {
+	if path == "-" {
+		data, err = yamlfile.ReadAll(stdinName, a.stdin)
+		return stdinName, data, err
+	}
+	data, err = yamlfile.ReadFile(path)
+	return path, data, err
 }

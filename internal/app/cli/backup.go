@@ -63,15 +63,3 @@ func (a *app) listBackups(ctx context.Context, c *client.Client, _ []string) err
 	}
 	return errors.New("the latest backup failed: " + backups.Failure)
 }
-
-func (a *app) clusterResumeCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "resume NAME", Short: "Let Roost change a cluster that it holds since a restore", Args: arguments(1, 1),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			if err := c.ResumeCluster(ctx, args[0]); err != nil {
-				return err
-			}
-			return a.printf("resumed; `roost cluster status %s` follows it\n", args[0])
-		}),
-	}
-}

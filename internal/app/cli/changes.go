@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/app/cli/progress"
 	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
@@ -60,20 +57,21 @@ func (a *app) submit(ctx context.Context, c *client.Client, request client.Apply
 	if err != nil {
 		return nil, locate.refusal(err)
 	}
-	for _, warning := range locate.problems(result.Warnings) {
-		a.warnOnce(warning)
-	}
+	a.warnOnce(result.Warnings, locate)
 	return result, nil
 }
 
-// warnOnce keeps a doubt that both the template and the server raise from showing twice.
-func (a *app) warnOnce(warning yamlfile.Problem) {
-	seen := slices.ContainsFunc(a.warned, func(earlier yamlfile.Problem) bool {
-		return earlier.File == warning.File && earlier.Line == warning.Line && strings.Contains(warning.Message, earlier.Message)
-	})
-	if !seen {
-		a.warned = append(a.warned, warning)
-		a.warnf("%s", warning)
+// warnOnce prints the server's warnings, except those that it or a template has raised before.
+func (a *app) warnOnce(warnings []client.Problem, locate locator) {
+	raisedByTemplate := func(p client.Problem) bool {
+		file, line := locate(p.Resource.Type, p.Resource.ID, p.Line)
+		return a.warned[yamlfile.Problem{File: file, Line: line, Message: p.Message}]
+	}
+	for _, warning := range locate.problems(slices.DeleteFunc(slices.Clone(warnings), raisedByTemplate)) {
+		if !a.warned[warning] {
+			a.warned[warning] = true
+			a.warnf("%s", warning)
+		}
 	}
 }
 
@@ -87,7 +85,8 @@ func (a *app) change(ctx context.Context, c *client.Client, request client.Apply
 	if len(result.Changes) == 0 {
 		a.notef("no changes")
 	}
-	if err := a.printChanges(result, flags); err != nil && flags.dryRun {
+	defer a.noteHeldDeletions(result.Deletions)
+	if err := a.stdout.Changes(result, flags.dryRun, flags.verbose); err != nil && flags.dryRun {
 		return nil, err
 	} else if err != nil {
 		a.warnf("the changes are stored, but cannot be shown: %v", err)
@@ -95,18 +94,15 @@ func (a *app) change(ctx context.Context, c *client.Client, request client.Apply
 	return result.Changes, nil
 }
 
-func (a *app) printChanges(result *client.ApplyResult, flags changeFlags) error {
-	for _, change := range result.Changes {
-		err := a.stdout.Summary(change, flags.dryRun)
-		if err == nil && (flags.verbose || flags.dryRun) {
-			err = a.stdout.Diff(change)
-		}
-		if err != nil {
-			return err
-		}
+// connectAndChange is change for a command that checks its files before it needs a server.
+func (a *app) connectAndChange(ctx context.Context, request client.ApplyRequest, locate locator, flags changeFlags) error {
+	c, err := a.connect()
+	if err != nil {
+		return err
 	}
-	defer a.noteHeldDeletions(result.Deletions)
-	return a.stdout.Deletions(result.Deletions, flags.dryRun)
+	defer c.Close()
+	_, err = a.change(ctx, c, request, locate, flags)
+	return err
 }
 
 // nothingApplied heads a list of problems with what they mean. Other errors pass through.
@@ -117,21 +113,15 @@ func nothingApplied(err error) error {
 	return err
 }
 
-// awaitRemoval shows progress until the removed clusters, sets and nodes are gone.
-func (a *app) awaitRemoval(ctx context.Context, c *client.Client, removed ...*resource.Resource) error {
-	byCluster := map[string][]*resource.Resource{}
-	for _, item := range removed {
-		if cluster := resource.ClusterOf(item); resource.HoldsMachines(item.Type) {
-			byCluster[cluster] = append(byCluster[cluster], item)
-		}
+// release removes resources that hold machines. The server finishes that by itself, so the wait
+// can show progress and outlive a restart.
+func (a *app) release(ctx context.Context, c *client.Client, holders []*resource.Resource, flags clusterDeleteFlags) error {
+	request := client.ApplyRequest{DestroyDisconnectedMachines: flags.destroyDisconnected}
+	for _, item := range holders {
+		request.Remove = append(request.Remove, item.Ref())
 	}
-	for _, cluster := range slices.Sorted(maps.Keys(byCluster)) {
-		if err := progress.WaitGone(ctx, c, cluster, byCluster[cluster], a.stdout); err != nil {
-			return err
-		}
-		if err := a.awaitProviders(ctx, c, cluster, byCluster[cluster]); err != nil {
-			return err
-		}
+	if _, err := a.change(ctx, c, request, nowhere, flags.changeFlags); err != nil || flags.dryRun {
+		return err
 	}
-	return nil
+	return a.awaitRemoval(ctx, c, holders...)
 }

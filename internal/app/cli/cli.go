@@ -31,7 +31,8 @@ const (
 	exitInterrupted = 130
 )
 
-// app is one run of the command line.
+// app is one run of the command line. Every command is built by one of its methods, and reaches
+// the streams, the environment and the global flags only through it.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr output.Terminal
@@ -43,7 +44,8 @@ type app struct {
 	skipTLSVerify bool
 	sure          bool
 
-	warned yamlfile.Problems
+	// warned has the warnings that were shown, since a template, its rehearsal and its sync raise the same ones.
+	warned map[yamlfile.Problem]bool
 }
 
 type getenvKey struct{}
@@ -70,6 +72,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	}
 	getenv := getenvOf(ctx)
 	a := &app{stdin: stdin, stdout: output.Detect(stdout, getenv), stderr: output.Detect(stderr, getenv), getenv: getenv}
+	a.warned = map[yamlfile.Problem]bool{}
 	root := a.rootCommand()
 	for _, cmd := range extra {
 		if at := slices.IndexFunc(root.Commands(), func(own *cobra.Command) bool { return own.Name() == cmd.Name() }); at >= 0 {
@@ -89,6 +92,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	case errors.Is(err, errChangesPlanned):
 		return exitChanges
 	case errors.Is(err, context.Canceled):
+		// Go's own words for this mean nothing to someone who has pressed Ctrl-C.
 		fmt.Fprintln(stderr, strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted"))
 		return exitInterrupted
 	default:
@@ -218,9 +222,23 @@ func (a *app) printf(format string, args ...any) error {
 	return err
 }
 
+// printOutcome prints the line that a call has answered with, unless the call failed.
+func (a *app) printOutcome(outcome string, err error) error {
+	if err != nil {
+		return err
+	}
+	return a.printf("%s\n", outcome)
+}
+
 // notef writes a line that is meant for the person, not for a pipe.
 func (a *app) notef(format string, args ...any) { fmt.Fprintf(a.stderr, format+"\n", args...) }
 
 func (a *app) warnf(format string, args ...any) {
 	a.notef("%s %s", a.stderr.Paint(output.Yellow, "Warning:"), fmt.Sprintf(format, args...))
+}
+
+func (a *app) warnOfEach(warnings []string) {
+	for _, warning := range warnings {
+		a.warnf("%s", warning)
+	}
 }

@@ -14,14 +14,16 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/app/cli/progress"
+	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 func (a *app) clusterCommand() *cobra.Command {
+	clusters := lockable{"cluster", resource.AnnotationClusterLocked, getCluster}
 	return group("cluster c", "Create, follow and delete clusters",
 		a.templateCommand(), a.clusterStatusCommand(), a.clusterDeleteCommand(), a.clusterRetryCommand(), a.clusterResumeCommand(), a.deletionsCommand(),
-		overrideFlag(a.clusterLockCommand("lock", "Block changes to a cluster, and its deletion", true)),
-		overrideFlag(a.clusterLockCommand("unlock", "Allow changes to a cluster again", false)),
+		a.lockCommand("lock NAME", "Block changes to a cluster, and its deletion", clusters, true),
+		a.lockCommand("unlock NAME", "Allow changes to a cluster again", clusters, false),
 		a.clusterMachineCommand(), a.snapshotCommand(), a.recoverCommand(),
 		a.importCommand(), a.clusterExportCommand(), a.ejectCommand(), a.clusterSecretCommand(),
 		group("kubernetes k", "Work with a cluster's Kubernetes", a.upgradePreChecksCommand()))
@@ -44,6 +46,16 @@ func getCluster(ctx context.Context, c *client.Client, name string) (*resource.R
 		return nil, fmt.Errorf("cluster %q %w; did you mean %q?", name, errNoCluster, guess)
 	}
 	return nil, fmt.Errorf("cluster %q %w; `roost get clusters` lists them, and `roost cluster template sync` creates one", name, errNoCluster)
+}
+
+// onCluster is connected for a command whose first argument names a cluster, which must exist.
+func (a *app) onCluster(run func(ctx context.Context, c *client.Client, name string) error) runFunc {
+	return a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+		if _, err := getCluster(ctx, c, args[0]); err != nil {
+			return err
+		}
+		return run(ctx, c, args[0])
+	})
 }
 
 type statusFlags struct {
@@ -118,51 +130,40 @@ func (a *app) clusterDeleteCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.deleteClusters(ctx, c, []*resource.Resource{cluster}, flags)
+			return a.release(ctx, c, []*resource.Resource{cluster}, flags)
 		}),
 	}
 	flags.register(cmd)
 	return cmd
 }
 
-func (a *app) deleteClusters(ctx context.Context, c *client.Client, clusters []*resource.Resource, flags clusterDeleteFlags) error {
-	request := client.ApplyRequest{DestroyDisconnectedMachines: flags.destroyDisconnected}
-	for _, cluster := range clusters {
-		request.Remove = append(request.Remove, cluster.Ref())
-	}
-	if _, err := a.change(ctx, c, request, nowhere, flags.changeFlags); err != nil || flags.dryRun {
-		return err
-	}
-	return a.awaitRemoval(ctx, c, clusters...)
+// lockable is a kind of thing that an annotation locks.
+type lockable struct {
+	noun, annotation string
+	get              func(ctx context.Context, c *client.Client, name string) (*resource.Resource, error)
 }
 
-func (a *app) clusterLockCommand(name, short string, locked bool) *cobra.Command {
-	return &cobra.Command{
-		Use: name + " NAME", Short: short, Args: arguments(1, 1),
+func (a *app) lockCommand(use, short string, kind lockable, locked bool) *cobra.Command {
+	return overrideFlag(&cobra.Command{
+		Use: use, Short: short, Args: arguments(1, 1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			cluster, err := getCluster(ctx, c, args[0])
+			item, err := kind.get(ctx, c, args[0])
 			if err != nil {
 				return err
 			}
-			if err := annotate(ctx, c, cluster.Ref(), resource.AnnotationClusterLocked, locked); err != nil {
-				return err
+			_, err = c.Resources().Modify(ctx, item.Ref(), func(item *resource.Resource) error {
+				delete(item.Annotations, kind.annotation)
+				if locked {
+					item.Annotations[kind.annotation] = ""
+				}
+				return nil
+			})
+			if err == nil {
+				a.notef("%s %q lock status: %t", kind.noun, args[0], locked)
 			}
-			a.notef("cluster %q lock status: %t", args[0], locked)
-			return nil
+			return err
 		}),
-	}
-}
-
-// annotate sets or removes an annotation that has no value.
-func annotate(ctx context.Context, c *client.Client, ref resource.Ref, key string, present bool) error {
-	_, err := c.Resources().Modify(ctx, ref, func(item *resource.Resource) error {
-		delete(item.Annotations, key)
-		if present {
-			item.Annotations[key] = ""
-		}
-		return nil
 	})
-	return err
 }
 
 func (a *app) upgradePreChecksCommand() *cobra.Command {
@@ -188,4 +189,32 @@ func (a *app) upgradePreChecksCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&to, "to", "", "Kubernetes version to move to")
 	return cmd
+}
+
+func (a *app) clusterRetryCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "retry NAME", Short: "Let a rollout that a failure stopped try again", Args: arguments(1, 1),
+		RunE: a.onCluster(func(ctx context.Context, c *client.Client, name string) error {
+			machines, err := c.Management().Retry(ctx, name)
+			if err != nil {
+				return err
+			}
+			if machines == 0 {
+				return a.printf("nothing has failed in cluster %q; `roost explain cluster %[1]s` shows how it stands\n", name)
+			}
+			return a.printf("trying again on %s; `roost cluster status %s` follows it\n", describe.Count(machines, "machine"), name)
+		}),
+	}
+}
+
+func (a *app) clusterResumeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "resume NAME", Short: "Let Roost change a cluster that it holds since a restore", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			if err := c.ResumeCluster(ctx, args[0]); err != nil {
+				return err
+			}
+			return a.printf("resumed; `roost cluster status %s` follows it\n", args[0])
+		}),
+	}
 }

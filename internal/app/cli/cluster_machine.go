@@ -14,9 +14,10 @@ import (
 )
 
 func (a *app) clusterMachineCommand() *cobra.Command {
+	members := lockable{"machine", resource.AnnotationLocked, getMember}
 	return group("machine", "Lock, unlock and remove members of a cluster",
-		overrideFlag(a.machineLockCommand("lock", "Keep a worker from being updated or removed", true)),
-		overrideFlag(a.machineLockCommand("unlock", "Allow a worker to be updated and removed again", false)),
+		a.lockCommand("lock ID", "Keep a worker from being updated or removed", members, true),
+		a.lockCommand("unlock ID", "Allow a worker to be updated and removed again", members, false),
 		overrideFlag(a.machineDeleteCommand()))
 }
 
@@ -26,23 +27,6 @@ func getMember(ctx context.Context, c *client.Client, id string) (*resource.Reso
 		return nil, fmt.Errorf("machine %q is in no cluster; `roost get machinesetnodes` lists the members", id)
 	}
 	return node, err
-}
-
-func (a *app) machineLockCommand(name, short string, locked bool) *cobra.Command {
-	return &cobra.Command{
-		Use: name + " ID", Short: short, Args: arguments(1, 1),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			node, err := getMember(ctx, c, args[0])
-			if err != nil {
-				return err
-			}
-			if err := annotate(ctx, c, node.Ref(), resource.AnnotationLocked, locked); err != nil {
-				return err
-			}
-			a.notef("machine %q lock status: %t", args[0], locked)
-			return nil
-		}),
-	}
 }
 
 func (a *app) machineDeleteCommand() *cobra.Command {

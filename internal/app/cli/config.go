@@ -106,13 +106,17 @@ func (a *app) listContexts(*cobra.Command, []string) error {
 	}
 	table := output.NewTable(a.stdout, "CURRENT", "NAME", "URL")
 	for _, name := range config.Names() {
-		mark := ""
-		if name == config.Context {
-			mark = "*"
-		}
-		table.Add(mark, name, config.Contexts[name].URL)
+		table.Add(starIf(name == config.Context), name, config.Contexts[name].URL)
 	}
 	return table.Flush()
+}
+
+// starIf returns the cell that marks a table's current or default row.
+func starIf(chosen bool) string {
+	if chosen {
+		return "*"
+	}
+	return ""
 }
 
 func (a *app) showContext(*cobra.Command, []string) error {

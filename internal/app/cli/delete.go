@@ -30,18 +30,24 @@ func (a *app) deleteCommand() *cobra.Command {
 			if err := picked.resolve(ctx, c, args[:1]); err != nil {
 				return err
 			}
-			doomed, err := picked.listIDs(ctx, ids)
+			items, err := picked.listIDs(ctx, ids)
 			if err != nil {
 				return err
 			}
 			switch {
-			case len(doomed) == 0:
+			case len(items) == 0:
 				a.notef("no %s matches; nothing was deleted", picked.def.DisplayType)
 				return nil
-			case resource.HoldsMachines(picked.query.Type):
-				return a.release(ctx, c, doomed)
+			case !resource.HoldsMachines(picked.query.Type):
+				return a.destroy(ctx, picked.resources, items)
 			}
-			return a.destroy(ctx, picked.resources, doomed)
+			if err := a.release(ctx, c, items, clusterDeleteFlags{}); err != nil {
+				return err
+			}
+			for _, item := range items {
+				a.notef("destroyed %s %s", item.Type, item.ID)
+			}
+			return nil
 		}),
 	}
 	flags := cmd.Flags()
@@ -67,32 +73,13 @@ func (s *selection) listIDs(ctx context.Context, ids []string) ([]*resource.Reso
 	return list, nil
 }
 
-// release removes resources that hold machines. The server finishes that by itself, so the wait
-// can show progress and outlive a restart.
-func (a *app) release(ctx context.Context, c *client.Client, doomed []*resource.Resource) error {
-	var request client.ApplyRequest
-	for _, item := range doomed {
-		request.Remove = append(request.Remove, item.Ref())
-	}
-	if _, err := a.change(ctx, c, request, nowhere, changeFlags{}); err != nil {
-		return err
-	}
-	if err := a.awaitRemoval(ctx, c, doomed...); err != nil {
-		return err
-	}
-	for _, item := range doomed {
-		a.notef("destroyed %s %s", item.Type, item.ID)
-	}
-	return nil
-}
-
-func (a *app) destroy(ctx context.Context, resources client.Resources, doomed []*resource.Resource) error {
+func (a *app) destroy(ctx context.Context, resources client.Resources, items []*resource.Resource) error {
 	const atOnce = 8
 	var group errgroup.Group
 	group.SetLimit(atOnce)
 	var mu sync.Mutex
 	var failures []error
-	for _, item := range doomed {
+	for _, item := range items {
 		group.Go(func() error {
 			err := resources.TeardownAndDestroy(ctx, item.Ref())
 			mu.Lock()

@@ -14,11 +14,7 @@ func (a *app) deletionsCommand() *cobra.Command {
 	var decision client.Decision
 	cmd := &cobra.Command{
 		Use: "deletions NAME", Short: "List, confirm or call off deletions of Kubernetes objects that left the manifests", Args: arguments(1, 1),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			name := args[0]
-			if _, err := getCluster(ctx, c, name); err != nil {
-				return err
-			}
+		RunE: a.onCluster(func(ctx context.Context, c *client.Client, name string) error {
 			if len(decision.Confirm)+len(decision.Keep) == 0 {
 				return a.listDeletions(ctx, c, name)
 			}

@@ -83,9 +83,7 @@ func (a *app) saveExport(dir string, export *client.Export) error {
 			return err
 		}
 	}
-	for _, warning := range export.Warnings {
-		a.warnf("%s", warning)
-	}
+	a.warnOfEach(export.Warnings)
 	return a.printf("wrote %d files to %s; whoever has them owns the cluster\n", len(export.Files), dir)
 }
 
@@ -104,24 +102,22 @@ func (a *app) ejectCommand() *cobra.Command {
 
 It says what changes, moves the machines to the endpoint, exports the cluster, and only then lets
 go. No machine is rebooted or reset. If it is interrupted, run it again.`,
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			switch _, err := getCluster(ctx, c, args[0]); {
-			case err != nil:
-				return err
+		RunE: a.onCluster(func(ctx context.Context, c *client.Client, name string) error {
+			switch {
 			case f.abort:
-				if err := c.Handovers().AbortEject(ctx, args[0]); err != nil {
+				if err := c.Handovers().AbortEject(ctx, name); err != nil {
 					return err
 				}
-				return a.printf("the cluster is moving back; `roost cluster status %s` follows it\n", args[0])
+				return a.printf("the cluster is moving back; `roost cluster status %s` follows it\n", name)
 			case f.dir == "" && !f.dryRun:
 				return errNoOutput
 			case f.timeout <= 0:
 				return errWaitTimeout
 			}
-			if err := a.startEject(ctx, c, args[0], f); err != nil || f.dryRun {
+			if err := a.startEject(ctx, c, name, f); err != nil || f.dryRun {
 				return err
 			}
-			return a.finishEject(ctx, c, args[0], f)
+			return a.finishEject(ctx, c, name, f)
 		}),
 	}
 	flags := cmd.Flags()
@@ -164,7 +160,7 @@ func (a *app) startEject(ctx context.Context, c *client.Client, name string, f e
 	if err != nil || f.dryRun {
 		return err
 	}
-	if _, err := exportFor(ctx, c, name, f.dir); err != nil {
+	if _, err := prepareExport(ctx, c, name, f.dir); err != nil {
 		return err
 	}
 	if err := a.confirm(ctx); err != nil {
@@ -175,8 +171,8 @@ func (a *app) startEject(ctx context.Context, c *client.Client, name string, f e
 	return err
 }
 
-// exportFor fetches an export that may be written to dir. Only one of the same cluster is replaced.
-func exportFor(ctx context.Context, c *client.Client, name, dir string) (*client.Export, error) {
+// prepareExport fetches an export, and makes dir ready for it. Only an export of the same cluster is replaced.
+func prepareExport(ctx context.Context, c *client.Client, name, dir string) (*client.Export, error) {
 	export, err := fetchExport(ctx, c, name)
 	if err = cmp.Or(err, os.MkdirAll(dir, 0o700)); err != nil {
 		return nil, err
@@ -208,7 +204,7 @@ func (a *app) finishEject(ctx context.Context, c *client.Client, name string, f 
 	if err := a.awaitHandover(ctx, c, name, f.timeout, again, roost.Handover_MOVED, roost.Handover_LEAVING); err != nil {
 		return err
 	}
-	export, err := exportFor(ctx, c, name, f.dir)
+	export, err := prepareExport(ctx, c, name, f.dir)
 	if err == nil {
 		err = a.saveExport(f.dir, export)
 	}
@@ -227,21 +223,6 @@ func (a *app) finishEject(ctx context.Context, c *client.Client, name string, f 
 		return err
 	}
 	return a.printf("cluster %q is ejected, and %s has the only copy of its keys outside its control planes and Roost's backups\n", name, f.dir)
-}
-
-func (a *app) awaitHandover(ctx context.Context, c *client.Client, name string, timeout time.Duration, after string, phases ...roost.Handover_Phase) error {
-	return a.poll(ctx, timeout, after, func(ctx context.Context) (bool, string, error) {
-		handover, err := c.Handovers().Get(ctx, name)
-		switch {
-		case err != nil:
-			return false, "", err
-		case slices.Contains(phases, handover.Phase):
-			return true, "", nil
-		case handover.Phase == roost.Handover_GONE || handover.Phase == roost.Handover_MANAGED:
-			return false, "", errors.New("someone else has ended the handover")
-		}
-		return false, handover.Message, nil
-	})
 }
 
 func (a *app) readmitCommand() *cobra.Command {

@@ -158,9 +158,7 @@ func (a *app) importCluster(ctx context.Context, c *client.Client, request *roos
 }
 
 func (a *app) printImport(preview *roost.ImportClusterResponse, machines int, withPatches bool) error {
-	for _, warning := range preview.Warnings {
-		a.warnf("%s", warning)
-	}
+	a.warnOfEach(preview.Warnings)
 	var text strings.Builder
 	fmt.Fprintf(&text, "cluster %q: %s, Talos %s, Kubernetes %s, endpoint %s\n",
 		preview.Cluster, describe.Count(machines, "machine"), preview.TalosVersion, preview.KubernetesVersion, preview.Endpoint)
@@ -206,11 +204,7 @@ func (a *app) importAbortCommand() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use: "abort NAME", Short: "Undo an import that has not been unlocked yet, and leave the cluster running", Args: arguments(1, 1),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			name := args[0]
-			if _, err := getCluster(ctx, c, name); err != nil {
-				return err
-			}
+		RunE: a.onCluster(func(ctx context.Context, c *client.Client, name string) error {
 			if timeout <= 0 {
 				return errWaitTimeout
 			}

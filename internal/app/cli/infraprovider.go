@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,10 +11,12 @@ import (
 )
 
 func (a *app) infraProviderCommand() *cobra.Command {
+	create := func(c *client.Client) keyIssuer { return c.Providers().Create }
+	renew := func(c *client.Client) keyIssuer { return c.Providers().RenewKey }
 	return group("infraprovider ip", "Manage infrastructure providers and their keys",
-		a.providerKeyCommand("create", "c", "Register a provider and print its key", client.Providers.Create,
+		a.keyCommand("create", "c", "Register a provider and print its key", create,
 			"Created provider %q with key %s."),
-		a.providerKeyCommand("renewkey", "r", "Add a key to a provider and print it", client.Providers.RenewKey,
+		a.keyCommand("renewkey", "r", "Add a key to a provider and print it", renew,
 			"Provider %q has the new key %s. Its earlier keys work until they expire."),
 		&cobra.Command{
 			Use: "list", Aliases: []string{"l"}, Short: "List the providers, and count their machines", Args: arguments(0, 0),
@@ -67,24 +68,5 @@ func (a *app) providerDeleteCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "keep the machines that clusters use, as ordinary machines")
-	return cmd
-}
-
-type providerKeyIssuer func(client.Providers, context.Context, string, time.Duration) (client.IssuedKey, error)
-
-func (a *app) providerKeyCommand(name, alias, short string, issue providerKeyIssuer, note string) *cobra.Command {
-	var ttl time.Duration
-	cmd := &cobra.Command{
-		Use: name + " NAME", Aliases: []string{alias}, Short: short, Args: arguments(1, 1),
-		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			key, err := issue(c.Providers(), ctx, args[0], ttl)
-			if err != nil {
-				return err
-			}
-			a.notef(note, args[0], key.ID)
-			return a.printKey(c, key)
-		}),
-	}
-	ttlFlag(cmd, &ttl)
 	return cmd
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,30 @@ func (a *app) joinTokenCommand() *cobra.Command {
 		})
 }
 
-var errNoSuchToken = errors.New("there is no such join token; `roost jointoken list` shows them")
+// joinToken is a token as the server lists it. Messages use its name, since its ID is the secret.
+type joinToken struct {
+	id string
+	// exposed means that a cluster's pods can read it.
+	exposed bool
+	*omni.JoinTokenStatusSpec
+}
+
+func joinTokens(ctx context.Context, c *client.Client) (tokens []joinToken, err error) {
+	statuses, err := c.Resources().List(ctx, client.Query{Type: resource.JoinTokenStatuses.Type})
+	for _, status := range statuses {
+		tokens = append(tokens, joinToken{status.ID, status.Labels.Has(resource.LabelExposedToken), resource.JoinTokenStatuses.Spec(status)})
+	}
+	return tokens, err
+}
+
+// findToken returns the first token that matches.
+func findToken(ctx context.Context, c *client.Client, matches func(joinToken) bool) (joinToken, error) {
+	tokens, err := joinTokens(ctx, c)
+	if at := slices.IndexFunc(tokens, matches); at >= 0 {
+		return tokens[at], nil
+	}
+	return joinToken{}, cmp.Or(err, errors.New("there is no such join token; `roost jointoken list` shows them"))
+}
 
 // tokenFlags pick a join token. With neither set they mean the default one.
 type tokenFlags struct {
@@ -47,29 +71,19 @@ func (f tokenFlags) resolve(ctx context.Context, c *client.Client) (string, erro
 	if f.id != "" && f.name != "" {
 		return "", errors.New("--token-id and --token-name exclude each other; give one")
 	}
-	tokens, err := c.Resources().List(ctx, client.Query{Type: resource.JoinTokenStatuses.Type})
+	token, err := findToken(ctx, c, func(t joinToken) bool {
+		byName := f.name != "" && t.Name == f.name
+		byDefault := f == (tokenFlags{}) && t.IsDefault
+		return t.id == f.id || byName || byDefault
+	})
 	if err != nil {
 		return "", err
 	}
-	var matches []*resource.Resource
-	for _, token := range tokens {
-		status := resource.JoinTokenStatuses.Spec(token)
-		byName := f.name != "" && status.Name == f.name
-		byDefault := f == (tokenFlags{}) && status.IsDefault
-		if token.ID == f.id || byName || byDefault {
-			matches = append(matches, token)
-		}
-	}
-	// An ID is the secret itself, so these messages do not repeat it.
-	if len(matches) == 0 {
-		return "", errNoSuchToken
-	}
-	status := resource.JoinTokenStatuses.Spec(matches[0])
-	if status.State == omni.JoinTokenStatusSpec_REVOKED || status.State == omni.JoinTokenStatusSpec_EXPIRED {
+	if token.State == omni.JoinTokenStatusSpec_REVOKED || token.State == omni.JoinTokenStatusSpec_EXPIRED {
 		return "", fmt.Errorf("join token %q is %s, so no machine can join with it; `roost jointoken list` shows the others",
-			status.Name, strings.ToLower(status.State.String()))
+			token.Name, strings.ToLower(token.State.String()))
 	}
-	return matches[0].ID, nil
+	return token.id, nil
 }
 
 // joinFlags say how a machine is to join.
@@ -104,9 +118,7 @@ func (f *joinFlags) fetch(ctx context.Context, c *client.Client) (_ client.JoinC
 // checkJoinArgs warns on standard error, so that standard output can be used as it is.
 func (a *app) checkJoinArgs(args []string) error {
 	warnings, err := joinargs.Check(args)
-	for _, warning := range warnings {
-		a.warnf("%s", warning)
-	}
+	a.warnOfEach(warnings)
 	return err
 }
 
@@ -196,25 +208,17 @@ func (a *app) joinEndpointCommand() *cobra.Command {
 }
 
 func (a *app) listJoinTokens(ctx context.Context, c *client.Client, _ []string) error {
-	tokens, err := c.Resources().List(ctx, client.Query{Type: resource.JoinTokenStatuses.Type})
+	tokens, err := joinTokens(ctx, c)
 	if err != nil {
 		return err
 	}
 	table := output.NewTable(a.stdout, "ID", "NAME", "STATE", "EXPIRATION", "USE COUNT", "DEFAULT")
-	var exposed []string
-	for _, token := range tokens {
-		status, mark := resource.JoinTokenStatuses.Spec(token), ""
-		if status.IsDefault {
-			mark = "*"
+	for _, t := range tokens {
+		if t.exposed && t.State == omni.JoinTokenStatusSpec_ACTIVE {
+			a.warnf("a cluster's pods can read join token %q, so no class makes its new machines control planes until they are approved; "+
+				"replace it with `roost jointoken create`, `make-default` and `revoke`", t.Name)
 		}
-		if token.Labels.Has(resource.LabelExposedToken) && status.State == omni.JoinTokenStatusSpec_ACTIVE {
-			exposed = append(exposed, status.Name)
-		}
-		table.Add(token.ID, status.Name, status.State.String(), timeOr(status.ExpirationTime, "never"), strconv.FormatUint(status.UseCount, 10), mark)
-	}
-	for _, name := range exposed {
-		a.warnf("a cluster's pods can read join token %q, so no class makes its new machines control planes until they are approved; "+
-			"replace it with `roost jointoken create`, `make-default` and `revoke`", name)
+		table.Add(t.id, t.Name, t.State.String(), timeOr(t.ExpirationTime, "never"), strconv.FormatUint(t.UseCount, 10), starIf(t.IsDefault))
 	}
 	return table.Flush()
 }

@@ -13,27 +13,16 @@ import (
 	"github.com/roostmetal/roost/proto/omni"
 )
 
-// joinToken is a token that a command acts on. Messages use its name, since its ID is the secret.
-type joinToken struct {
-	id string
-	*omni.JoinTokenStatusSpec
-}
-
 // tokenCommand returns a command whose argument is a token's ID or name.
 func (a *app) tokenCommand(name string, aliases []string, short string, run func(context.Context, *client.Client, joinToken) error) *cobra.Command {
 	return &cobra.Command{
 		Use: name + " ID|NAME", Aliases: aliases, Short: short, Args: arguments(1, 1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			tokens, err := c.Resources().List(ctx, client.Query{Type: resource.JoinTokenStatuses.Type})
+			token, err := findToken(ctx, c, func(t joinToken) bool { return t.id == args[0] || t.Name == args[0] })
 			if err != nil {
 				return err
 			}
-			for _, token := range tokens {
-				if status := resource.JoinTokenStatuses.Spec(token); token.ID == args[0] || status.Name == args[0] {
-					return run(ctx, c, joinToken{token.ID, status})
-				}
-			}
-			return errNoSuchToken
+			return run(ctx, c, token)
 		}),
 	}
 }
@@ -57,11 +46,7 @@ func (a *app) createTokenCommand() *cobra.Command {
 			return nil
 		},
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			id, err := c.Management().CreateJoinToken(ctx, args[0], ttl)
-			if err != nil {
-				return err
-			}
-			return a.printf("%s\n", id)
+			return a.printOutcome(c.Management().CreateJoinToken(ctx, args[0], ttl))
 		}),
 	}
 	cmd.Flags().DurationVarP(&ttl, "ttl", "t", 0, "how long new machines can join with it (default: for ever)")

@@ -89,7 +89,7 @@ func (f *kubeconfigFlags) check(cmd *cobra.Command) error {
 }
 
 func (a *app) saveKubeconfig(ctx context.Context, c *client.Client, f kubeconfigFlags, args []string) error {
-	path, err := a.kubeconfigPath(args, f.merge)
+	path, err := a.toolConfigPath("kubeconfig", args, f.merge, a.listedKubeconfig(), ".kube")
 	if err != nil {
 		return err
 	}
@@ -164,21 +164,15 @@ func (a *app) withLocalCommand(text []byte) ([]byte, error) {
 	return file.Marshal()
 }
 
-func (a *app) kubeconfigPath(args []string, merge bool) (string, error) {
-	const fileName = "kubeconfig"
-	home := cmp.Or(a.getenv("HOME"), a.getenv("USERPROFILE"))
-	listed := slices.DeleteFunc(filepath.SplitList(a.getenv("KUBECONFIG")), func(path string) bool { return path == "" })
-	switch {
-	case len(args) > 0:
-		return fileIn(args[0], fileName), nil
-	case !merge:
-		return fileName, nil
-	case len(listed) > 0: // the one that kubectl would write to
-		return listed[max(0, slices.IndexFunc(listed, func(path string) bool { _, err := os.Stat(path); return err == nil }))], nil
-	case home == "":
-		return "", errors.New("there is no home directory to keep the kubeconfig in; give a path, or set KUBECONFIG")
+// listedKubeconfig returns the file of $KUBECONFIG that kubectl would write to, or "".
+func (a *app) listedKubeconfig() string {
+	listed := filepath.SplitList(a.getenv("KUBECONFIG"))
+	for _, path := range listed {
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
 	}
-	return filepath.Join(home, ".kube", "config"), nil
+	return cmp.Or(listed...)
 }
 
 // fileIn returns path, or the file of that name in it if it means a directory.
@@ -207,21 +201,15 @@ func checkKubeconfigTarget(path string, f kubeconfigFlags) error {
 }
 
 func (a *app) writeKubeconfig(path string, config []byte, f kubeconfigFlags) error {
-	how := configfile.KubeconfigMerge{Overwrite: f.force, ContextName: f.contextName}
-	if !f.merge {
-		named, _, err := configfile.MergeKubeconfig(path, nil, config, how)
-		if err != nil {
-			return err
-		}
-		return a.writeResult(path, named, f.force)
+	merge := func(old []byte) ([]byte, string, error) {
+		return configfile.MergeKubeconfig(path, old, config, configfile.KubeconfigMerge{Overwrite: f.force, ContextName: f.contextName})
 	}
-	var name string
-	if err := configfile.Update(path, func(old []byte) (merged []byte, err error) {
-		merged, name, err = configfile.MergeKubeconfig(path, old, config, how)
-		return merged, err
-	}); err != nil {
+	if f.merge {
+		return a.mergeContext(path, merge)
+	}
+	named, _, err := merge(nil)
+	if err != nil {
 		return err
 	}
-	a.notef("context %q is now current in %s", name, path)
-	return nil
+	return a.writeResult(path, named, f.force)
 }

@@ -49,7 +49,7 @@ func (a *app) personAt(name string, context *omniconfig.Context, endpoint string
 		name = strings.TrimPrefix(endpoint, "https://")
 	}
 	dir := cmp.Or(a.getenv("SIDEROV1_KEYS_DIR"), a.keysDir)
-	if home := cmp.Or(a.getenv("HOME"), a.getenv("USERPROFILE")); dir == "" && home == "" {
+	if home := a.home(); dir == "" && home == "" {
 		return nil, errors.New("there is no home directory to keep your key in; set HOME or SIDEROV1_KEYS_DIR")
 	} else if dir == "" {
 		dir = filepath.Join(home, ".talos", "keys")

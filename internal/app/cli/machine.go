@@ -86,3 +86,12 @@ func (a *app) machineLogsCommand() *cobra.Command {
 	flags.StringVar(&formatName, "log-format", "raw", "raw, omni or dmesg")
 	return cmd
 }
+
+func (a *app) reinstallCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "reinstall ID", Short: "Allow Roost to wipe a quarantined machine, or a member that came back blank", Args: arguments(1, 1),
+		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.printOutcome(c.Management().Reinstall(ctx, machineID(args[0])))
+		}),
+	}
+}

@@ -82,9 +82,7 @@ func (a *app) checkPreset(ctx context.Context, c *client.Client, preset *client.
 		return media.Order{}, err
 	}
 	warnings, err := order.Check()
-	for _, warning := range warnings {
-		a.warnf("%s", warning)
-	}
+	a.warnOfEach(warnings)
 	return order, err
 }
 

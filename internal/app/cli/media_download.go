@@ -130,7 +130,7 @@ func (a *app) downloadMedia(ctx context.Context, c *client.Client, flags *mediaF
 		return err
 	}
 	name := fmt.Sprintf("%s-%s-%s.%s", strings.TrimLeft(unsafeInName.ReplaceAllString(target.name, "_"), ".-"), talos.Tag(), profile, suffix)
-	path, err := outputPath(target.output, name)
+	path, err := prepareOutput(target.output, name)
 	if err != nil {
 		return err
 	}
@@ -174,8 +174,8 @@ func latestTalos(ctx context.Context, c *client.Client) (version.Version, error)
 	return factory.Latest(releases)
 }
 
-// outputPath takes output as a directory if it is one or ends like one, and makes what is missing.
-func outputPath(output, name string) (string, error) {
+// prepareOutput takes output as a directory if it is one or ends like one, and makes what is missing.
+func prepareOutput(output, name string) (string, error) {
 	if output == "" || output == "-" {
 		return "", errors.New("--output must name a file or a directory")
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/roostmetal/roost/client"
-	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/util/yamlfile"
@@ -75,12 +74,8 @@ func (a *app) applyMediaFlags(ctx context.Context, c *client.Client, f *mediaFla
 		return nil
 	}
 	var config []byte
-	switch f.configFile {
-	case "":
-	case "-":
-		config, err = yamlfile.ReadAll("standard input", a.stdin)
-	default:
-		config, err = yamlfile.ReadFile(f.configFile)
+	if f.configFile != "" {
+		_, config, err = a.readInput(f.configFile)
 	}
 	if err == nil {
 		config, err = yamlfile.Text(config)
@@ -182,16 +177,16 @@ func presetToken(ctx context.Context, c *client.Client, nameOrID string) (string
 	if nameOrID == "" {
 		return "", nil
 	}
-	tokens, err := c.Resources().List(ctx, client.Query{Type: resource.JoinTokenStatuses.Type})
+	tokens, err := joinTokens(ctx, c)
 	if err != nil && !client.IsPermissionDenied(err) {
 		return "", err
 	}
-	tokens = slices.DeleteFunc(tokens, func(token *resource.Resource) bool { return resource.JoinTokenStatuses.Spec(token).Name != nameOrID })
+	tokens = slices.DeleteFunc(tokens, func(t joinToken) bool { return t.Name != nameOrID })
 	switch len(tokens) {
 	case 0:
 		return nameOrID, nil
 	case 1:
-		return tokens[0].ID, nil
+		return tokens[0].id, nil
 	}
 	return "", fmt.Errorf("%d join tokens are named %q; give --join-token an ID", len(tokens), nameOrID)
 }

@@ -35,7 +35,7 @@ func (a *app) importHostsCommand() *cobra.Command {
 	var flags changeFlags
 	cmd := &cobra.Command{
 		Use: "import -f FILE", Short: "Create or replace hosts from YAML, CSV, Metal3 or Tinkerbell files, all or none", Args: arguments(0, 0),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			if len(paths) == 0 {
 				return errors.New("--file is missing; name a file, a directory of YAML files, or - for standard input")
 			}
@@ -52,10 +52,7 @@ func (a *app) importHostsCommand() *cobra.Command {
 				request.Resources, byName[host.ID] = append(request.Resources, host.Resource), host
 			}
 			locate := func(_, id string, _ int) (string, int) { return byName[id].File, byName[id].Line }
-			return a.connected(func(ctx context.Context, c *client.Client, _ []string) error {
-				_, err := a.change(ctx, c, request, locate, flags)
-				return err
-			})(cmd, args)
+			return a.connectAndChange(cmd.Context(), request, locate, flags)
 		},
 	}
 	cmd.Flags().StringArrayVarP(&paths, "file", "f", nil, "file of hosts, directory of YAML files, or - for standard input; may be repeated")
@@ -75,17 +72,11 @@ func (a *app) readHosts(paths []string) ([]hostfile.Host, error) {
 			return nil, yamlfile.AsProblems(path, err)
 		}
 		for _, name := range names {
-			file := hostfile.File{Name: name}
-			if name == "-" {
-				file.Name = stdinName
-				file.Data, err = yamlfile.ReadAll(file.Name, a.stdin)
-			} else {
-				file.Data, err = yamlfile.ReadFile(name)
-			}
+			name, data, err := a.readInput(name)
 			if err != nil {
-				return nil, yamlfile.AsProblems(file.Name, err)
+				return nil, yamlfile.AsProblems(name, err)
 			}
-			files = append(files, file)
+			files = append(files, hostfile.File{Name: name, Data: data})
 		}
 	}
 	hosts, warnings, err := hostfile.Read(files, a.getenv)
@@ -132,13 +123,6 @@ func (a *app) attachCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&assume, "assume", false, "accept a BMC that reports nothing which could show whose it is")
 	return cmd
-}
-
-func (a *app) printOutcome(outcome string, err error) error {
-	if err != nil {
-		return err
-	}
-	return a.printf("%s\n", outcome)
 }
 
 func (a *app) agentCommand() *cobra.Command {

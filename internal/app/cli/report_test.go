@@ -54,3 +54,14 @@ func TestApplyOfLargePatchesReportsWhatItStored(t *testing.T) {
 		require.Equal(t, 2, strings.Count(shown, verb), shown)
 	}
 }
+
+// The template, the server's rehearsal and the sync itself all raise this one.
+func TestAWarningShowsOnce(t *testing.T) {
+	sh, _ := shellOf(t)
+	text := "kind: Cluster\nname: demo\nkubernetes: {version: v1.34.1}\ntalos: {version: v1.12.6}\n" +
+		"patches: [{name: a, inline: {apiVersion: v1alpha1, kind: Later}}]\n---\nkind: ControlPlane\nmachines: [" + member(1) + "]\n"
+	for _, command := range []string{"plan", "sync"} {
+		warned := sh.piping(text).warnings("cluster template " + command + " -f -")
+		require.Equal(t, 1, strings.Count(warned, `unknown document kind "Later"`), warned)
+	}
+}

@@ -67,9 +67,7 @@ func (a *app) secretSetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		for _, warning := range change.Warnings {
-			a.warnf("%s", warning)
-		}
+		a.warnOfEach(change.Warnings)
 		switch {
 		case !change.Changed:
 			return a.printf("secret %s is unchanged\n", args[0])

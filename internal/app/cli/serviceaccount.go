@@ -15,8 +15,11 @@ import (
 )
 
 func (a *app) serviceAccountCommand() *cobra.Command {
+	renew := func(c *client.Client) keyIssuer { return c.Management().RenewServiceAccount }
 	return group("serviceaccount sa", "Manage service accounts and their keys",
-		a.serviceAccountCreateCommand(), a.serviceAccountRenewCommand(),
+		a.serviceAccountCreateCommand(),
+		a.keyCommand("renew", "r", "Add a key to a service account and print it", renew,
+			"Added key %[2]s to service account %[1]q. Its earlier keys work until they expire or are revoked."),
 		&cobra.Command{
 			Use: "list", Aliases: []string{"l"}, Short: "List the service accounts", Args: arguments(0, 0),
 			RunE: a.connected(a.listServiceAccounts),
@@ -84,16 +87,21 @@ func (a *app) serviceAccountCreateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) serviceAccountRenewCommand() *cobra.Command {
+type keyIssuer func(ctx context.Context, holder string, lifetime time.Duration) (client.IssuedKey, error)
+
+// keyCommand returns a command that makes a key and prints it. The note is a format for the
+// holder's name and the key's ID.
+func (a *app) keyCommand(name, alias, short string, issuer func(*client.Client) keyIssuer, note string) *cobra.Command {
 	var ttl time.Duration
 	cmd := &cobra.Command{
-		Use: "renew NAME", Aliases: []string{"r"}, Short: "Add a key to a service account and print it", Args: arguments(1, 1),
+		Use: name + " NAME", Aliases: []string{alias}, Short: short, Args: arguments(1, 1),
 		RunE: a.connected(func(ctx context.Context, c *client.Client, args []string) error {
-			key, err := c.Management().RenewServiceAccount(ctx, args[0], ttl)
+			issue := issuer(c)
+			key, err := issue(ctx, args[0], ttl)
 			if err != nil {
 				return err
 			}
-			a.notef("Added key %s to service account %q. Its earlier keys work until they expire or are revoked.", key.ID, args[0])
+			a.notef(note, args[0], key.ID)
 			return a.printKey(c, key)
 		}),
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -53,7 +54,9 @@ written to PATH or ./talosconfig. A PATH of - prints it.`,
 			case !merge:
 				return a.writeResult(path, config, force)
 			}
-			return a.mergeTalosconfig(path, config, force)
+			return a.mergeContext(path, func(old []byte) ([]byte, string, error) {
+				return configfile.MergeTalosconfig(path, old, config, force)
+			})
 		}),
 	}
 	flags := cmd.Flags()
@@ -67,25 +70,33 @@ written to PATH or ./talosconfig. A PATH of - prints it.`,
 }
 
 func (a *app) talosconfigPath(args []string, merge bool) (string, error) {
-	const fileName = "talosconfig"
-	home := cmp.Or(a.getenv("HOME"), a.getenv("USERPROFILE"))
-	switch {
-	case len(args) > 0:
-		return fileIn(args[0], fileName), nil
-	case !merge:
-		return fileName, nil
-	case a.getenv("TALOSCONFIG") != "":
-		return a.getenv("TALOSCONFIG"), nil
-	case home == "":
-		return "", errors.New("there is no home directory to keep the talosconfig in; give a path, or set TALOSCONFIG")
-	}
-	return filepath.Join(home, ".talos", "config"), nil
+	return a.toolConfigPath("talosconfig", args, merge, a.getenv("TALOSCONFIG"), ".talos")
 }
 
-func (a *app) mergeTalosconfig(path string, config []byte, force bool) error {
+// toolConfigPath chooses the file for another tool's config: the argument, or else a file of that
+// name here if nothing is merged, or else the one that the tool's variable names, or else the one
+// in the tool's directory below the home directory.
+func (a *app) toolConfigPath(name string, args []string, merge bool, fromVariable, toolDir string) (string, error) {
+	switch {
+	case len(args) > 0:
+		return fileIn(args[0], name), nil
+	case !merge:
+		return name, nil
+	case fromVariable != "":
+		return fromVariable, nil
+	case a.home() == "":
+		return "", fmt.Errorf("there is no home directory to keep the %s in; give a path, or set %s", name, strings.ToUpper(name))
+	}
+	return filepath.Join(a.home(), toolDir, "config"), nil
+}
+
+func (a *app) home() string { return cmp.Or(a.getenv("HOME"), a.getenv("USERPROFILE")) }
+
+// mergeContext updates a file with merge, which returns the name of the context that it made current.
+func (a *app) mergeContext(path string, merge func(old []byte) (merged []byte, name string, err error)) error {
 	var name string
 	if err := configfile.Update(path, func(old []byte) (merged []byte, err error) {
-		merged, name, err = configfile.MergeTalosconfig(path, old, config, force)
+		merged, name, err = merge(old)
 		return merged, err
 	}); err != nil {
 		return err

@@ -136,5 +136,5 @@ func (t *templateCommands) delete(ctx context.Context, c *client.Client, templat
 	if len(clusters) == 0 {
 		return nil
 	}
-	return t.deleteClusters(ctx, c, clusters, flags)
+	return t.release(ctx, c, clusters, flags)
 }

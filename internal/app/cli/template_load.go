@@ -122,9 +122,12 @@ func (t *templateCommands) load() ([]siteTemplate, error) {
 		}
 	}
 	for _, warning := range warnings.all() {
-		t.warnOnce(warning)
+		t.warnf("%s", warning)
 	}
-	t.warned = append(t.warned, warnings.found...) // the server raises some again, for each site
+	for _, warning := range warnings.found { // the server raises some again, for each site
+		warning.Fix = ""
+		t.warned[warning] = true
+	}
 	for _, layer := range sites[0].layers {
 		if len(problems.found) == 0 && !slices.ContainsFunc(templates, func(loaded siteTemplate) bool { return !loaded.Ignores(layer) }) {
 			t.warnf("%s has no effect: there is no such placeholder; one is written ${name}", layer.Source)

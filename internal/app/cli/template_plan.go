@@ -54,9 +54,7 @@ func (t *templateCommands) forecast(ctx context.Context, c *client.Client, templ
 		} else if err != nil {
 			return nil, err
 		}
-		for _, warning := range locate.problems(plan.Apply.Warnings) {
-			t.warnOnce(warning)
-		}
+		t.warnOnce(plan.Apply.Warnings, locate)
 		plans = append(plans, output.ClusterPlan{Cluster: loaded.Cluster, Plan: plan})
 	}
 	if all := problems.all(); len(all) > 0 {

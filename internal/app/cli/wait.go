@@ -5,11 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/app/cli/progress"
 	"github.com/roostmetal/roost/internal/model/describe"
 	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // A command waits for a cluster with package progress, for any other resource with the SDK's
@@ -45,4 +50,38 @@ func (a *app) poll(ctx context.Context, timeout time.Duration, after string, loo
 			return fmt.Errorf("%w; %s", cmp.Or(ctx.Err(), err), after)
 		}
 	}
+}
+
+// awaitRemoval shows progress until the removed clusters, sets and nodes are gone.
+func (a *app) awaitRemoval(ctx context.Context, c *client.Client, removed ...*resource.Resource) error {
+	byCluster := map[string][]*resource.Resource{}
+	for _, item := range removed {
+		if cluster := resource.ClusterOf(item); resource.HoldsMachines(item.Type) {
+			byCluster[cluster] = append(byCluster[cluster], item)
+		}
+	}
+	for _, cluster := range slices.Sorted(maps.Keys(byCluster)) {
+		if err := progress.WaitGone(ctx, c, cluster, byCluster[cluster], a.stdout); err != nil {
+			return err
+		}
+		if err := a.awaitProviders(ctx, c, cluster, byCluster[cluster]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) awaitHandover(ctx context.Context, c *client.Client, name string, timeout time.Duration, after string, phases ...roost.Handover_Phase) error {
+	return a.poll(ctx, timeout, after, func(ctx context.Context) (bool, string, error) {
+		handover, err := c.Handovers().Get(ctx, name)
+		switch {
+		case err != nil:
+			return false, "", err
+		case slices.Contains(phases, handover.Phase):
+			return true, "", nil
+		case handover.Phase == roost.Handover_GONE || handover.Phase == roost.Handover_MANAGED:
+			return false, "", errors.New("someone else has ended the handover")
+		}
+		return false, handover.Message, nil
+	})
 }

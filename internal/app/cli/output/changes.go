@@ -12,24 +12,28 @@ import (
 
 var verbs = map[client.Action]string{client.Create: "creating", client.Update: "updating", client.Remove: "tearing down"}
 
-// Summary writes the line that announces a change.
-func (t Terminal) Summary(change client.Change, dryRun bool) error {
-	verb := verbs[change.Action]
-	if dryRun {
-		verb += " (dry run)"
+// Changes writes a line for each change and for each deletion of a Kubernetes object. A dry run
+// and a verbose one also show each change's diff.
+func (t Terminal) Changes(result *client.ApplyResult, dryRun, verbose bool) error {
+	announce := func(style Style, verb, subject string) error {
+		if dryRun {
+			verb += " (dry run)"
+		}
+		_, err := fmt.Fprintf(t, "* %s %s\n", t.Paint(style, verb), subject)
+		return err
 	}
-	_, err := fmt.Fprintf(t, "* %s %s\n", t.Paint(Yellow, verb), describe.Ref(change.Ref())+describe.Circumstance(change))
-	return err
-}
-
-// Deletions writes the lines that announce the deletions of Kubernetes objects.
-func (t Terminal) Deletions(deletions []*client.Deletion, dryRun bool) error {
-	verb := "to delete"
-	if dryRun {
-		verb += " (dry run)"
+	withDiffs := dryRun || verbose
+	for _, change := range result.Changes {
+		err := announce(Yellow, verbs[change.Action], describe.Ref(change.Ref())+describe.Circumstance(change))
+		if err == nil && withDiffs {
+			err = t.Diff(change)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	for _, deletion := range deletions {
-		if _, err := fmt.Fprintf(t, "* %s %s\n", t.Paint(Red, verb), describe.Deletion(deletion)); err != nil {
+	for _, deletion := range result.Deletions {
+		if err := announce(Red, "to delete", describe.Deletion(deletion)); err != nil {
 			return err
 		}
 	}

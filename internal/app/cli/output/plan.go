@@ -8,6 +8,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/model/describe"
+	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
 // ClusterPlan is the plan of one cluster.
@@ -66,10 +67,10 @@ func (p *page) steps(steps []*client.PlanStep, verbose bool) {
 			p.linef("%s%s", stepIndent, fact)
 		}
 		// Machines of a set get the same change at different lines of their configs.
-		changed := WithoutPositions(step.Diff)
+		changed := withoutPositions(step.Diff)
 		switch first, shown := shownAt[changed]; {
 		case step.Diff == "":
-		case step.Action == "install" && !verbose:
+		case step.Action == string(fleet.ActionInstall) && !verbose:
 			p.linef("%sconfig: new, -v shows it", stepIndent)
 		case shown:
 			p.linef("%sconfig: the same change as in step %d", stepIndent, first)
@@ -80,8 +81,8 @@ func (p *page) steps(steps []*client.PlanStep, verbose bool) {
 	}
 }
 
-// WithoutPositions drops a diff's line numbers.
-func WithoutPositions(diff string) string {
+// withoutPositions drops a diff's line numbers.
+func withoutPositions(diff string) string {
 	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(diff)), func(line string) bool { return line[0] == '@' }), "")
 }
 

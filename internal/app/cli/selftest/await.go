@@ -27,8 +27,8 @@ const (
 // that fails is such an answer too, so a wait outlives reboots and a restart of the server.
 type check func(context.Context) error
 
-// hopeless is a check's answer when waiting would not help.
-type hopeless struct{ error }
+// permanentError is a check's answer when waiting would not help.
+type permanentError struct{ error }
 
 func each(machines []*machine, look func(context.Context, *machine) error) check {
 	return func(ctx context.Context) error {
@@ -58,7 +58,7 @@ func (t *Test) await(ctx context.Context, checks ...check) error {
 			waits = report.Waits
 			t.mention(waits, mentioned)
 		}
-		if _, final := errors.AsType[hopeless](err); final || client.IsPermissionDenied(err) {
+		if _, final := errors.AsType[permanentError](err); final || client.IsPermissionDenied(err) {
 			return withWaits(err.Error(), waits)
 		}
 		if tasks.Sleep(ctx, pollInterval) {

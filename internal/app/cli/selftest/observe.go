@@ -28,7 +28,7 @@ func (t *Test) settled(ctx context.Context) error {
 	defer cancel()
 	err := t.client.WaitReady(turn, t.cluster.name, client.ReadyOptions{})
 	if _, failed := errors.AsType[*client.FailedError](err); failed {
-		err = hopeless{err}
+		err = permanentError{err}
 	} else if err != nil && turn.Err() != nil {
 		err = errors.New("the cluster is not ready")
 	}
@@ -59,21 +59,23 @@ func (t *Test) intact(ctx context.Context) error {
 	}
 	for _, m := range t.cluster.members {
 		if !held[m.id] {
-			return hopeless{fmt.Errorf("someone else has taken machine %s out of the cluster", m.id)}
+			return permanentError{fmt.Errorf("someone else has taken machine %s out of the cluster", m.id)}
 		}
 	}
 	return nil
 }
 
 func (t *Test) clusterGone(ctx context.Context) error {
-	_, err := t.client.Resources().Get(ctx, t.clusterRef())
-	switch {
-	case client.IsNotFound(err):
+	return absent(ctx, t.client.Resources().Reader, t.clusterRef(), "the cluster is still there")
+}
+
+// absent wants a resource not to exist, and otherwise fails with the complaint.
+func absent(ctx context.Context, reader client.Reader, ref resource.Ref, complaint string) error {
+	_, err := reader.Get(ctx, ref)
+	if client.IsNotFound(err) {
 		return nil
-	case err == nil:
-		return errors.New("the cluster is still there")
 	}
-	return err
+	return cmp.Or(err, errors.New(complaint))
 }
 
 func (t *Test) talos(m *machine) client.Talos { return t.client.Talos().Node(m.id) }
@@ -113,7 +115,7 @@ func (t *Test) onOfferedDisk(ctx context.Context, m *machine) error {
 	otherSerial := named.Serial != "" && system.Serial != named.Serial
 	otherWWID := named.WWID != "" && system.Wwid != named.WWID
 	if otherSerial || otherWWID || system.Size != m.disk.Size {
-		return hopeless{fmt.Errorf("it runs from %s with serial %q, which is not the disk that was shown; check its boot order", system.LinuxName, system.Serial)}
+		return permanentError{fmt.Errorf("it runs from %s with serial %q, which is not the disk that was shown; check its boot order", system.LinuxName, system.Serial)}
 	}
 	return nil
 }
@@ -175,7 +177,7 @@ func (t *Test) upSince(before boots) func(context.Context, *machine) error {
 	return func(ctx context.Context, m *machine) error {
 		id, err := t.bootID(ctx, m)
 		if err == nil && id != before[m] {
-			return hopeless{errors.New("it rebooted, which this change should not need")}
+			return permanentError{errors.New("it rebooted, which this change should not need")}
 		}
 		return err
 	}
@@ -213,7 +215,7 @@ func (t *Test) released(ctx context.Context, m *machine) error {
 	case cluster != "":
 		return nil // another cluster has taken it from the pool
 	case status.Labels.Has(resource.LabelQuarantined):
-		return hopeless{fmt.Errorf("it left without a reset; `roost machine reinstall %s` wipes it", m.id)}
+		return permanentError{fmt.Errorf("it left without a reset; `roost machine reinstall %s` wipes it", m.id)}
 	case !status.Labels.Has(resource.LabelReadyToUse) || status.Labels[resource.LabelStage] != "maintenance":
 		return errors.New("it is not back in maintenance mode")
 	}

@@ -91,20 +91,14 @@ func (t *Test) reverted(ctx context.Context, m *machine) error {
 	case failure.GetCode() == string(fleet.WaitReverted) && failure.Machine == m.id:
 		return nil
 	case failure != nil:
-		return hopeless{&client.FailedError{Cluster: t.cluster.name, Wait: failure}}
+		return permanentError{&client.FailedError{Cluster: t.cluster.name, Wait: failure}}
 	case report.Summary.GetReady():
-		return hopeless{errors.New("it kept a patch that should have cut its link")}
+		return permanentError{errors.New("it kept a patch that should have cut its link")}
 	}
 	return errors.New("it has not gone back to its old config")
 }
 
 func (t *Test) lacksDummyLink(ctx context.Context, m *machine) error {
-	_, err := t.talos(m).State(resources.NamespaceNetwork).Get(ctx, resource.Ref{Type: resources.TypeLinkStatus, ID: dummyLink})
-	switch {
-	case client.IsNotFound(err):
-		return nil
-	case err == nil:
-		return errors.New("it still has the interface " + dummyLink)
-	}
-	return err
+	link := resource.Ref{Type: resources.TypeLinkStatus, ID: dummyLink}
+	return absent(ctx, t.talos(m).State(resources.NamespaceNetwork), link, "it still has the interface "+dummyLink)
 }

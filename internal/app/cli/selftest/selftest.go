@@ -48,7 +48,8 @@ type Options struct {
 	Results, Notes output.Terminal
 }
 
-// Test is one throwaway cluster.
+// Test is one throwaway cluster, from the offer that Prepare makes to its deletion. It is not safe
+// for concurrent use.
 type Test struct {
 	client  *client.Client
 	options Options

@@ -96,7 +96,7 @@ func (t *Test) rebootDone(ctx context.Context, m *machine) error {
 	case roost.RebootStatusSpec_DONE:
 		return nil
 	case roost.RebootStatusSpec_EXPIRED, roost.RebootStatusSpec_CANCELLED:
-		return hopeless{fmt.Errorf("its reboot request is %s", phase)}
+		return permanentError{fmt.Errorf("its reboot request is %s", phase)}
 	default:
 		return fmt.Errorf("its reboot request is %s", phase)
 	}
