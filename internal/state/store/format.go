@@ -9,7 +9,7 @@ import (
 // FormatVersion is the newest layout of stored data that this Roost reads, and the one it writes.
 // Any change to what a released Roost stores needs the next number, a new field too: the older
 // program would drop it in silence.
-const FormatVersion = 2
+const FormatVersion = 3
 
 const (
 	formatKey = "format"

@@ -17,7 +17,7 @@ import (
 // name, and the step's file keeps the old table in order to empty it.
 var migrations = map[int][]func(*Tx){
 	2: {
-		nameOperationPhases,
+		nameOperationPhases, // ahead of its format, since the other steps read the members that it moves
 		listSchematicIDs,
 		recordGrantedNames,
 		separateAccountTwins,
@@ -26,6 +26,7 @@ var migrations = map[int][]func(*Tx){
 		nameManifests,
 		markInstalledDisks,
 	},
+	3: {nameOperationPhases},
 }
 
 // stagedPrefix holds a migration's writes until all of them are stored, since one commit of an

@@ -12,7 +12,7 @@ import (
 	"github.com/roostmetal/roost/internal/model/version"
 )
 
-func TestOperationsOfFormat1GoOnWhereTheyWere(t *testing.T) {
+func TestFlatOperationsGoOnWhereTheyWere(t *testing.T) {
 	at := func(minute int) time.Time { return time.Date(2026, 1, 1, 0, minute, 0, 0, time.UTC) }
 	for name, tt := range map[string]struct {
 		stored string
@@ -36,6 +36,14 @@ func TestOperationsOfFormat1GoOnWhereTheyWere(t *testing.T) {
 				Action: fleet.ActionConfigure, Aim: fleet.Aim{Target: fleet.Target{Config: "c"}, Risky: true},
 				Trial: fleet.Trial{At: at(2)}, Last: fleet.Attempt{Call: fleet.CallTry, Outcome: fleet.OutcomeAccepted},
 			},
+		},
+		"a config that was confirmed, and has yet to be rebooted for": {
+			`"operation":{"action":"configure","risky":true,"reboots":true,"drained":true,"trial":{"passed":true}}`,
+			&fleet.Operation{Action: fleet.ActionConfigure, Aim: fleet.Aim{Risky: true, Reboots: true}, Passed: []fleet.Phase{fleet.PhaseTry, fleet.PhaseDrain}},
+		},
+		"a trial that awaits its proof": {
+			`"operation":{"action":"configure","triedAt":"2026-01-01T00:02:00Z","trial":{"proof":"p","variables":["https_proxy"]}}`,
+			&fleet.Operation{Action: fleet.ActionConfigure, Trial: fleet.Trial{At: at(2), Proof: "p", Variables: []string{"https_proxy"}}},
 		},
 		"a forced removal": {
 			`"operation":{"action":"remove","forced":true,"leftEtcd":"b"}`,
@@ -64,12 +72,22 @@ func TestOperationsOfFormat1GoOnWhereTheyWere(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tx, old := &Tx{rows: btree.NewG(16, lessRow)}, new(memberOfFormat1)
-			require.NoError(t, json.Unmarshal([]byte(`{"machine":"m","cluster":"c",`+tt.stored+`}`), old))
-			membersOfFormat1.Put(tx, "m", old)
-			nameOperationPhases(tx)
-			require.Empty(t, membersOfFormat1.IDs(tx))
-			require.Equal(t, tt.want, Members.First(tx, "c").Operation)
+			require.Equal(t, tt.want, migratedMember(t, tt.stored).Operation)
 		})
 	}
+}
+
+func TestAFlatMemberStaysOnProbation(t *testing.T) {
+	member := migratedMember(t, `"unprovenOn":"a","rebootOwedOn":"b","onTrial":[{"id":"p","revision":"r"}],"unsettled":true`)
+	want := fleet.Probation{UnprovenOn: "a", RebootOwedOn: "b", Suspects: []fleet.PatchRef{{ID: "p", Revision: "r"}}, Unsettled: true}
+	require.Equal(t, want, member.Probation)
+}
+
+func migratedMember(t *testing.T, stored string) *fleet.Member {
+	tx, old := &Tx{rows: btree.NewG(16, lessRow)}, new(flatMember)
+	require.NoError(t, json.Unmarshal([]byte(`{"machine":"m","cluster":"c",`+stored+`}`), old))
+	flatMembers.Put(tx, "m", old)
+	nameOperationPhases(tx)
+	require.Empty(t, flatMembers.IDs(tx))
+	return Members.First(tx, "c")
 }

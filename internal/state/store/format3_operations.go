@@ -6,15 +6,18 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
-var membersOfFormat1 = jsonTable[memberOfFormat1]("members", nil)
+var flatMembers = jsonTable[flatMember]("members", nil)
 
-type memberOfFormat1 struct {
+// flatMember is a member of formats 1 and 2, which has the fields of its probation beside the rest.
+type flatMember struct {
 	fleet.Member
-	Operation *operationOfFormat1 `json:"operation"`
+	fleet.Probation
+	OnTrial   []fleet.PatchRef `json:"onTrial"`
+	Operation *flatOperation   `json:"operation"`
 }
 
-// operationOfFormat1 has the fields of every group side by side, under the same names, and no phase.
-type operationOfFormat1 struct {
+// flatOperation has the fields of every group side by side, under the same names, and no phase.
+type flatOperation struct {
 	fleet.Operation
 	fleet.Aim
 	fleet.Attempt
@@ -22,27 +25,35 @@ type operationOfFormat1 struct {
 	fleet.Removal
 	Drained bool      `json:"drained"`
 	TriedAt time.Time `json:"triedAt"`
+	Trial   struct {
+		fleet.Trial
+		Passed bool `json:"passed"`
+	} `json:"trial"`
 }
 
-// nameOperationPhases comes first, since the other steps read the members that it moves.
 func nameOperationPhases(tx *Tx) {
-	for _, id := range membersOfFormat1.IDs(tx) {
-		old := membersOfFormat1.Get(tx, id)
+	for _, id := range flatMembers.IDs(tx) {
+		old := flatMembers.Get(tx, id)
 		member := old.Member
+		member.Probation, member.Probation.Suspects = old.Probation, old.OnTrial
 		if old.Operation != nil {
 			member.Operation = old.Operation.withPhases(member.Failure)
 		}
 		Members.Put(tx, id, &member)
-		membersOfFormat1.Delete(tx, id)
+		flatMembers.Delete(tx, id)
 	}
 }
 
 // withPhases leaves the phase empty where the next plan finds it by itself.
-func (old *operationOfFormat1) withPhases(failure *fleet.Failure) *fleet.Operation {
+func (old *flatOperation) withPhases(failure *fleet.Failure) *fleet.Operation {
 	op := old.Operation
-	op.Aim, op.Last, op.Canary, op.Removal, op.Trial.At = old.Aim, old.Attempt, old.Canary, old.Removal, old.TriedAt
+	op.Aim, op.Last, op.Canary, op.Removal = old.Aim, old.Attempt, old.Canary, old.Removal
+	op.Trial, op.Trial.At = old.Trial.Trial, old.TriedAt
+	if old.Trial.Passed {
+		op.Passed = append(op.Passed, fleet.PhaseTry)
+	}
 	if old.Drained {
-		op.Passed = []fleet.Phase{fleet.PhaseDrain}
+		op.Passed = append(op.Passed, fleet.PhaseDrain)
 	}
 	switch landed := !op.Landed.IsZero(); {
 	case failure != nil && !failure.At.Before(op.Started):
