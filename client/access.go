@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/omni/management"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -81,8 +82,8 @@ func (c *Client) ReadAuditLog(ctx context.Context, query *AuditQuery, w io.Write
 		case !following || !serverWent:
 			return err
 		}
-		if err := pause(ctx, time.Second); err != nil {
-			return err
+		if !tasks.Sleep(ctx, time.Second) {
+			return ctx.Err()
 		}
 	}
 }

@@ -37,8 +37,10 @@ type Client struct {
 	endpoint string
 	address  string
 	// tls is nil on a cleartext connection.
-	tls    *tls.Config
+	tls *tls.Config
+	// signer is a service account's. It is nil for a person, whose key changes with each login.
 	signer *siderov1.Signer
+	person bool
 }
 
 // Option configures a Client.
@@ -46,6 +48,7 @@ type Option func(*settings) error
 
 type settings struct {
 	signer *siderov1.Signer
+	person bool
 	tls    *tls.Config
 	dial   []grpc.DialOption
 }
@@ -124,7 +127,7 @@ func New(endpoint string, opts ...Option) (*Client, error) {
 			return nil, err
 		}
 	}
-	c := &Client{endpoint: endpoint, address: address, signer: s.signer}
+	c := &Client{endpoint: endpoint, address: address, signer: s.signer, person: s.person}
 	transport := insecure.NewCredentials()
 	if secure {
 		c.tls, transport = s.tls, credentials.NewTLS(s.tls)

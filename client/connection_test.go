@@ -36,10 +36,10 @@ func newAccount(t *testing.T) (client.Option, *siderov1.PublicKey) {
 }
 
 // refusingServer speaks TLS, accepts nobody, and has a clock that is off by skew.
-func refusingServer(t *testing.T, skew time.Duration) (url string, trust client.Option) {
+func refusingServer(t *testing.T, skew time.Duration, refusal string) (url string, trust client.Option) {
 	t.Helper()
 	refuse := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
-		return status.Error(codes.Unauthenticated, "invalid signature")
+		return status.Error(codes.Unauthenticated, refusal)
 	}))
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/healthz" {
@@ -56,8 +56,8 @@ func refusingServer(t *testing.T, skew time.Duration) (url string, trust client.
 
 func TestFailuresNameCauseAndFix(t *testing.T) {
 	account, _ := newAccount(t)
-	url, trust := refusingServer(t, 0)
-	lateURL, lateTrust := refusingServer(t, time.Hour)
+	url, trust := refusingServer(t, 0, "invalid signature")
+	lateURL, lateTrust := refusingServer(t, time.Hour, "invalid signature")
 	cleartext := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(cleartext.Close)
 	stopped := httptest.NewServer(http.NotFoundHandler())
@@ -87,6 +87,20 @@ func TestFailuresNameCauseAndFix(t *testing.T) {
 				require.Equal(t, tt.code, status.Code(err))
 			}
 		})
+	}
+}
+
+func TestAPersonIsToldToSignInUnlessTheClockIsWrong(t *testing.T) {
+	key, err := siderov1.GenerateKey("roost", "ada@example.com", time.Hour)
+	require.NoError(t, err)
+	ada := client.WithPerson(client.Person{Email: "ada@example.com", Key: key})
+	for skew, want := range map[time.Duration]string{0: "refused; sign in again with `roost login`", time.Hour: "refused"} {
+		url, trust := refusingServer(t, skew, "refused")
+		resources := connect(t, url, trust, ada).Resources()
+		_, unary := resources.Get(t.Context(), resource.Clusters.Ref("a"))
+		_, stream := resources.List(t.Context(), client.Query{Type: resource.Clusters.Type})
+		require.EqualError(t, unary, want)
+		require.EqualError(t, stream, want)
 	}
 }
 

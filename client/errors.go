@@ -93,6 +93,10 @@ func (c *Client) explain(ctx context.Context, err error) error {
 		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 10*time.Millisecond {
 			<-ctx.Done()
 		}
+	case code == codes.Unauthenticated && c.person:
+		if _, wrong := c.clockSkew(ctx); !wrong {
+			explained.message += "; " + loginHelp
+		}
 	case code == codes.Unauthenticated:
 		explained.message = c.whyUnauthenticated(ctx)
 	// On a working connection, Unavailable is the server speaking about a machine.
@@ -134,7 +138,7 @@ func (c *Client) whyUnauthenticated(ctx context.Context) string {
 	if c.signer == nil {
 		return ErrNoCredentials.Error()
 	}
-	if skew, known := c.clockSkew(ctx); known && skew > siderov1.MaxClockSkew-5*time.Second {
+	if skew, wrong := c.clockSkew(ctx); wrong {
 		return fmt.Sprintf("invalid signature: this machine's clock is %s from the server's, and %s is the limit; correct the clock that is wrong",
 			skew.Round(time.Second), siderov1.MaxClockSkew)
 	}
@@ -142,8 +146,9 @@ func (c *Client) whyUnauthenticated(ctx context.Context) string {
 		"load this server's admin.env, or get a key with `roost serviceaccount create`", c.endpoint, c.signer.Identity)
 }
 
-// clockSkew compares the local clock with the Date header of the server's health page.
-func (c *Client) clockSkew(ctx context.Context) (skew time.Duration, known bool) {
+// clockSkew compares the local clock with the Date header of the server's health page. wrong
+// means that they are known to be too far apart for a signature.
+func (c *Client) clockSkew(ctx context.Context) (skew time.Duration, wrong bool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	response, err := c.httpGet(ctx, "/healthz", http.Header{})
@@ -152,5 +157,6 @@ func (c *Client) clockSkew(ctx context.Context) (skew time.Duration, known bool)
 	}
 	defer response.Body.Close()
 	date, err := http.ParseTime(response.Header.Get("Date"))
-	return time.Since(date).Abs(), err == nil
+	skew = time.Since(date).Abs()
+	return skew, err == nil && skew > siderov1.MaxClockSkew-5*time.Second
 }

@@ -22,6 +22,8 @@ import (
 // personKeyLife leaves room for a clock that is ahead of the server's.
 const personKeyLife = siderov1.MaxUserKeyLifetime - siderov1.MaxClockSkew
 
+const loginHelp = "sign in again with `roost login`"
+
 // Person is someone who signs calls with a key that they confirm in a browser.
 type Person struct {
 	// Email names the user.
@@ -44,6 +46,7 @@ func WithPerson(person Person) Option {
 		}
 		l := &personSigner{Person: person, turn: make(chan struct{}, 1)}
 		l.key.Store(person.Key)
+		s.person = true
 		s.dial = append(s.dial, grpc.WithChainUnaryInterceptor(l.unary), grpc.WithChainStreamInterceptor(l.stream))
 		return nil
 	}
@@ -67,7 +70,8 @@ func usable(key *siderov1.Key) bool {
 	return key != nil && time.Until(key.Public().Expires()) > time.Minute
 }
 
-// keyRefused is false for a wrong clock, which no login mends.
+// keyRefused reports whether a call was turned away for its key, before anything was done. The bare
+// text is the only sign of that on the wire. A wrong clock, which no login mends, has a longer one.
 func keyRefused(err error) bool {
 	return IsUnauthenticated(err) && status.Convert(err).Message() == "invalid signature"
 }
@@ -87,13 +91,13 @@ func (p *personSigner) unary(ctx context.Context, method string, request, reply 
 	if usable(key) {
 		// The server refuses a key before it does anything, so the call is safe to repeat.
 		if err := call(key); !keyRefused(err) {
-			return inServersWords(err)
+			return err
 		}
 	}
 	if key, err = p.replace(ctx, conn, key); err != nil {
 		return err
 	}
-	return inServersWords(call(key))
+	return call(key)
 }
 
 // stream tries the key on a plain call first, since a stream learns of a refusal too late to repeat.
@@ -111,29 +115,17 @@ func (p *personSigner) stream(ctx context.Context, desc *grpc.StreamDesc, conn *
 		if IsUnauthenticated(err) {
 			p.proven.Store(nil)
 		}
-		return inServersWords(err)
+		return err
 	}}, nil
 }
 
 // unrouted drops the headers that would send a call to a machine.
 func unrouted(ctx context.Context) context.Context { return metadata.NewOutgoingContext(ctx, nil) }
 
-// inServersWords keeps a refusal from being explained as that of a service account.
-func inServersWords(err error) error {
-	if !IsUnauthenticated(err) {
-		return err
-	}
-	refusal := status.Convert(err)
-	if strings.Contains(refusal.Message(), siderov1.ErrClockSkew.Error()) {
-		return &callError{status: refusal, message: refusal.Message()}
-	}
-	return &callError{status: refusal, message: refusal.Message() + "; sign in again with `roost login`"}
-}
-
 // replace returns a key other than stale, after a login unless another call has just had one.
 func (p *personSigner) replace(ctx context.Context, conn *grpc.ClientConn, stale *siderov1.Key) (*siderov1.Key, error) {
 	if p.Show == nil {
-		return nil, inServersWords(status.Errorf(codes.Unauthenticated, "%s is not signed in", p.Email))
+		return nil, sentence(codes.Unauthenticated, "%s is not signed in; %s", p.Email, loginHelp)
 	}
 	select {
 	case p.turn <- struct{}{}:

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"math"
 	"strings"
 	"time"
 
@@ -60,13 +58,6 @@ func (m Management) Omniconfig(ctx context.Context) ([]byte, error) {
 	return reply.GetOmniconfig(), err
 }
 
-// MachineConfig returns the Talos config that a cluster member should have. Only an Admin may
-// see its secrets.
-func (m Management) MachineConfig(ctx context.Context, machineID string, showSecrets bool) ([]byte, error) {
-	reply, err := m.roost.MachineConfig(ctx, &roost.MachineConfigRequest{MachineId: machineID, ShowSecrets: showSecrets})
-	return reply.GetConfig(), err
-}
-
 // ValidateConfig says what is wrong with a config patch, if anything.
 func (m Management) ValidateConfig(ctx context.Context, patch string) error {
 	_, err := m.service.ValidateConfig(ctx, &management.ValidateConfigRequest{Config: patch})
@@ -111,31 +102,6 @@ func (m Management) CreateJoinToken(ctx context.Context, name string, ttl time.D
 	}
 	reply, err := m.service.CreateJoinToken(ctx, request)
 	return reply.GetId(), err
-}
-
-// ApproveMachines vouches for machines, so that clusters may take them. It needs the Admin role,
-// and approves none if one is unknown.
-func (m Management) ApproveMachines(ctx context.Context, machineIDs ...string) error {
-	_, err := m.roost.ApproveMachines(ctx, &roost.ApproveMachinesRequest{MachineIds: machineIDs})
-	return err
-}
-
-// AllLines asks MachineLogs for everything that the server has kept.
-const AllLines = -1
-
-// MachineLogs yields the last tail lines of a machine's kernel log, and with follow the later
-// ones too. Each is a JSON object and a newline.
-func (m Management) MachineLogs(ctx context.Context, machineID string, tail int, follow bool) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		request := &management.MachineLogsRequest{MachineId: machineID, Follow: follow, TailLines: int32(max(AllLines, min(tail, math.MaxInt32)))}
-		for line, err := range replies(m.service.MachineLogs(ctx, request)) {
-			if !yield(line.GetBytes(), err) {
-				return
-			}
-		}
-	}
 }
 
 // IssuedKey is a new key of a service account. The server never sees its private half.

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/cosi"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -170,8 +171,8 @@ func (r Resources) Modify(ctx context.Context, ref resource.Ref, change func(*re
 			return updated, err
 		}
 		conflict, tried = err, stored.Version
-		if err := pause(ctx, rand.N(time.Duration(attempt+1)*10*time.Millisecond)); err != nil {
-			return nil, err
+		if !tasks.Sleep(ctx, rand.N(time.Duration(attempt+1)*10*time.Millisecond)) {
+			return nil, ctx.Err()
 		}
 	}
 	return nil, fmt.Errorf("%s kept changing during %d attempts to write it: %w", ref, attempts, conflict)
@@ -217,14 +218,5 @@ func replies[T any](stream grpc.ServerStreamingClient[T], err error) iter.Seq2[*
 			}
 		}
 		yield(nil, err)
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -183,7 +183,7 @@ func (w *watcher) follow(ctx context.Context) (opened bool, err error) {
 			err = status.Error(codes.Unavailable, "the server ended the watch")
 		}
 		if err == nil && !opened && !listing {
-			err = w.synced()
+			err = w.emitSynced()
 		}
 		if err != nil {
 			return opened, err
@@ -217,10 +217,10 @@ func (w *watcher) handle(event *cosi.Event) error {
 			}
 		}
 		w.unlisted = nil
-		return w.synced()
+		return w.emitSynced()
 	case cosi.EventType_ERRORED:
 		w.bookmark = nil
-		return &callError{status: status.New(codes.Unavailable, event.GetError()), message: event.GetError()}
+		return sentence(codes.Unavailable, "%s", event.GetError())
 	}
 	return nil
 }
@@ -248,7 +248,7 @@ func (w *watcher) drop(id string) error {
 	return w.emit(Event{Type: Destroyed, Resource: last})
 }
 
-func (w *watcher) synced() error {
+func (w *watcher) emitSynced() error {
 	w.interrupted = false
 	return w.emit(Event{Type: Synced})
 }

@@ -84,13 +84,13 @@ func parseTerm(text string) (*cosi.LabelTerm, error) {
 }
 
 func checkTerm(text string, term *cosi.LabelTerm) error {
-	const operators = "=!<>()"
+	hasOperator := func(text string) bool { return strings.ContainsAny(text, "=!<>()") }
+	// These are left in a key by a term in YAML's form, or by a list without its brackets.
+	misread := strings.Contains(term.Key, ": ") || strings.Contains(term.Key, " in ") || strings.Contains(term.Key, " notin ")
 	switch {
 	case text == "":
 		return errors.New("a term is empty; remove the extra comma")
-	case term.Key == "" || strings.ContainsAny(term.Key, operators) || strings.Contains(term.Key, ": ") ||
-		strings.Contains(term.Key, " in ") || strings.Contains(term.Key, " notin ") ||
-		slices.ContainsFunc(term.Value, func(v string) bool { return strings.ContainsAny(v, operators) }):
+	case term.Key == "" || misread || hasOperator(term.Key) || slices.ContainsFunc(term.Value, hasOperator):
 		return fmt.Errorf("cannot read %q; write key, !key, key=value, key!=value, key in (a,b) or key>=number", text)
 	case term.Op == cosi.LabelTerm_LT_NUMERIC || term.Op == cosi.LabelTerm_LTE_NUMERIC:
 		if _, ok := quantity(term.Value[0]); !ok {

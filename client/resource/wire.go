@@ -1,6 +1,7 @@
 package resource
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -23,12 +24,8 @@ func (m *Metadata) Proto() *cosi.Metadata {
 	if m.Version > 0 {
 		version = strconv.FormatUint(m.Version, 10)
 	}
-	phase := m.Phase
-	if phase == "" {
-		phase = Running
-	}
 	return &cosi.Metadata{
-		Namespace: m.Namespace, Type: m.Type, Id: m.ID, Version: version, Owner: m.Owner, Phase: string(phase),
+		Namespace: m.Namespace, Type: m.Type, Id: m.ID, Version: version, Owner: m.Owner, Phase: string(cmp.Or(m.Phase, Running)),
 		Created: timestamppb.New(m.Created), Updated: timestamppb.New(m.Updated),
 		Finalizers: m.Finalizers, Labels: m.Labels, Annotations: m.Annotations,
 	}
@@ -47,9 +44,9 @@ func (r *Resource) Proto() (*cosi.Resource, error) {
 // arrived compressed goes back byte for byte, or Omni's clients would see a change on every sync.
 func (r *Resource) Reply() (*cosi.Resource, error) {
 	asWritten := r
-	if data, compressed := textFields(r.Spec); compressed != nil && r.Spec.ProtoReflect().Has(compressed) {
+	if isCompressed(r.Spec) {
 		asWritten = r.Clone()
-		asWritten.Spec.ProtoReflect().Clear(data)
+		asWritten.Spec.ProtoReflect().Clear(fieldOf(r.Spec, dataField))
 	}
 	wire, err := asWritten.Proto()
 	if err != nil {
@@ -65,8 +62,8 @@ func (r *Resource) Reply() (*cosi.Resource, error) {
 
 // DropCompressed leaves only the plain text in a spec that holds a document.
 func DropCompressed(spec proto.Message) {
-	if _, compressed := textFields(spec); compressed != nil {
-		spec.ProtoReflect().Clear(compressed)
+	if isCompressed(spec) {
+		spec.ProtoReflect().Clear(fieldOf(spec, compressedField))
 	}
 }
 
@@ -76,7 +73,7 @@ const maxReplySize = 30 << 20
 
 // LeanReply is Reply without the YAML form, unless that alone has the plain text.
 func (r *Resource) LeanReply() (*cosi.Resource, error) {
-	if _, compressed := textFields(r.Spec); compressed != nil && r.Spec.ProtoReflect().Has(compressed) {
+	if isCompressed(r.Spec) {
 		return r.Reply()
 	}
 	return r.Proto()
@@ -119,23 +116,30 @@ func FromReply(wire *cosi.Resource) (*Resource, error) {
 		return nil, err
 	}
 	r.YAML = wire.GetSpec().GetYamlSpec()
-	if data, compressed := textFields(r.Spec); compressed != nil && r.Spec.ProtoReflect().Has(compressed) {
+	if isCompressed(r.Spec) {
 		var plain struct {
 			Data string `yaml:"data"`
 		}
 		if err := yaml.Unmarshal([]byte(r.YAML), &plain); err != nil {
 			return nil, fmt.Errorf("read the text of %s: %w", r.Ref(), err)
 		}
-		r.Spec.ProtoReflect().Set(data, protoreflect.ValueOfString(plain.Data))
-		r.Spec.ProtoReflect().Clear(compressed)
+		r.Spec.ProtoReflect().Set(fieldOf(r.Spec, dataField), protoreflect.ValueOfString(plain.Data))
+		DropCompressed(r.Spec)
 	}
 	return r, nil
 }
 
-// textFields returns the plain and compressed fields of a spec that holds a document.
-func textFields(spec proto.Message) (data, compressed protoreflect.FieldDescriptor) {
-	fields := spec.ProtoReflect().Descriptor().Fields()
-	return fields.ByName("data"), fields.ByName(compressedField)
+// The fields of a spec that holds a document. The compressed one never appears in YAML: its content
+// shows as plain data.
+const dataField, compressedField = "data", "compressed_data"
+
+func isCompressed(spec proto.Message) bool {
+	compressed := fieldOf(spec, compressedField)
+	return compressed != nil && spec.ProtoReflect().Has(compressed)
+}
+
+func fieldOf(spec proto.Message, name protoreflect.Name) protoreflect.FieldDescriptor {
+	return spec.ProtoReflect().Descriptor().Fields().ByName(name)
 }
 
 func timeOf(stamp *timestamppb.Timestamp) time.Time {

@@ -7,11 +7,32 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/proto/roost"
 )
+
+// Wait says why something does not move, since when, and what would move it.
+type Wait = roost.Wait
+
+// Explanation is how a cluster or a machine stands, what it waits for, and its recent history.
+type Explanation = roost.ExplainResponse
+
+// ExplainCluster says what is happening to a cluster.
+func (m Management) ExplainCluster(ctx context.Context, cluster string) (*Explanation, error) {
+	return m.roost.Explain(ctx, &roost.ExplainRequest{Subject: &roost.ExplainRequest_Cluster{Cluster: cluster}})
+}
+
+// ExplainMachine says what is happening to a machine, in a cluster or not.
+func (m Management) ExplainMachine(ctx context.Context, machineID string) (*Explanation, error) {
+	return m.roost.Explain(ctx, &roost.ExplainRequest{Subject: &roost.ExplainRequest_MachineId{MachineId: machineID}})
+}
+
+// Retry lets a rollout that a failure stopped try again. It returns how many machines had failed.
+func (m Management) Retry(ctx context.Context, cluster string) (machines int, err error) {
+	reply, err := m.roost.Retry(ctx, &roost.RetryRequest{Cluster: cluster})
+	return int(reply.GetMachines()), err
+}
 
 // ClusterReport has a cluster's summary, waits and warnings. It is the spec of
 // resource.ClusterReports. One that is read after a write has returned takes that write into account.
@@ -70,8 +91,7 @@ func (c *Client) WaitReady(ctx context.Context, cluster string, options ReadyOpt
 	case err != nil:
 		return err
 	case item == nil:
-		message := fmt.Sprintf("cluster %q does not exist, or was deleted", cluster)
-		return &callError{status: status.New(codes.NotFound, message), message: message}
+		return sentence(codes.NotFound, "cluster %q does not exist, or was deleted", cluster)
 	case report.Summary.Failure != nil:
 		return &FailedError{cluster, report.Summary.Failure}
 	}
