@@ -226,3 +226,14 @@ func textNode(text string) *yaml.Node {
 	}
 	return node
 }
+
+// nest puts a value below a path of keys, as if all of it were written on one line.
+func nest(keys []string, value *yaml.Node, line int) *yaml.Node {
+	value.Line = line
+	for _, text := range slices.Backward(keys) {
+		key := textNode(text)
+		key.Line = line
+		value = &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Line: line, Content: []*yaml.Node{key, value}}
+	}
+	return value
+}

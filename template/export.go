@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -219,8 +220,10 @@ func (e *exporter) machineDocument(member *resource.Resource) *machineDocument {
 	if args := e.kernelArgs[member.ID]; args != nil {
 		doc.KernelArgs = new(resource.KernelArgs.Spec(args).GetArgs())
 	}
-	if len(doc.Labels)+len(doc.Annotations)+len(doc.Patches)+len(doc.Install.Disk) == 0 && !doc.Locked &&
-		doc.SystemExtensions == nil && doc.KernelArgs == nil && doc.Install.DiskSelector == nil {
+	described := len(doc.Labels)+len(doc.Annotations) > 0 || doc.Locked
+	choosesDisk := doc.Install.Disk != "" || doc.Install.DiskSelector != nil
+	hasSettings := len(doc.Patches) > 0 || doc.SystemExtensions != nil || doc.KernelArgs != nil
+	if !described && !choosesDisk && !hasSettings {
 		return nil
 	}
 	return doc
@@ -233,7 +236,7 @@ func installDisk(patch *resource.Resource) string {
 	if disk == nil || !patch.Labels.Has(resource.LabelSystemPatch) || patch.Labels.Has(resource.LabelDisabled) {
 		return ""
 	}
-	if written, err := encodeCanonical([]*yaml.Node{installDiskPatch(disk.Value, 0)}); err != nil || written != data {
+	if written, err := encodeCanonical([]*yaml.Node{nest(installDiskPath, textNode(disk.Value), 0)}); err != nil || written != data {
 		return ""
 	}
 	return disk.Value
@@ -264,12 +267,8 @@ func namedAttachment(r *resource.Resource, target declare.Target, position int) 
 
 func userDescriptors(r *resource.Resource) descriptors {
 	keep := func(all resource.Labels) map[string]string {
-		kept := map[string]string{}
-		for key, value := range all {
-			if userMaySet(r, key) {
-				kept[key] = value
-			}
-		}
+		kept := maps.Clone(all)
+		maps.DeleteFunc(kept, func(key, _ string) bool { return !userMaySet(r, key) })
 		return kept
 	}
 	return descriptors{keep(r.Labels), keep(r.Annotations)}
@@ -321,11 +320,6 @@ func plain(r *resource.Resource) *resource.Resource {
 	for _, key := range resource.ManagerAnnotations {
 		delete(r.Annotations, key)
 	}
-	switch spec := r.Spec.(type) {
-	case *omni.ConfigPatchSpec:
-		spec.CompressedData = nil
-	case *omni.KubernetesManifestGroupSpec:
-		spec.CompressedData = nil
-	}
+	resource.DropCompressed(r.Spec)
 	return r
 }

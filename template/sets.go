@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/config"
@@ -261,7 +260,7 @@ func (t *translator) translateMachine(id string, doc *machineDocument) patchLeve
 		} else if !strings.HasPrefix(disk, "/dev/") {
 			t.refuse(line, "install.disk is not a device path", "write it as /dev/sda or /dev/disk/by-id/NAME")
 		}
-		from := source{line, t.inlineContent(installDiskPatch(disk, line))}
+		from := source{line, t.inlineContent(nest(installDiskPath, textNode(disk), line))}
 		patch := target.Patch(declare.InstallDiskWeight, installDiskName, from.content.text())
 		patch.Labels[resource.LabelSystemPatch] = ""
 		t.add(patch, from)
@@ -273,14 +272,3 @@ func (t *translator) translateMachine(id string, doc *machineDocument) patchLeve
 const installDiskName = "install-disk"
 
 var installDiskPath = []string{"machine", "install", "disk"}
-
-func installDiskPatch(disk string, line int) *yaml.Node {
-	node := textNode(disk)
-	node.Line = line
-	for i := len(installDiskPath) - 1; i >= 0; i-- {
-		key := textNode(installDiskPath[i])
-		key.Line = line
-		node = &yaml.Node{Kind: yaml.MappingNode, Line: line, Content: []*yaml.Node{key, node}}
-	}
-	return node
-}

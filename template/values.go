@@ -61,10 +61,7 @@ func SetValue(assignment string) (Values, error) {
 	if node.Tag = node.ShortTag(); !slices.Contains([]string{"!!int", "!!float", "!!bool"}, node.Tag) {
 		node.Tag, node.Style = "!!str", yaml.DoubleQuotedStyle
 	}
-	for _, key := range slices.Backward(strings.Split(name, ".")) {
-		node = &yaml.Node{Kind: yaml.MappingNode, Tag: "!!map", Content: []*yaml.Node{textNode(key), node}}
-	}
-	return Values{Source: "--set " + name, root: node, name: name}, nil
+	return Values{Source: "--set " + name, root: nest(strings.Split(name, "."), node, 0), name: name}, nil
 }
 
 // ValueFiles lists the .yaml and .yml files below a directory, sorted, without hidden ones.
