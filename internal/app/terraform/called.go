@@ -35,7 +35,7 @@ func unlessGone(err error) error {
 
 func (c *called[M]) Create(ctx context.Context, request tf.CreateRequest, response *tf.CreateResponse) {
 	m := new(M)
-	if !failed(&response.Diagnostics, request.Plan.Get(ctx, m)) &&
+	if !failOn(&response.Diagnostics, request.Plan.Get(ctx, m)) &&
 		c.run(ctx, &response.Diagnostics, "Cannot create "+typePrefix+c.name, func(ctx context.Context) error { return c.create(ctx, c.server, m) }) {
 		response.Diagnostics.Append(response.State.Set(ctx, m)...)
 		if c.address != nil {
@@ -53,7 +53,7 @@ func (s *server) warnOfLapsedGrants(ctx context.Context, diagnostics *diag.Diagn
 
 func (c *called[M]) Read(ctx context.Context, request tf.ReadRequest, response *tf.ReadResponse) {
 	m := new(M)
-	if failed(&response.Diagnostics, request.State.Get(ctx, m)) {
+	if failOn(&response.Diagnostics, request.State.Get(ctx, m)) {
 		return
 	}
 	c.run(ctx, &response.Diagnostics, "Cannot read "+typePrefix+c.name, func(ctx context.Context) error {
@@ -69,7 +69,7 @@ func (c *called[M]) Read(ctx context.Context, request tf.ReadRequest, response *
 
 func (c *called[M]) Update(ctx context.Context, request tf.UpdateRequest, response *tf.UpdateResponse) {
 	m := new(M)
-	if !failed(&response.Diagnostics, request.Plan.Get(ctx, m)) &&
+	if !failOn(&response.Diagnostics, request.Plan.Get(ctx, m)) &&
 		c.run(ctx, &response.Diagnostics, "Cannot change "+typePrefix+c.name, func(ctx context.Context) error { return c.update(ctx, c.server, m) }) {
 		response.Diagnostics.Append(response.State.Set(ctx, m)...)
 	}
@@ -77,7 +77,7 @@ func (c *called[M]) Update(ctx context.Context, request tf.UpdateRequest, respon
 
 func (c *called[M]) Delete(ctx context.Context, request tf.DeleteRequest, response *tf.DeleteResponse) {
 	m := new(M)
-	if !failed(&response.Diagnostics, request.State.Get(ctx, m)) {
+	if !failOn(&response.Diagnostics, request.State.Get(ctx, m)) {
 		c.run(ctx, &response.Diagnostics, "Cannot remove "+typePrefix+c.name, func(ctx context.Context) error { return unlessGone(c.remove(ctx, c.server, m)) })
 	}
 }

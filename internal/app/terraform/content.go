@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -177,7 +178,7 @@ func newManifest() tf.Resource {
 		"cluster": fixed(required("The cluster's name.")),
 		"name":    required("The last part of the ID."),
 		"data":    required("The objects, as YAML."),
-		"mode":    required("full keeps them as written; one-time applies them once.", stringvalidator.OneOf("full", "one-time")),
+		"mode":    required("full keeps them as written; one-time applies them once.", stringvalidator.OneOf(slices.Sorted(maps.Keys(declare.ManifestModes))...)),
 		"weight":  order,
 	})
 	group.movedBy = []string{"name", "weight"}

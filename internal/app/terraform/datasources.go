@@ -36,7 +36,7 @@ func (l *lookup[M]) Configure(_ context.Context, request datasource.ConfigureReq
 
 func (l *lookup[M]) Read(ctx context.Context, request datasource.ReadRequest, response *datasource.ReadResponse) {
 	m := new(M)
-	if !failed(&response.Diagnostics, request.Config.Get(ctx, m)) &&
+	if !failOn(&response.Diagnostics, request.Config.Get(ctx, m)) &&
 		l.run(ctx, &response.Diagnostics, "Cannot read "+typePrefix+l.name, func(ctx context.Context) error { return l.read(ctx, l.server, m) }) {
 		response.Diagnostics.Append(response.State.Set(ctx, m)...)
 	}

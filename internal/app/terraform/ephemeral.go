@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/roostmetal/roost/client"
+	"github.com/roostmetal/roost/internal/util/kubeconfig"
 )
 
 // opened is what both ephemeral resources have in common.
@@ -47,13 +48,13 @@ type kubeconfigModel struct {
 	CA         *string  `tfsdk:"cluster_ca_certificate"`
 }
 
-type kubeconfig struct{ opened }
+type kubeToken struct{ opened }
 
 // tokenKey holds, in private state, the ID of the token to revoke.
 const tokenKey = "token"
 
 func newKubeconfig() ephemeral.EphemeralResource {
-	return &kubeconfig{opened{name: "kubeconfig", schema: schema.Schema{Description: "A token for a cluster's Kubernetes API, revoked when the run ends.", Attributes: map[string]schema.Attribute{
+	return &kubeToken{opened{name: "kubeconfig", schema: schema.Schema{Description: "A token for a cluster's Kubernetes API, revoked when the run ends.", Attributes: map[string]schema.Attribute{
 		"cluster":                schema.StringAttribute{Required: true, Description: "The cluster's name."},
 		"user":                   schema.StringAttribute{Optional: true, Description: "Who it is in the cluster. The default is terraform."},
 		"groups":                 schema.ListAttribute{Optional: true, ElementType: types.StringType, Description: "Its groups. The default is system:masters."},
@@ -65,9 +66,9 @@ func newKubeconfig() ephemeral.EphemeralResource {
 	}}}}
 }
 
-func (k *kubeconfig) Open(ctx context.Context, request ephemeral.OpenRequest, response *ephemeral.OpenResponse) {
+func (k *kubeToken) Open(ctx context.Context, request ephemeral.OpenRequest, response *ephemeral.OpenResponse) {
 	var m kubeconfigModel
-	if failed(&response.Diagnostics, request.Config.Get(ctx, &m)) {
+	if failOn(&response.Diagnostics, request.Config.Get(ctx, &m)) {
 		return
 	}
 	k.run(ctx, &response.Diagnostics, "Cannot make a kubeconfig", func(ctx context.Context) error {
@@ -89,27 +90,19 @@ func (k *kubeconfig) Open(ctx context.Context, request ephemeral.OpenRequest, re
 }
 
 func (m *kubeconfigModel) load(data []byte) error {
-	var file struct {
-		Clusters []struct {
-			Cluster struct {
-				Server string
-				CA     string `yaml:"certificate-authority-data"`
-			}
-		}
-		Users []struct{ User struct{ Token string } }
-	}
+	var file kubeconfig.File
 	if yaml.Unmarshal(data, &file) != nil || len(file.Clusters) != 1 || len(file.Users) != 1 {
 		return errors.New("the server's kubeconfig does not have one cluster and one user; use a provider of the server's version")
 	}
-	ca, err := base64.StdEncoding.DecodeString(file.Clusters[0].Cluster.CA)
+	ca, err := base64.StdEncoding.DecodeString(string(file.Clusters[0].Cluster.CA))
 	m.Kubeconfig, m.Host, m.Token, m.CA = new(string(data)), &file.Clusters[0].Cluster.Server, &file.Users[0].User.Token, unlessZero(string(ca))
 	return err
 }
 
-func (k *kubeconfig) Close(ctx context.Context, request ephemeral.CloseRequest, response *ephemeral.CloseResponse) {
+func (k *kubeToken) Close(ctx context.Context, request ephemeral.CloseRequest, response *ephemeral.CloseResponse) {
 	encoded, found := request.Private.GetKey(ctx, tokenKey)
 	var id string
-	if failed(&response.Diagnostics, found) || json.Unmarshal(encoded, &id) != nil {
+	if failOn(&response.Diagnostics, found) || json.Unmarshal(encoded, &id) != nil {
 		return
 	}
 	k.run(ctx, &response.Diagnostics, "Cannot revoke the kubeconfig's token", func(ctx context.Context) error {
@@ -133,7 +126,7 @@ func newTalosconfig() ephemeral.EphemeralResource {
 
 func (t *talosconfig) Open(ctx context.Context, request ephemeral.OpenRequest, response *ephemeral.OpenResponse) {
 	var m talosconfigModel
-	if failed(&response.Diagnostics, request.Config.Get(ctx, &m)) {
+	if failOn(&response.Diagnostics, request.Config.Get(ctx, &m)) {
 		return
 	}
 	t.run(ctx, &response.Diagnostics, "Cannot make a talosconfig", func(ctx context.Context) error {

@@ -190,7 +190,7 @@ func (defaultSetName) PlanModifyString(ctx context.Context, request planmodifier
 	var cluster, role types.String
 	found := append(request.Config.GetAttribute(ctx, path.Root("cluster"), &cluster), request.Config.GetAttribute(ctx, path.Root("role"), &role)...)
 	switch {
-	case failed(&response.Diagnostics, found) || !request.ConfigValue.IsNull():
+	case failOn(&response.Diagnostics, found) || !request.ConfigValue.IsNull():
 	case cluster.IsUnknown() || role.IsUnknown():
 		response.PlanValue = types.StringUnknown()
 	default:

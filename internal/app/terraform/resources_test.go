@@ -173,3 +173,15 @@ func TestAPlanNamesWhatARemovalTakes(t *testing.T) {
 		assert.Contains(t, set.warnings, `also removes: MachineSetNode "`+member+`", managed by Terraform`)
 	}
 }
+
+func TestAPlanNamesNoLossForAChangeInPlace(t *testing.T) {
+	c := withCluster(t)
+	set := c.create("machine_set", "{cluster: prod, role: workers, name: gpu, machine_class: {name: any, size: 1}}")
+	require.NoError(t, set.apply("{cluster: prod, role: workers, name: prod-gpu, machine_class: {name: any, size: 2}}"))
+	assert.NotContains(t, set.warnings, "wipe")
+	assert.NotContains(t, set.warnings, "also removes")
+
+	_, err := set.plan("{cluster: prod, role: workers, name: prod-gpu, machine_class: {name: absent, size: 2}}")
+	require.NoError(t, err)
+	assert.Contains(t, set.warnings, `Changing MachineSet "prod-gpu" may wipe machines`)
+}

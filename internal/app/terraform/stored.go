@@ -78,8 +78,8 @@ func (s *stored[M, P]) ModifyPlan(ctx context.Context, request tf.ModifyPlanRequ
 	if s.server == nil {
 		return
 	}
-	s.warnOfResets(ctx, request, &response.Diagnostics)
-	if s.warnOfLosses(ctx, request, &response.Diagnostics); request.Plan.Raw.IsNull() {
+	s.warnOfLosses(ctx, request, &response.Diagnostics)
+	if request.Plan.Raw.IsNull() {
 		return
 	}
 	s.planMove(ctx, request, response)
@@ -88,7 +88,7 @@ func (s *stored[M, P]) ModifyPlan(ctx context.Context, request tf.ModifyPlanRequ
 		return // the plan is made again at apply, when everything is known
 	}
 	m := P(new(M))
-	if failed(&response.Diagnostics, request.Plan.Get(ctx, m)) || fail(&response.Diagnostics, "Invalid "+typePrefix+s.name, m.validate()) || s.check == nil {
+	if failOn(&response.Diagnostics, request.Plan.Get(ctx, m)) || fail(&response.Diagnostics, "Invalid "+typePrefix+s.name, m.validate()) || s.check == nil {
 		return
 	}
 	s.run(ctx, &response.Diagnostics, "Roost would refuse this", func(ctx context.Context) error { return s.check(ctx, s.server, m.build()) })
@@ -102,7 +102,7 @@ func (s *stored[M, P]) planMove(ctx context.Context, request tf.ModifyPlanReques
 	for _, name := range s.movedBy {
 		var before, after attr.Value
 		found := append(request.State.GetAttribute(ctx, path.Root(name), &before), request.Plan.GetAttribute(ctx, path.Root(name), &after)...)
-		if !failed(&response.Diagnostics, found) && !before.Equal(after) {
+		if !failOn(&response.Diagnostics, found) && !before.Equal(after) {
 			response.Diagnostics.Append(response.Plan.SetAttribute(ctx, path.Root("id"), types.StringUnknown())...)
 		}
 	}
@@ -179,7 +179,7 @@ func (s *server) warn(ctx context.Context, diagnostics *diag.Diagnostics, item *
 
 func (s *stored[M, P]) Create(ctx context.Context, request tf.CreateRequest, response *tf.CreateResponse) {
 	m := P(new(M))
-	if failed(&response.Diagnostics, request.Plan.Get(ctx, m)) {
+	if failOn(&response.Diagnostics, request.Plan.Get(ctx, m)) {
 		return
 	}
 	item := m.build()
@@ -223,7 +223,7 @@ func seenMark(item *resource.Resource) []byte {
 func (s *stored[M, P]) Read(ctx context.Context, request tf.ReadRequest, response *tf.ReadResponse) {
 	m := P(new(M))
 	seen, found := request.Private.GetKey(ctx, seenKey)
-	if failed(&response.Diagnostics, append(found, request.State.Get(ctx, m)...)) {
+	if failOn(&response.Diagnostics, append(found, request.State.Get(ctx, m)...)) {
 		return
 	}
 	known := s.wanted(m)
@@ -262,7 +262,7 @@ func holds(item, wanted *resource.Resource) bool {
 
 func (s *stored[M, P]) Update(ctx context.Context, request tf.UpdateRequest, response *tf.UpdateResponse) {
 	before, m := P(new(M)), P(new(M))
-	if failed(&response.Diagnostics, append(request.State.Get(ctx, before), request.Plan.Get(ctx, m)...)) {
+	if failOn(&response.Diagnostics, append(request.State.Get(ctx, before), request.Plan.Get(ctx, m)...)) {
 		return
 	}
 	wanted := s.wanted(m)
@@ -307,7 +307,7 @@ func (s *server) write(ctx context.Context, diagnostics *diag.Diagnostics, ref r
 
 func (s *stored[M, P]) Delete(ctx context.Context, request tf.DeleteRequest, response *tf.DeleteResponse) {
 	m := P(new(M))
-	if failed(&response.Diagnostics, request.State.Get(ctx, m)) {
+	if failOn(&response.Diagnostics, request.State.Get(ctx, m)) {
 		return
 	}
 	item := s.wanted(m)

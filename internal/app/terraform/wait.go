@@ -20,10 +20,7 @@ func (s *server) remove(ctx context.Context, ref resource.Ref) error {
 	if err != nil {
 		return err
 	}
-	cluster := item.Labels[resource.LabelCluster]
-	if ref.Type == resource.Clusters.Type {
-		cluster = ref.ID
-	}
+	cluster := resource.ClusterOf(item)
 	waiting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	if item.Labels.Has(resource.LabelControlPlane) {
