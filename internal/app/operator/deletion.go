@@ -156,7 +156,8 @@ func (p *pass) tearDown(ctx context.Context, stored *resource.Resource) error {
 		message = refused.Error()
 	}
 	err = p.syncMachines(ctx, seen)
-	p.reportDeleting(message)
+	p.cluster.Status.Phase = "Destroying"
+	p.set(condition(v1alpha1.Ready, false, "Deleting", message))
 	return err
 }
 

@@ -102,13 +102,7 @@ func (p *pass) writeMachine(ctx context.Context, stored *v1alpha1.Machine, node 
 	if err := p.own(ctx, machine); err != nil {
 		return nil, err
 	}
-	switch {
-	case machine.UID == "":
-		return machine, p.kube.Create(ctx, machine)
-	case equality.Semantic.DeepEqual(stored, machine):
-		return machine, nil
-	}
-	return machine, p.kube.Update(ctx, machine)
+	return machine, p.store(ctx, stored, machine)
 }
 
 // own makes the OmniCluster a Machine's only owner: Roost says whose it is.

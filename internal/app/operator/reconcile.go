@@ -32,7 +32,9 @@ type reconciler struct {
 	events events.EventRecorder
 }
 
-// pass is one look at one OmniCluster.
+// pass is one look at one OmniCluster. It writes the spec to Roost, reads back how the cluster stands,
+// and brings the Secrets and Machines up to date. Its steps edit the status of cluster in memory, and
+// Reconcile stores that once at the end, even after an error.
 type pass struct {
 	*reconciler
 	cluster *v1alpha1.OmniCluster
@@ -137,6 +139,17 @@ func (p *pass) setFinalizer(ctx context.Context, change func(kube.Object, string
 	return p.kube.Patch(ctx, edited, kube.MergeFromWithOptions(p.cluster, kube.MergeFromWithOptimisticLock{}))
 }
 
+// store creates an object that has no UID yet, and updates one that differs from before.
+func (p *pass) store(ctx context.Context, before, object kube.Object) error {
+	switch {
+	case object.GetUID() == "":
+		return p.kube.Create(ctx, object)
+	case equality.Semantic.DeepEqual(before, object):
+		return nil
+	}
+	return p.kube.Update(ctx, object)
+}
+
 // storedCluster returns nil if Roost has no cluster of this name.
 func (p *pass) storedCluster(ctx context.Context) (*resource.Resource, error) {
 	stored, err := p.roost.Resources().Get(ctx, resource.Clusters.Ref(p.cluster.Name))
@@ -166,5 +179,5 @@ func (p *pass) obstacleToAdoption(ctx context.Context, stored *resource.Resource
 	if p.adopts() {
 		return "", nil
 	}
-	return taken + `choose another name, or take it over with the annotation ` + annotationAdopt + `: "true"`, nil
+	return taken + adoptionHint, nil
 }

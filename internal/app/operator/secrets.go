@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	kube "sigs.k8s.io/controller-runtime/pkg/client"
@@ -80,13 +79,7 @@ func (p *pass) writeSecret(ctx context.Context, before, secret *corev1.Secret) e
 	metav1.SetMetaDataLabel(&secret.ObjectMeta, labelManagedBy, programName)
 	metav1.SetMetaDataLabel(&secret.ObjectMeta, labelCluster, p.cluster.Name)
 	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, annotationOwner, string(p.manager))
-	switch {
-	case secret.UID == "":
-		return p.kube.Create(ctx, secret)
-	case equality.Semantic.DeepEqual(before, secret):
-		return nil
-	}
-	return p.kube.Update(ctx, secret)
+	return p.store(ctx, before, secret)
 }
 
 // renewToken gives the Secret a new token if its own is gone, revoked or two thirds spent.

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,6 +17,8 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/operator/v1alpha1"
 	"github.com/roostmetal/roost/internal/model/fleet"
+	"github.com/roostmetal/roost/proto/omni"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -81,11 +84,6 @@ func (p *pass) reportError(err error) {
 	p.set(metav1.Condition{Type: v1alpha1.Ready, Status: metav1.ConditionUnknown, Reason: reason, Message: clip(err.Error())})
 }
 
-func (p *pass) reportDeleting(message string) {
-	p.cluster.Status.Phase = "Destroying"
-	p.set(condition(v1alpha1.Ready, false, "Deleting", message))
-}
-
 func (p *pass) reportCluster(seen *observed, refused *refusal) {
 	status := &p.cluster.Status
 	status.Phase, status.FailureReason, status.FailureMessage = camel(seen.status.GetPhase().String()), "", ""
@@ -142,4 +140,48 @@ func camel(name string) string {
 		text.WriteString(word[:1] + strings.ToLower(word[1:]))
 	}
 	return text.String()
+}
+
+// observed is how Roost says that a cluster stands. What does not exist yet is nil.
+type observed struct {
+	status  *omni.ClusterStatusSpec
+	report  *roost.ClusterReportSpec
+	nodes   []*resource.Resource
+	members map[string]*resource.Resource
+	reboots map[string]*client.RebootStatus
+}
+
+func (r *reconciler) observe(ctx context.Context, cluster string) (*observed, error) {
+	o := &observed{members: map[string]*resource.Resource{}, reboots: map[string]*client.RebootStatus{}}
+	// The whole comes before its parts, so that a cluster seen ready has its machines seen so.
+	for _, kind := range []*resource.Definition{
+		resource.ClusterReports.Definition, resource.ClusterStatuses.Definition, resource.MachineSetNodes.Definition,
+		resource.ClusterMachineStatuses.Definition, resource.RebootStatuses.Definition,
+	} {
+		list, err := r.roost.Resources().List(ctx, client.Query{Type: kind.Type, Selector: resource.LabelCluster + "=" + cluster})
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range list {
+			switch spec := item.Spec.(type) {
+			case *omni.ClusterStatusSpec:
+				o.status = spec
+			case *roost.ClusterReportSpec:
+				o.report = spec
+			case *omni.MachineSetNodeSpec:
+				o.nodes = append(o.nodes, item)
+			case *omni.ClusterMachineStatusSpec:
+				o.members[item.ID] = item
+			case *client.RebootStatus:
+				o.reboots[item.ID] = spec
+			default:
+				return nil, fmt.Errorf("the operator has no place for %s", item.Ref())
+			}
+		}
+	}
+	return o, nil
+}
+
+func (o *observed) member(id string) *omni.ClusterMachineStatusSpec {
+	return resource.ClusterMachineStatuses.Spec(o.members[id])
 }

@@ -58,10 +58,8 @@ func (r *reconciler) follow(ctx context.Context, resourceType string, requests q
 			affected = r.requests(ctx)
 		case item == nil: // Roost went away or came back
 			affected = r.requests(ctx)
-		case resourceType == resource.Clusters.Type:
-			affected = r.requestsFor(ctx, item.ID)
 		default:
-			affected = r.requestsFor(ctx, cmp.Or(item.Labels[resource.LabelCluster], item.Labels[labelCluster]))
+			affected = r.requestsFor(ctx, cmp.Or(resource.ClusterOf(item), item.Labels[labelCluster]))
 		}
 		for _, request := range affected {
 			requests.AddAfter(request, gather)
