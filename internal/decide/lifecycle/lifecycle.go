@@ -185,13 +185,10 @@ func (d *decision) wait(code fleet.WaitCode, message, remedy string) *fleet.Wait
 
 // awaitTime asks for a decision when a time comes. It returns true once it has.
 func (d *decision) awaitTime(at time.Time) bool {
-	if !at.After(d.Now) {
-		return true
+	if at.After(d.Now) {
+		d.out.Again = fleet.Sooner(d.out.Again, at)
 	}
-	if d.out.Again.IsZero() || at.Before(d.out.Again) {
-		d.out.Again = at
-	}
-	return false
+	return !at.After(d.Now)
 }
 
 func (d *decision) park(format string, args ...any) {

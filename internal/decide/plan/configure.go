@@ -101,7 +101,7 @@ func (p *planner) admitConfigure(m *member, op *fleet.Operation) bool {
 	case interrupts(op) && !p.requireQuorum(m, false):
 		return false
 	default:
-		return !p.changesKubernetes(m) || p.runChecksFor(m)
+		return !p.changesKubernetes(m) || p.runChecks(m)
 	}
 }
 

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/roostmetal/roost/internal/decide/render"
@@ -27,7 +28,7 @@ func (p *planner) desire(m *member) {
 	var doubt *fleet.Wait
 	choosing := !m.next.Joined && !m.configured()
 	if choosing {
-		request.Disk, doubt = chooseHostDisk(m)
+		request.Disk, doubt = chooseDisk(m.ID, m.unprotected(), cmp.Or(m.node.DiskRule, m.Host.DiskRule))
 	}
 	config, err := p.Configs.Config(request)
 	switch {

@@ -74,7 +74,7 @@ func chooseDisk(machine string, hardware *fleet.Hardware, rule string) (fleet.Di
 	if system, ok := hardware.SystemDisk(); ok {
 		if rule != "" && len(disksMatching([]fleet.Disk{system}, rule)) == 0 {
 			return noDisk, &fleet.Wait{
-				Code: fleet.WaitDisk, Message: fmt.Sprintf("Talos is already installed on %s, which the rule %q does not match", describeDisk(system), rule),
+				Code: fleet.WaitDisk, Message: fmt.Sprintf("Talos is already installed on %s, which the rule %q does not match", DescribeDisk(system), rule),
 				Remedy: "choose that disk, or wipe it and boot the machine from media: Talos cannot move an installation",
 			}
 		}
@@ -188,7 +188,7 @@ func listDisks(disks []fleet.Disk) string {
 	var names []string
 	for _, d := range disks {
 		if !virtual(d) {
-			names = append(names, describeDisk(d))
+			names = append(names, DescribeDisk(d))
 		}
 	}
 	if len(names) == 0 {
@@ -197,7 +197,8 @@ func listDisks(disks []fleet.Disk) string {
 	return strings.Join(names, ", ")
 }
 
-func describeDisk(d fleet.Disk) string {
+// DescribeDisk names a disk for people.
+func DescribeDisk(d fleet.Disk) string {
 	facts := []string{humanize.Bytes(d.Size), d.Type()}
 	if d.Transport != "" && d.Transport != d.Type() {
 		facts = append(facts, d.Transport)

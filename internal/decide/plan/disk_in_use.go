@@ -132,7 +132,7 @@ func (m Machine) askToOverwrite(writer string, disks []fleet.Disk) *fleet.Wait {
 	var flags, losses []string
 	for _, disk := range disks {
 		flags = append(flags, "--disk "+disk.Fingerprint())
-		losses = append(losses, describeDisk(disk)+", which "+DescribeUse(disk))
+		losses = append(losses, DescribeDisk(disk)+", which "+DescribeUse(disk))
 	}
 	overwrite.Arguments = strings.Join(flags, " ")
 	wait := &fleet.Wait{Code: fleet.WaitDiskInUse, Machine: m.ID, Message: writer + " would write to " + strings.Join(losses, "; or to ")}

@@ -64,7 +64,7 @@ func (p *planner) waitForContact(m *member) {
 		p.wait(m, fleet.WaitIdentity, "a machine with its hardware is connected, but has lost the token that proves it"+p.lastFailure(m, m.next.Since), "").
 			Advise("if that is this machine, run %s", fleet.RemedyResetToken.On(m.ID))
 	case !m.Seen.Connected && p.siteIsDark():
-		p.waitForSite(m, cause)
+		p.wait(m, fleet.WaitSiteDark, "it is offline"+cause+", and "+p.describeDarkSite(), siteRemedy)
 	case !m.Seen.Connected && !p.silentAlone(m):
 		p.wait(m, fleet.WaitOffline, "it is offline"+cause+", and it is too early to say whether the site's uplink is the cause", "")
 	case !m.Seen.Connected:

@@ -127,7 +127,7 @@ func (p *planner) awaitTurn(m *member, action fleet.Action) bool {
 
 // runChecks runs the cluster's health checks, and reports whether each has passed since the
 // last change to any machine.
-func (p *planner) runChecks(wait func(code fleet.WaitCode, message, remedy string) *fleet.Wait) bool {
+func (p *planner) runChecks(m *member) bool {
 	if !p.cluster.Bootstrapped {
 		return true
 	}
@@ -141,18 +141,14 @@ func (p *planner) runChecks(wait func(code fleet.WaitCode, message, remedy strin
 		pass = false
 		if run.Error == "" {
 			p.runTask(task, 0)
-			wait(fleet.WaitHealthCheck, fmt.Sprintf("health check %q is running", check.ID), "")
+			p.wait(m, fleet.WaitHealthCheck, fmt.Sprintf("health check %q is running", check.ID), "")
 		} else {
 			p.runTask(task, check.Interval)
-			wait(fleet.WaitHealthCheck, fmt.Sprintf("health check %q fails: %s", check.ID, run.Error),
+			p.wait(m, fleet.WaitHealthCheck, fmt.Sprintf("health check %q fails: %s", check.ID, run.Error),
 				"mend what it checks, or remove it from the template")
 		}
 	}
 	return pass
-}
-
-func (p *planner) runChecksFor(m *member) bool {
-	return p.runChecks(func(code fleet.WaitCode, message, remedy string) *fleet.Wait { return p.wait(m, code, message, remedy) })
 }
 
 // runTask asks for a task, unless it is running or ended less than a pause ago.

@@ -42,7 +42,7 @@ func (p *planner) mend(m *member) {
 			p.openConfigure(m, next, note)
 		}
 	} else if brokenByUpgrade := op.Image != "" && m.Health() < op.Health; brokenByUpgrade && !m.upToDate() {
-		if next, note, ok := p.upgradeOperation(m); ok {
+		if next, note, ok := p.prepareUpgrade(m); ok {
 			next.Health = op.Health
 			p.open(m, next, note)
 		}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,11 +8,6 @@ import (
 	"github.com/roostmetal/roost/internal/decide/render"
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
-
-// chooseHostDisk is chooseDisk among the disks that no host protects.
-func chooseHostDisk(m *member) (fleet.DiskRef, *fleet.Wait) {
-	return chooseDisk(m.ID, m.unprotected(), cmp.Or(m.node.DiskRule, m.Host.DiskRule))
-}
 
 // unprotected returns the machine's hardware with its protected disks marked as read-only.
 func (m Machine) unprotected() *fleet.Hardware {
@@ -59,20 +53,12 @@ func checkProtected(m *member, config *render.Config) *fleet.Wait {
 	for _, disk := range target {
 		if disk.Among(m.Host.Protected) {
 			return &fleet.Wait{
-				Code: fleet.WaitDisk, Message: "Talos would run from " + describeDisk(disk) + ", which is protected",
+				Code: fleet.WaitDisk, Message: "Talos would run from " + DescribeDisk(disk) + ", which is protected",
 				Remedy: "choose another disk, or take this one off the host's protected disks",
 			}
 		}
 	}
 	return nil
-}
-
-// placesKept is 1 for a member that leaves only to be reimaged, as no replacement will come.
-func placesKept(m *member) int {
-	if m.Host.Evict && !m.node.Deleting {
-		return 1
-	}
-	return 0
 }
 
 // CheckStop returns an error if etcd would stop with a member.
@@ -93,6 +79,3 @@ func CheckStop(in Input, machine string) error {
 func LocalDisks(hardware *fleet.Hardware) []fleet.Disk {
 	return slices.DeleteFunc(slices.Clone(hardware.Disks), func(d fleet.Disk) bool { return d.CDROM || d.Size == 0 || virtual(d) })
 }
-
-// DescribeDisk names a disk for people.
-func DescribeDisk(d fleet.Disk) string { return describeDisk(d) }

@@ -48,7 +48,7 @@ type Input struct {
 	// Machines are the members, and the machines that a node names, in ID order.
 	Machines   []Machine
 	Kubernetes fleet.Kubernetes
-	// Quarantined has the machines of the cluster's strays that have not been reset or forgotten.
+	// Quarantined has the machines of the cluster's orphaned Nodes that have not been reset or forgotten.
 	Quarantined map[string]bool
 	// Hosts is what hosts would bring, to this cluster among others.
 	Hosts Supply

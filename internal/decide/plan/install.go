@@ -23,7 +23,7 @@ func init() {
 				return
 			}
 			if s.InstallDisk = m.installDisk().Path; m.op.Reboots {
-				s.Wipes = describeDisk(m.installDisk())
+				s.Wipes = DescribeDisk(m.installDisk())
 			}
 		},
 	})
@@ -57,7 +57,7 @@ func (p *planner) startInstall(m *member) {
 	op.Reboots, op.Risky = !m.Seen.Hardware.Installed(), len(m.config.Risky) > 0
 	note := "joining with Talos as it is installed"
 	if op.Reboots {
-		note = fmt.Sprintf("installing Talos %s to %s", m.talos, describeDisk(m.installDisk()))
+		note = fmt.Sprintf("installing Talos %s to %s", m.talos, DescribeDisk(m.installDisk()))
 	}
 	p.open(m, op, note)
 	p.proceed(m)

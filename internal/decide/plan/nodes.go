@@ -6,8 +6,8 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
 
-// maxStrays bounds a cluster's record of them. The oldest go first.
-const maxStrays = 256
+// maxOrphanedNodes bounds a cluster's record of them. The oldest go first.
+const maxOrphanedNodes = 256
 
 func (p *planner) memberHasNode(name string) bool {
 	return slices.ContainsFunc(p.members, func(m *member) bool { return !m.released && m.next.NodeName == name })
@@ -30,17 +30,17 @@ func (p *planner) deleteFormerNodes() {
 	}
 }
 
-// noteStray remembers the Node of a member that leaves without a reset.
-func (p *planner) noteStray(m *member) {
+// noteOrphanedNode remembers the Node of a member that leaves without a reset.
+func (p *planner) noteOrphanedNode(m *member) {
 	if m.next.NodeName != "" && !p.dismantling() {
-		kept := p.cluster.OrphanedNodes[max(0, len(p.cluster.OrphanedNodes)-maxStrays+1):]
+		kept := p.cluster.OrphanedNodes[max(0, len(p.cluster.OrphanedNodes)-maxOrphanedNodes+1):]
 		p.editCluster().OrphanedNodes = append(slices.Clip(kept), fleet.OrphanedNode{Machine: m.ID, Node: m.next.NodeName})
 	}
 }
 
-// deleteStrayNodes deletes a quarantined machine's Node whenever its kubelet has registered it
+// deleteOrphanedNodes deletes a quarantined machine's Node whenever its kubelet has registered it
 // again, and a last time when the quarantine has ended.
-func (p *planner) deleteStrayNodes() {
+func (p *planner) deleteOrphanedNodes() {
 	// A member may be taking such a name, and its kubelet would not register a second time.
 	if len(p.cluster.OrphanedNodes) == 0 || !p.kubernetesUp() || slices.ContainsFunc(p.members, (*member).mayTakeName) {
 		return

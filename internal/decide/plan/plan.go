@@ -91,7 +91,7 @@ func (p *planner) change() {
 	p.rotate()
 	p.syncManifests()
 	p.deleteFormerNodes()
-	p.deleteStrayNodes()
+	p.deleteOrphanedNodes()
 }
 
 func (p *planner) advanceAll() {
@@ -179,17 +179,11 @@ func (p *planner) record(event fleet.EventType, note string) *fleet.Cluster {
 	return p.editCluster()
 }
 
-// wake asks for another plan at a time still to come.
-func (p *planner) wake(at time.Time) {
-	soonest := p.out.Again.IsZero() || at.Before(p.out.Again)
-	if at.After(p.Now) && soonest {
-		p.out.Again = at
-	}
-}
-
 // reached reports whether a time has come, and otherwise asks for a plan when it does.
 func (p *planner) reached(at time.Time) bool {
-	p.wake(at)
+	if at.After(p.Now) {
+		p.out.Again = fleet.Sooner(p.out.Again, at)
+	}
 	return !p.Now.Before(at)
 }
 

@@ -24,7 +24,7 @@ func (p *planner) startReboot(m *member) {
 	case m.node.Locked:
 		p.wait(m, fleet.WaitLocked, "it has a reboot pending, and is locked", "").Offer(fleet.RemedyUnlockMachine.On(m.ID))
 	case !p.awaitTurn(m, fleet.ActionReboot) || !p.requireQuorum(m, false):
-	case m.Health() > fleet.HealthDown && !p.runChecksFor(m): // a broken machine may be why they fail
+	case m.Health() > fleet.HealthDown && !p.runChecks(m): // a broken machine may be why they fail
 	default:
 		p.open(m, fleet.Operation{Action: fleet.ActionReboot, Aim: fleet.Aim{Reboots: true}, Health: m.Health()}, "rebooting, as requested")
 		p.proceed(m)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 )
@@ -35,7 +36,7 @@ func (p *planner) dismantling() bool {
 	if p.Intent.Deleting {
 		return true
 	}
-	set := p.Intent.Set(p.Intent.Name + "-control-planes")
+	set := p.Intent.Set(resource.ControlPlanesID(p.Intent.Name))
 	noControlPlanes := set == nil || set.Deleting
 	return noControlPlanes && !slices.ContainsFunc(p.members, func(m *member) bool { return m.wanted })
 }
@@ -119,7 +120,8 @@ func (p *planner) awaitReplacement(m *member) bool {
 	waitOrForce := func(message string) {
 		p.wait(m, fleet.WaitGrowFirst, message, "").Advise("to remove it first, run %s", fleet.RemedyForceRemove.On(m.ID))
 	}
-	if want := p.requested(m.set) - placesKept(m); len(staying) < want {
+	keepsItsPlace := m.Host.Evict && !m.node.Deleting // it leaves only to be reimaged, so no replacement will come
+	if want := p.requested(m.set) - count(keepsItsPlace); len(staying) < want {
 		waitOrForce(fmt.Sprintf("its replacement comes first, and the set has %d of %d machines to keep", len(staying), want))
 		return false
 	}
@@ -217,7 +219,7 @@ func (p *planner) endClaim(m *member, quarantine bool) {
 	m.record(fleet.EventMachineReleased, "back in the pool")
 	if quarantine {
 		m.record(fleet.EventMachineQuarantined, "removed without a reset, and quarantined")
-		p.noteStray(m)
+		p.noteOrphanedNode(m)
 	}
 	if m.op != nil && m.op.Last.Errored(fleet.CallDeleteNode) {
 		m.pending.Note += fmt.Sprintf("; its Node %s could not be deleted", m.next.NodeName)

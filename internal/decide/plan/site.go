@@ -117,8 +117,3 @@ func (p *planner) describeDarkSite() string {
 	}
 	return "no machine of the cluster answers; that is taken for a lost uplink, with the cluster still running behind it"
 }
-
-// waitForSite is the wait of a silent member while no control plane answers.
-func (p *planner) waitForSite(m *member, cause string) {
-	p.wait(m, fleet.WaitSiteDark, "it is offline"+cause+", and "+p.describeDarkSite(), siteRemedy)
-}

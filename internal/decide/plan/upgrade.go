@@ -49,7 +49,8 @@ func (m *member) nextTalos() version.Version {
 	}
 }
 
-func (p *planner) upgradeOperation(m *member) (fleet.Operation, string, bool) {
+// prepareUpgrade returns a member's next upgrade with its note, or says what that waits for.
+func (p *planner) prepareUpgrade(m *member) (fleet.Operation, string, bool) {
 	if err := version.CheckTalos(m.running()); err != nil {
 		return fleet.Operation{}, "", false // its obstacle says so
 	}
@@ -94,13 +95,13 @@ func (m *member) imageSuspect() fleet.PatchRef {
 }
 
 func (p *planner) startUpgrade(m *member) {
-	op, note, ok := p.upgradeOperation(m)
+	op, note, ok := p.prepareUpgrade(m)
 	if !ok || !p.admitChange(m, op.Canary.Suspects) {
 		return
 	}
 	next := op.Target.Talos
 	if m.next.Joined {
-		if !p.awaitUpgradeOrder(m, next) || !p.awaitTurn(m, op.Action) || !p.requireQuorum(m, true) || !p.runChecksFor(m) || !p.awaitTalosSnapshot(m, next) {
+		if !p.awaitUpgradeOrder(m, next) || !p.awaitTurn(m, op.Action) || !p.requireQuorum(m, true) || !p.runChecks(m) || !p.awaitTalosSnapshot(m, next) {
 			return
 		}
 	}

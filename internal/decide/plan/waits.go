@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"github.com/roostmetal/roost/internal/model/fleet"
 )
@@ -39,23 +38,7 @@ func (p *planner) addWait(wait fleet.Wait) *fleet.Wait {
 // JudgeWaits does what takes the previous plan, which is empty for the first. Each wait that has no
 // start of its own gets the time when it first appeared, and those that are young enough are excused.
 func (p *Plan) JudgeWaits(in Input, previous Plan) {
-	type subject struct {
-		code         fleet.WaitCode
-		machine, set string
-	}
-	since := map[subject]time.Time{}
-	for _, wait := range previous.Waits {
-		since[subject{wait.Code, wait.Machine, wait.Set}] = wait.Since
-	}
-	for i := range p.Waits {
-		wait := &p.Waits[i]
-		if wait.Since.IsZero() {
-			wait.Since = since[subject{wait.Code, wait.Machine, wait.Set}]
-		}
-		if wait.Since.IsZero() {
-			wait.Since = in.Now
-		}
-	}
+	fleet.DateWaits(p.Waits, previous.Waits, in.Now)
 	// Machines take a while to be ready after the last step, so a change lasts until all has settled.
 	settling := previous.changing && !p.Status.Settled
 	p.changing = settling || hasWorkLeft(in, p.Status)

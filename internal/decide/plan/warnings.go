@@ -62,7 +62,7 @@ func (m *member) misplacedSystem() string {
 	if slices.ContainsFunc(chosen, func(d fleet.Disk) bool { return d.System }) {
 		return ""
 	}
-	return fmt.Sprintf("Talos is installed on %s of %s, and stays there though another disk is chosen for it", describeDisk(system), m.name())
+	return fmt.Sprintf("Talos is installed on %s of %s, and stays there though another disk is chosen for it", DescribeDisk(system), m.name())
 }
 
 // splitNetwork notices members that may be unable to reach each other.

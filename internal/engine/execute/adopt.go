@@ -86,8 +86,26 @@ func (l *loop) readRunning(ctx context.Context, in plan.Input, m plan.Machine) (
 func checkRole(existing *config.Existing, set *fleet.Set, secrets *config.Secrets) error {
 	own, err := existing.Secrets()
 	holdsKeys := err == nil && bytes.Equal(own.Certs.ServiceAccount.Key, secrets.Certs.ServiceAccount.Key)
-	if existing.ControlPlane != set.ControlPlane || set.ControlPlane && !holdsKeys {
+	onlyClaims := set.ControlPlane && !holdsKeys
+	if existing.ControlPlane != set.ControlPlane || onlyClaims {
 		return errors.New("its config has another role than its set")
 	}
 	return nil
+}
+
+// runningStateKey returns the key that Roost once chose for a machine that it now adopts.
+func runningStateKey(in *fleet.Intent, existing *config.Existing) fleet.StateKey {
+	if !in.DiskEncryption {
+		return ""
+	}
+	switch existing.Facts().FirstStateKey().Kind {
+	case config.KeyKMS:
+		return fleet.StateKeyKMS
+	case config.KeyTPM:
+		return fleet.StateKeyTPM
+	case config.KeyNodeID:
+		return fleet.StateKeyUUID
+	default:
+		return fleet.StateKeyNone
+	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
-	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
@@ -31,23 +30,19 @@ func (l *loop) startCall(in plan.Input, step plan.Step) {
 	l.busy[step.Machine] = true
 	l.state.Unlock()
 	l.running.Go(func() {
-		ctx, cancel := context.WithTimeout(l.ctx, step.Timeout+time.Duration(len(step.Config))*time.Second/slowLine)
-		err := in.Intent.HideSecrets(l.try(func() error { return l.call(ctx, in, step) }))
-		cancel()
+		err := l.Call(
+			func() error { return in.Intent.HideSecrets(l.send(in, step)) },
+			func(tx *store.Tx, outcome error) { recordOutcome(tx, step, outcome) },
+		)
 		if err != nil && l.ctx.Err() == nil {
 			l.Logger.Debug("a call failed", "cluster", l.name, "machine", step.Machine, "call", step.Call, "error", err)
-		}
-		for l.Store.Update(l.ctx, func(tx *store.Tx) error { recordOutcome(tx, step, err); return nil }) != nil {
-			if !tasks.Sleep(l.ctx, time.Second) {
-				return
-			}
 		}
 		// Watches may lag behind the reply, and a stale reading would pass for "no effect".
 		l.running.Go(func() { _ = l.Observer.Refresh(l.ctx, step.Machine) })
 		l.state.Lock()
 		delete(l.busy, step.Machine)
 		l.state.Unlock()
-		l.wake()
+		l.Wake()
 	})
 }
 
@@ -76,11 +71,13 @@ func recordOutcome(tx *store.Tx, step plan.Step, err error) {
 	store.Members.Put(tx, step.Machine, &member)
 }
 
-func (l *loop) call(ctx context.Context, in plan.Input, step plan.Step) error {
+func (l *loop) send(in plan.Input, step plan.Step) error {
 	send, known := senders[step.Call]
 	if !known {
 		return notSent{fmt.Errorf("this Roost cannot make the call %q", step.Call)}
 	}
+	ctx, cancel := context.WithTimeout(l.ctx, step.Timeout+time.Duration(len(step.Config))*time.Second/slowLine)
+	defer cancel()
 	return send(ctx, request{step, l, in})
 }
 
@@ -114,12 +111,19 @@ func (e *Engine) withKubernetes(in plan.Input, use func(kube.Cluster) error) err
 func (e *Engine) ControlPlanes(cluster string) []netip.Addr {
 	r := e.Store.Snapshot()
 	var machines []plan.Machine
-	for _, member := range store.Members.By(r, cluster) {
-		if member.ControlPlane {
-			machines = append(machines, e.machine(r, member.Machine))
-		}
+	for _, id := range controlPlaneIDs(r, cluster) {
+		machines = append(machines, e.Machine(r, id))
 	}
 	return addressesOf(controlPlanes(machines))
+}
+
+func controlPlaneIDs(r store.Reader, cluster string) (ids []string) {
+	for _, member := range store.Members.By(r, cluster) {
+		if member.ControlPlane {
+			ids = append(ids, member.Machine)
+		}
+	}
+	return ids
 }
 
 func controlPlanes(machines []plan.Machine) []plan.Machine {
@@ -142,10 +146,9 @@ func controlPlanes(machines []plan.Machine) []plan.Machine {
 	return online
 }
 
-func addressesOf(machines []plan.Machine) []netip.Addr {
-	addresses := make([]netip.Addr, len(machines))
-	for i, m := range machines {
-		addresses[i] = m.Identity.Peer.Address
+func addressesOf(machines []plan.Machine) (addresses []netip.Addr) {
+	for _, m := range machines {
+		addresses = append(addresses, m.Identity.Peer.Address)
 	}
 	return addresses
 }

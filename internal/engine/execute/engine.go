@@ -8,8 +8,9 @@ package execute
 
 import (
 	"context"
-	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"log/slog"
+	"maps"
+	"reflect"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/roostmetal/roost/internal/decide/render"
 	"github.com/roostmetal/roost/internal/driver/kube"
 	"github.com/roostmetal/roost/internal/driver/talos"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/intent"
@@ -83,8 +85,8 @@ func New(ctx context.Context, config Config) *Engine {
 	e.running = reconcile.Runner{Context: ctx, Store: e.Store, Logger: e.Logger}
 	e.allocator = e.running.NewLoop("the allocator")
 	e.installing = tasks.NewGate(maxInstalling, installHold)
-	e.installers = installers{engine: e, attempts: map[string]*attempt{}, slots: make(chan struct{}, maxRegistrations)}
-	e.Observer.OnChange(e.observed)
+	e.installers = installers{engine: e, attempts: map[string]*attempt{}, reminders: map[string]*reminder{}, slots: make(chan struct{}, maxRegistrations)}
+	e.Observer.OnChange(func(id string) { e.machineChanged(e.Store.Snapshot(), id) })
 	e.Store.Subscribe(e.stored)
 	e.Store.SubscribeToEvents(e.logEvent)
 	e.startAllocator()
@@ -130,15 +132,11 @@ type Report struct {
 // Report returns a plan that takes every finished write into account, or nil if there is no such
 // cluster.
 func (e *Engine) Report(cluster string) *Report {
-	if l := e.loop(cluster); l != nil {
+	if l := e.loops.Get(cluster); l != nil {
 		return l.report()
 	}
 	return nil
 }
-
-func (e *Engine) loop(cluster string) *loop { return e.loops.Get(cluster) }
-
-func (e *Engine) wake(cluster string) { e.loops.Wake(cluster) }
 
 func (e *Engine) notify(cluster string) {
 	e.mu.RLock()
@@ -150,7 +148,6 @@ func (e *Engine) notify(cluster string) {
 }
 
 func (e *Engine) stored(commit store.Commit) {
-	defer e.hostsChanged(commit)
 	defer e.discardThrowaways(commit)
 	for change := range store.Clusters.Changes(commit) {
 		e.loops.Keep(change.ID, change.After != nil, e.startLoop)
@@ -159,7 +156,7 @@ func (e *Engine) stored(commit store.Commit) {
 		}
 	}
 	for change := range store.Members.Changes(commit) {
-		e.wake(change.Latest().Cluster)
+		e.loops.Wake(change.Latest().Cluster)
 		if change.After == nil {
 			e.allocator.Wake()
 		}
@@ -167,7 +164,7 @@ func (e *Engine) stored(commit store.Commit) {
 	for change := range store.Machines.Changes(commit) {
 		e.machineChanged(commit.Snapshot, change.ID)
 		if change.Before != nil && change.Before.Quarantine != nil {
-			e.wake(change.Before.Quarantine.Cluster)
+			e.loops.Wake(change.Before.Quarantine.Cluster)
 		}
 	}
 	// STATE's key is chosen by the stored hardware, which is saved after its reading is published.
@@ -177,18 +174,70 @@ func (e *Engine) stored(commit store.Commit) {
 		}
 	}
 	for change := range store.ResourceChanges(commit) {
-		e.wake(intent.ClusterAffectedBy(commit.Snapshot, change.Latest()))
+		e.loops.Wake(intent.ClusterAffectedBy(commit.Snapshot, change.Latest()))
 		e.allocator.Wake()
+	}
+	for change := range store.Hosts.Changes(commit) {
+		for _, host := range []*fleet.Host{change.Before, change.After} {
+			if host != nil {
+				e.machineChanged(commit.Snapshot, host.Machine)
+			}
+		}
+	}
+	for change := range store.DiskConsents.Changes(commit) {
+		e.machineChanged(commit.Snapshot, change.ID)
 	}
 }
 
-func (e *Engine) observed(id string) { e.machineChanged(e.Store.Snapshot(), id) }
-
 func (e *Engine) machineChanged(r store.Reader, id string) {
 	if member := store.Members.Get(r, id); member != nil {
-		e.wake(member.Cluster)
+		e.loops.Wake(member.Cluster)
 		return
 	}
-	e.wake(intent.ClusterNaming(r, id))
+	e.loops.Wake(intent.ClusterNaming(r, id))
 	e.allocator.Wake()
+}
+
+// Note adds an event to a cluster's history.
+func (e *Engine) Note(ctx context.Context, event fleet.Event) error {
+	return e.Store.Update(ctx, func(tx *store.Tx) error {
+		if event.At = time.Now(); store.Clusters.Get(tx, event.Cluster) != nil {
+			store.Record(tx, event)
+		}
+		return nil
+	})
+}
+
+// ForeseeWith sets how a forecast learns what hosts would supply.
+func (e *Engine) ForeseeWith(foresee func(sandbox store.Reader) plan.Supply) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.foresee = foresee
+}
+
+func (e *Engine) foreseenSupply(sandbox store.Reader) plan.Supply {
+	e.mu.RLock()
+	foresee := e.foresee
+	e.mu.RUnlock()
+	if foresee == nil {
+		return nil
+	}
+	return foresee(sandbox)
+}
+
+// Expect gives the clusters' plans what hosts supply.
+func (e *Engine) Expect(supply plan.Supply) {
+	e.mu.Lock()
+	changed := !maps.EqualFunc(e.supply, supply, func(a, b plan.Coming) bool { return reflect.DeepEqual(a, b) })
+	e.supply = supply
+	e.mu.Unlock()
+	if changed {
+		e.loops.WakeAll()
+	}
+}
+
+func (e *Engine) currentSupply() plan.Supply {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return e.supply
 }

@@ -33,12 +33,18 @@ func (e *Engine) decide(ctx context.Context, name string, event fleet.EventType,
 		next := *stored
 		note, err := change(report, &next)
 		if note != "" && err == nil {
-			next.Generation++
-			store.Clusters.Put(tx, name, &next)
-			store.Record(tx, fleet.Event{Type: event, Cluster: name, Text: note, At: time.Now()})
+			storeDecision(tx, next, event, note)
 		}
 		return err
 	})
+}
+
+// storeDecision stores what someone has decided about a cluster, with a note for its history. The
+// new generation outdates whatever was worked out before.
+func storeDecision(tx *store.Tx, next fleet.Cluster, event fleet.EventType, note string) {
+	next.Generation++
+	store.Clusters.Put(tx, next.Name, &next)
+	store.Record(tx, fleet.Event{Type: event, Cluster: next.Name, Text: note, At: time.Now()})
 }
 
 // unready is a request that a cluster's state rules out for now.
@@ -79,7 +85,10 @@ func (e *Engine) Eject(ctx context.Context, name string, exit fleet.Exit, surviv
 	e.readNodes(name)
 	err = e.decide(ctx, name, fleet.EventEjectionStarted, func(report *Report, cluster *fleet.Cluster) (string, error) {
 		if stored := cluster.Exit; stored != nil && !stored.Abort {
-			if cmp.Or(exit.Endpoint, stored.Endpoint) != stored.Endpoint || cmp.Or(exit.Discovery, stored.Discovery) != stored.Discovery || exit.KeepIssuer && !stored.KeepIssuer {
+			otherEndpoint := exit.Endpoint != "" && exit.Endpoint != stored.Endpoint
+			otherDiscovery := exit.Discovery != "" && exit.Discovery != stored.Discovery
+			otherIssuer := exit.KeepIssuer && !stored.KeepIssuer
+			if otherEndpoint || otherDiscovery || otherIssuer {
 				return "", notNow(name, "it is being ejected to %s, with other flags; leave them out to go on, or run `roost cluster eject %s --abort`", stored.Endpoint, name)
 			}
 			ejection = Ejection{Exit: *stored, Resumed: true}

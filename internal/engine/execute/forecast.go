@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/decide/allocate"
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/manifest"
@@ -20,11 +20,14 @@ import (
 // Forecast says what would happen to a cluster if sandbox were committed. It runs the allocator
 // and the planner that would then run, and writes only to the sandbox.
 func (e *Engine) Forecast(ctx context.Context, sandbox *store.Tx, cluster string) (plan.Forecast, error) {
-	e.readControlPlanes(ctx, sandbox, cluster)
-	allocation, _ := e.allocation(sandbox, time.Now().Add(time.Hour)) // past any settling time
+	// etcd's leader and health decide the order of steps. The last reading will do for a slow machine.
+	reading, cancel := context.WithTimeout(ctx, freshFor)
+	defer cancel()
+	e.refresh(reading, controlPlaneIDs(sandbox, cluster))
+	allocation, _ := e.Allocation(sandbox, time.Now().Add(time.Hour)) // past any settling time
 	commitAllocation(sandbox, sandbox, allocation.ByCluster()[cluster], time.Now())
 	var in plan.Input
-	if l := e.loop(cluster); l != nil {
+	if l := e.loops.Get(cluster); l != nil {
 		in, _ = l.memory()
 	}
 	if !e.gather(&in, sandbox, cluster, nil) {
@@ -83,25 +86,28 @@ func admitsStrangers(set *fleet.Set) bool {
 	})
 }
 
-// readControlPlanes brings etcd's leader and health up to date, as they decide the order of steps.
-func (e *Engine) readControlPlanes(ctx context.Context, r store.Reader, cluster string) {
-	ctx, cancel := context.WithTimeout(ctx, freshFor)
-	defer cancel()
-	var readings sync.WaitGroup
-	for _, member := range store.Members.By(r, cluster) {
-		if member.ControlPlane {
-			readings.Go(func() { _ = e.Observer.Refresh(ctx, member.Machine) }) // the last reading will do for a slow one
-		}
+// WouldTake returns, by set, the machines that these sets would take from the pool if they were
+// empty. Their cluster need not be stored yet.
+func (e *Engine) WouldTake(r store.Reader, empty []*fleet.Set) map[string][]string {
+	var sets []allocate.Set
+	for _, set := range empty {
+		sets = append(sets, allocate.Set{Set: set})
 	}
-	readings.Wait()
+	taken := map[string][]string{}
+	for _, assignment := range allocate.Allocate(sets, e.pool(r)).Fill {
+		taken[assignment.Set.ID] = append(taken[assignment.Set.ID], assignment.Machine)
+	}
+	return taken
 }
 
-// Note adds an event to a cluster's history.
-func (e *Engine) Note(ctx context.Context, event fleet.Event) error {
-	return e.Store.Update(ctx, func(tx *store.Tx) error {
-		if event.At = time.Now(); store.Clusters.Get(tx, event.Cluster) != nil {
-			store.Record(tx, event)
+// Surplus returns the removals of nodes that the allocator would make in these sets, as their
+// machines stand now.
+func (e *Engine) Surplus(r store.Reader, sets map[string]bool) (removals []intent.Change) {
+	allocation, _ := e.Allocation(r, time.Now().Add(time.Hour)) // past any settling time
+	for _, dropped := range allocation.Drop {
+		if node := store.Resources(resource.MachineSetNodes.Type).Get(r, dropped.Machine); node != nil && sets[dropped.Set.ID] {
+			removals = append(removals, intent.Change{Before: node})
 		}
-		return nil
-	})
+	}
+	return removals
 }

@@ -2,6 +2,7 @@ package execute
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -57,55 +58,52 @@ func (l *loop) Act(report *Report, verified map[string]bool) (again time.Time, e
 func (l *loop) Verify(report *Report) map[string]bool {
 	steps := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
 	l.tendTurn(steps, report.Plan.Status)
-	return l.verify(steps)
-}
-
-// FreshReport is Report after a new reading of each control plane, as a step that rests on etcd's
-// quorum would have.
-func (e *Engine) FreshReport(cluster string) *Report {
-	l := e.loop(cluster)
-	if l == nil {
-		return nil
-	}
-	var step plan.Step
-	for _, member := range store.Members.By(e.Store.Snapshot(), cluster) {
-		if member.ControlPlane {
-			step.Verify = append(step.Verify, member.Machine)
-		}
-	}
-	l.verify([]plan.Step{step})
-	l.Wake()
-	return l.report()
-}
-
-func (l *loop) verify(steps []plan.Step) map[string]bool {
 	verified := map[string]bool{}
 	for _, step := range l.withinLimit(steps) {
 		for _, id := range step.Verify {
 			verified[id] = true
 		}
 	}
-	began := time.Now()
-	var readings tasks.Group
-	for id := range verified {
-		readings.Go(func() { _ = l.Observer.Refresh(l.ctx, id) }) // it fails only when the loop ends
-	}
-	// While one machine hangs, the others' readings age. It is unreachable by now, and holds them up no longer.
-	if readings.Wait(); time.Since(began) >= freshFor {
-		l.refreshStatus(verified)
-	}
+	l.readAfresh(slices.Collect(maps.Keys(verified)))
 	return verified
 }
 
-// refreshStatus reads only what changes often, which is quick even where a whole reading takes too long to be fresh.
-func (l *loop) refreshStatus(machines map[string]bool) {
+// FreshReport is Report after a new reading of each control plane, as a step that rests on etcd's
+// quorum would have.
+func (e *Engine) FreshReport(cluster string) *Report {
+	l := e.loops.Get(cluster)
+	if l == nil {
+		return nil
+	}
+	l.readAfresh(controlPlaneIDs(e.Store.Snapshot(), cluster))
+	l.Wake()
+	return l.report()
+}
+
+// refresh reads machines again, all at once.
+func (e *Engine) refresh(ctx context.Context, machines []string) {
+	var readings tasks.Group
+	for _, id := range machines {
+		readings.Go(func() { _ = e.Observer.Refresh(ctx, id) }) // it fails only when ctx ends
+	}
+	readings.Wait()
+}
+
+// readAfresh is refresh for readings that must all be fresh when it returns.
+func (l *loop) readAfresh(machines []string) {
+	began := time.Now()
+	if l.refresh(l.ctx, machines); time.Since(began) < freshFor {
+		return
+	}
+	// While one machine hung, the others' readings have aged. It is unreachable by now, and holds them up no longer.
+	// This time only what changes often is read, which is quick even where a whole reading takes too long to be fresh.
 	asked := time.Now()
 	ctx, cancel := context.WithTimeout(l.ctx, plan.FreshFor)
 	defer cancel()
-	for id := range machines {
+	for _, id := range machines {
 		l.Observer.Poll(id)
 	}
-	for id := range machines {
+	for _, id := range machines {
 		for seen := l.Observer.Get(id); seen.Reachable && seen.At.Before(asked); seen = l.Observer.Get(id) {
 			if !tasks.Sleep(ctx, l.Timing.Poll/10) {
 				return
@@ -178,5 +176,43 @@ func storeSteps(tx *store.Tx, report *Report, steps []plan.Step) {
 	}
 	if released {
 		intent.Sweep(tx, name, now)
+	}
+}
+
+// Clusters take turns to start installing. An install brings a burst of events, handshakes and
+// readings, and a thousand at once would all run out of time. Real ones then spend minutes on
+// their own, so a turn ends long before they do.
+const (
+	maxInstalling = 24
+	installHold   = 15 * time.Second
+)
+
+// installTurn is a cluster's place among those that install. The loop's state lock guards it.
+type installTurn struct {
+	asked bool
+	// leave is nil until the turn has come.
+	leave func()
+}
+
+func installs(step plan.Step) bool { return step.Call == fleet.CallInstall }
+
+// tendTurn asks for a turn when a plan needs one, and gives it up once the installs are over. It
+// never waits, so the cluster's other steps go on meanwhile.
+func (l *loop) tendTurn(steps []plan.Step, status plan.Status) {
+	l.state.Lock()
+	defer l.state.Unlock()
+	switch wanted := slices.ContainsFunc(steps, installs); {
+	case wanted && !l.turn.asked:
+		l.turn.asked = true
+		l.running.Go(func() {
+			leave, _ := l.installing.Enter(l.ctx) // it fails only when the loop ends
+			l.state.Lock()
+			l.turn.leave = leave
+			l.state.Unlock()
+			l.Wake()
+		})
+	case !wanted && l.turn.leave != nil && !slices.ContainsFunc(status.Members, func(m plan.MemberStatus) bool { return m.Action == fleet.ActionInstall }):
+		l.turn.leave()
+		l.turn = installTurn{}
 	}
 }

@@ -47,10 +47,6 @@ func (e *Engine) startLoop(name string) *loop {
 	return l
 }
 
-func (l *loop) wake() { l.Wake() }
-
-func (l *loop) try(work func() error) error { return l.Try(work) }
-
 // Decide plans, and tells the listeners.
 func (l *loop) Decide() *Report {
 	report := l.report()
@@ -147,7 +143,7 @@ func (e *Engine) gather(in *plan.Input, r store.Reader, name string, busy map[st
 	if in.Intent == nil || in.Cluster == nil {
 		return false
 	}
-	in.Intent.SnapshotUpgrades = e.snapshotsUpgrades()
+	in.Intent.SnapshotUpgrades = e.Snapshots != nil && e.Snapshots.BeforeUpgrades
 	in.Started, in.Timing, in.Configs, in.Installer = e.started, e.Timing, e.Configs, e.installers.lookup(r)
 	ids := slices.Collect(maps.Keys(in.Intent.Nodes))
 	for _, member := range store.Members.By(r, name) {

@@ -24,8 +24,8 @@ func (e *Engine) startAllocator() {
 	wiping := map[string]time.Time{}
 	e.allocator.Start(func() (time.Time, error) {
 		began, r := time.Now(), e.Store.Snapshot()
-		result, again := e.allocation(r, began)
-		again = sooner(again, e.wipeQuarantined(r, wiping))
+		result, again := e.Allocation(r, began)
+		again = fleet.Sooner(again, e.wipeQuarantined(r, wiping))
 		cost := time.Since(began)
 		if !e.commitByCluster(r, result) {
 			again = time.Now().Add(retryAllocation)
@@ -36,23 +36,13 @@ func (e *Engine) startAllocator() {
 	})
 }
 
-// sooner takes the zero time for never.
-func sooner(a, b time.Time) time.Time {
-	if b.IsZero() {
-		return a
-	} else if a.IsZero() || b.Before(a) {
-		return b
-	}
-	return a
-}
-
-// allocation returns what the allocator would do, and when a cluster that is still being edited
-// will be ready for it.
-func (e *Engine) allocation(r store.Reader, now time.Time, asleep ...allocate.Machine) (result allocate.Result, again time.Time) {
+// Allocation returns what the allocator would do, and when a cluster that is still being edited
+// will be ready for it. The machines that are asleep count as if they were in the pool. It changes nothing.
+func (e *Engine) Allocation(r store.Reader, now time.Time, asleep ...allocate.Machine) (result allocate.Result, again time.Time) {
 	var sets []allocate.Set
 	for _, cluster := range store.Clusters.All(r) {
 		if now.Before(cluster.QuietUntil) {
-			again = sooner(again, cluster.QuietUntil)
+			again = fleet.Sooner(again, cluster.QuietUntil)
 			continue
 		}
 		// A cluster that cannot be loaded gets nothing, and keeps what it has.
@@ -60,15 +50,21 @@ func (e *Engine) allocation(r store.Reader, now time.Time, asleep ...allocate.Ma
 	}
 	pool := asleep
 	if slices.ContainsFunc(sets, allocate.Set.Wants) {
-		for _, identity := range store.Machines.All(r) {
-			_ = tasks.Contain("machine "+identity.ID, func() {
-				if intent.ClusterNaming(r, identity.ID) == "" {
-					pool = append(pool, e.candidate(r, identity.ID, true))
-				}
-			})
-		}
+		pool = append(pool, e.pool(r)...)
 	}
 	return allocate.Allocate(sets, pool), again
+}
+
+// pool returns the machines that no cluster names.
+func (e *Engine) pool(r store.Reader) (pool []allocate.Machine) {
+	for _, identity := range store.Machines.All(r) {
+		_ = tasks.Contain("machine "+identity.ID, func() {
+			if intent.ClusterNaming(r, identity.ID) == "" {
+				pool = append(pool, e.candidate(r, identity.ID, true))
+			}
+		})
+	}
+	return pool
 }
 
 func (e *Engine) setsOf(r store.Reader, cluster string) (sets []allocate.Set) {
@@ -169,4 +165,13 @@ func claimable(r store.Reader, id string) bool {
 	identity := store.Machines.Get(r, id)
 	trusted := identity != nil && identity.Proven && !identity.AwaitingApproval
 	return trusted && store.Members.Get(r, id) == nil && !intent.Held(r, id)
+}
+
+// DiskObstacle returns what keeps a set from taking a free machine for the sake of its disks. It is
+// nil if nothing could.
+func DiskObstacle(r store.Reader, m plan.Machine) func(*fleet.Set) *fleet.Wait {
+	if !m.HasDiskInUse() {
+		return nil
+	}
+	return func(set *fleet.Set) *fleet.Wait { return plan.DiskInUse(m, intent.DiskRuleOf(r, set.ID)) }
 }

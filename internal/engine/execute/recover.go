@@ -65,7 +65,7 @@ func (r *Recovery) describe(in plan.Input, shown string) error {
 // Recover saves what the surviving control planes hold, and only then stores the consent to rebuild
 // etcd. It replaces a recovery that is still only planned. After an error no machine is changed.
 func (e *Engine) Recover(ctx context.Context, cluster string, request RecoveryRequest) (Recovery, error) {
-	l := e.loop(cluster)
+	l := e.loops.Get(cluster)
 	if l == nil {
 		return Recovery{}, errNoSuchCluster
 	}
@@ -128,9 +128,8 @@ func (e *Engine) AbortRecovery(ctx context.Context, name, by string) error {
 			return notNow(name, "no recovery is planned; `roost explain cluster %s` shows its history", name)
 		}
 		next := *stored
-		next.PlannedRecovery, next.Generation = nil, stored.Generation+1
-		store.Clusters.Put(tx, name, &next)
-		store.Record(tx, fleet.Event{Type: fleet.EventRecoveryAborted, Cluster: name, Text: fmt.Sprintf("%q aborted the recovery, which had changed nothing", by), At: time.Now()})
+		next.PlannedRecovery = nil
+		storeDecision(tx, next, fleet.EventRecoveryAborted, fmt.Sprintf("%q aborted the recovery, which had changed nothing", by))
 		return nil
 	})
 }
@@ -256,9 +255,8 @@ func storeSource(tx *store.Tx, name string, recovery Recovery, by string) error 
 		member.Reseed, member.EtcdID, member.Operation, member.Failure = "", 0, nil, nil
 		store.Members.Put(tx, rebuilt.Machine, &member)
 	}
-	next.Recovery, next.Generation = &recovery.Snapshot.SnapshotRef, stored.Generation+1
-	store.Clusters.Put(tx, name, &next)
-	store.Record(tx, fleet.Event{Type: fleet.EventRecoveryChanged, Cluster: name, Text: fmt.Sprintf("%q changed the recovery to snapshot %s", by, next.Recovery.Name), At: time.Now()})
+	next.Recovery = &recovery.Snapshot.SnapshotRef
+	storeDecision(tx, next, fleet.EventRecoveryChanged, fmt.Sprintf("%q changed the recovery to snapshot %s", by, next.Recovery.Name))
 	return nil
 }
 
@@ -271,8 +269,7 @@ func newEtcdCA() (config.KeyPair, error) {
 }
 
 func planRecovery(tx *store.Tx, in plan.Input, recovery Recovery, by string) error {
-	name := in.Cluster.Name
-	stored := store.Clusters.Get(tx, name)
+	stored := store.Clusters.Get(tx, in.Cluster.Name)
 	if stored == nil || stored.UUID != in.Cluster.UUID || stored.Generation != in.Cluster.Generation || stored.Recovery != nil {
 		return errSurveyOutdated
 	}
@@ -281,11 +278,10 @@ func planRecovery(tx *store.Tx, in plan.Input, recovery Recovery, by string) err
 		return err
 	}
 	next := *stored
-	next.Generation, next.PlannedRecovery = stored.Generation+1, &fleet.PlannedRecovery{
+	next.PlannedRecovery = &fleet.PlannedRecovery{
 		Snapshot: recovery.Snapshot.SnapshotRef, ControlPlanes: recovery.ControlPlanes,
 		RollBack: recovery.Quorum, NotBefore: recovery.NotBefore, EtcdCA: authority,
 	}
-	store.Clusters.Put(tx, name, &next)
-	store.Record(tx, fleet.Event{Type: fleet.EventRecoveryRequested, Cluster: name, Text: fmt.Sprintf("recovery from snapshot %s requested by %q", recovery.Snapshot.Name, by), At: time.Now()})
+	storeDecision(tx, next, fleet.EventRecoveryRequested, fmt.Sprintf("recovery from snapshot %s requested by %q", recovery.Snapshot.Name, by))
 	return nil
 }

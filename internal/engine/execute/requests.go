@@ -18,17 +18,15 @@ func (e *Engine) startRequests() {
 	})
 	e.Store.Subscribe(func(commit store.Commit) {
 		for change := range store.MachineRequests.Changes(commit) {
-			e.wake(change.Latest().Cluster)
+			e.loops.Wake(change.Latest().Cluster)
 		}
 		for change := range store.Machines.Changes(commit) {
 			if request := intent.RequestOf(commit.Snapshot, change.Latest()); request != nil {
-				e.wake(request.Cluster)
+				e.loops.Wake(request.Cluster)
 			}
 		}
 		for range store.ServiceAccounts.Changes(commit) { // a provider is one
-			for _, cluster := range store.Clusters.All(commit.Snapshot) {
-				e.wake(cluster.Name)
-			}
+			e.loops.WakeAll()
 			break
 		}
 		requests.Wake()

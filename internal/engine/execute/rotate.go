@@ -61,7 +61,10 @@ func (l *loop) checkCA(ctx context.Context, in plan.Input) error {
 	var checks errgroup.Group
 	checks.SetLimit(maxCalls)
 	for _, m := range in.Machines {
-		if m.Member == nil || !m.Member.Touched || rotation.CA == config.CAKubernetes && !m.Member.ControlPlane {
+		if !m.Touched() {
+			continue
+		}
+		if servesIt := rotation.CA != config.CAKubernetes || m.Member.ControlPlane; !servesIt {
 			continue
 		}
 		checks.Go(func() error {

@@ -61,22 +61,20 @@ func (e *Engine) startSnapshots() {
 	slots := make(chan struct{}, maxScheduled)
 	e.Store.Subscribe(func(commit store.Commit) {
 		for change := range store.Clusters.Changes(commit) {
-			if l := e.loop(change.ID); l != nil {
+			if l := e.loops.Get(change.ID); l != nil {
 				if l.snapshots.bell.Ring(); change.Before == nil {
 					e.running.Go(func() { l.keepSnapshots(slots) })
 				}
 			}
 		}
 		for change := range store.Resources(resource.EtcdManualBackups.Type).Changes(commit) {
-			if l := e.loop(change.ID); l != nil {
+			if l := e.loops.Get(change.ID); l != nil {
 				l.snapshots.bell.Ring()
 			}
 		}
 		for range store.Resources(resource.EtcdBackupS3Configs.Type).Changes(commit) {
-			for _, cluster := range store.Clusters.All(commit.Snapshot) {
-				if l := e.loop(cluster.Name); l != nil {
-					l.snapshots.relist()
-				}
+			for _, l := range e.loops.All() {
+				l.snapshots.relist()
 			}
 		}
 	})

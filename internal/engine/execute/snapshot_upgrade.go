@@ -18,8 +18,6 @@ import (
 // etcdTries is how often etcd must fail to give a snapshot before an upgrade goes on without one.
 const etcdTries = 3
 
-func (e *Engine) snapshotsUpgrades() bool { return e.Snapshots != nil && e.Snapshots.BeforeUpgrades }
-
 // snapshotBeforeUpgrade returns nil once the upgrade has its snapshot, or etcd has shown that it
 // cannot give one, which the upgrade may be what mends. A failure of the link or of the shelf is an
 // error. It has its own time limit, as a transfer may take longer than any other task.
@@ -93,13 +91,10 @@ func (e *Engine) HeldUpgrade(cluster string) (HeldUpgrade, error) {
 // SkipSnapshot is someone's consent to begin an upgrade without its snapshot.
 func (e *Engine) SkipSnapshot(ctx context.Context, cluster string, upgrade fleet.Upgrade, by string) error {
 	return e.Store.Update(ctx, func(tx *store.Tx) error {
-		stored := store.Clusters.Get(tx, cluster)
-		if stored == nil {
+		now := time.Now()
+		if !store.Clusters.Edit(tx, cluster, func(next *fleet.Cluster) { *next.Cleared.Of(upgrade.Of) = fleet.Clearance{To: upgrade.To, At: now} }) {
 			return fmt.Errorf("%w: %w", ErrNotApplicable, errNoSuchCluster)
 		}
-		next, now := *stored, time.Now()
-		*next.Cleared.Of(upgrade.Of) = fleet.Clearance{To: upgrade.To, At: now}
-		store.Clusters.Put(tx, cluster, &next)
 		store.Record(tx, fleet.Event{Type: fleet.EventSnapshotSkipped, Cluster: cluster, At: now, Text: fmt.Sprintf("%s let the upgrade to %s go without a snapshot of etcd", by, upgrade)})
 		return nil
 	})

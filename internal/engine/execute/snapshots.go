@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/roostmetal/roost/client/resource"
 	"io"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -25,7 +25,7 @@ var (
 
 // TakeSnapshot returns once a snapshot of a cluster's etcd is stored and has been read back.
 func (e *Engine) TakeSnapshot(ctx context.Context, cluster string) (fleet.Snapshot, error) {
-	if l := e.loop(cluster); l != nil {
+	if l := e.loops.Get(cluster); l != nil {
 		return l.takeSnapshot(ctx, fleet.SnapshotManual)
 	}
 	return fleet.Snapshot{}, errNoSuchCluster
@@ -135,27 +135,23 @@ func nodeNames(in plan.Input) (names []string) {
 
 // disownNodes has the Nodes that a snapshot brings back deleted, unless a member has their name.
 func disownNodes(tx *store.Tx, id string, names []string) {
-	stored := store.Members.Get(tx, id)
-	if stored == nil {
-		return
-	}
-	former := map[string]bool{}
-	for _, name := range slices.Concat(stored.FormerNodes, names) {
-		former[name] = true
-	}
-	for _, member := range store.Members.By(tx, stored.Cluster) {
-		delete(former, member.NodeName)
-	}
-	next := *stored
-	next.FormerNodes = slices.Sorted(maps.Keys(former))
-	store.Members.Put(tx, id, &next)
+	store.Members.Edit(tx, id, func(next *fleet.Member) {
+		former := map[string]bool{}
+		for _, name := range slices.Concat(next.FormerNodes, names) {
+			former[name] = true
+		}
+		for _, member := range store.Members.By(tx, next.Cluster) {
+			delete(former, member.NodeName)
+		}
+		next.FormerNodes = slices.Sorted(maps.Keys(former))
+	})
 }
 
 // LateSnapshots counts the clusters whose scheduled snapshot is late.
 func (e *Engine) LateSnapshots() (late int) {
 	r, now := e.Store.Snapshot(), time.Now()
-	for _, cluster := range store.Clusters.All(r) {
-		if l := e.loop(cluster.Name); l != nil && l.snapshotState().Late(now, intent.SnapshotInterval(r, cluster.Name)) {
+	for _, l := range e.loops.All() {
+		if l.snapshotState().Late(now, intent.SnapshotInterval(r, l.name)) {
 			late++
 		}
 	}

@@ -43,7 +43,7 @@ func (l *loop) startTask(in plan.Input, task plan.Task) {
 	l.running.Go(func() {
 		ctx, cancel := context.WithTimeout(l.ctx, taskTimeout)
 		defer cancel()
-		err := in.Intent.HideSecrets(l.try(func() error {
+		err := in.Intent.HideSecrets(l.Try(func() error {
 			return l.withKubernetes(in, func(c kube.Cluster) error { return l.runTask(ctx, in, task, c) })
 		}))
 		if run.Ended = time.Now(); err == nil {
@@ -54,7 +54,7 @@ func (l *loop) startTask(in plan.Input, task plan.Task) {
 		l.state.Lock()
 		l.taskRuns[task] = run
 		l.state.Unlock()
-		l.wake()
+		l.Wake()
 	})
 }
 
@@ -104,9 +104,9 @@ func (l *loop) observe(ctx context.Context, cluster kube.Cluster) {
 
 // readNodes brings a cluster's Nodes up to date. Those of a settled one may be a minute old.
 func (e *Engine) readNodes(name string) {
-	if l, report := e.loop(name), e.Report(name); l != nil && report != nil && report.Input.Cluster.Bootstrapped {
+	if l, report := e.loops.Get(name), e.Report(name); l != nil && report != nil && report.Input.Cluster.Bootstrapped {
 		_ = l.withKubernetes(report.Input, func(c kube.Cluster) error { l.observe(l.ctx, c); return nil }) // the last reading stands
-		l.wake()
+		l.Wake()
 	}
 }
 
@@ -132,7 +132,7 @@ func (l *loop) pullKubernetes(ctx context.Context, in plan.Input) error {
 	for _, m := range controlPlanes(in.Machines) {
 		if m.Member.Joined && m.Seen.Reachable {
 			pulls.Go(func() error {
-				if err := l.try(func() error { return l.pullKubernetesOn(ctx, in, m) }); err != nil {
+				if err := l.Try(func() error { return l.pullKubernetesOn(ctx, in, m) }); err != nil {
 					return fmt.Errorf("on %s: %w", m.ID, err)
 				}
 				return nil

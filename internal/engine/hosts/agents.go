@@ -18,7 +18,7 @@ import (
 // agentGrace is how long after its last request an agent still counts as connected.
 const agentGrace = 10 * time.Second
 
-// agents holds the commands that wait for the sites' agents. The zero value is ready to use.
+// agents holds the commands that wait for the sites' agents.
 type agents struct {
 	mu    sync.Mutex
 	sites map[string]*agent
@@ -44,9 +44,6 @@ type errand struct {
 func (a *agents) with(name string, use func(*agent)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.sites == nil {
-		a.sites = map[string]*agent{}
-	}
 	if a.sites[name] == nil {
 		a.sites[name] = &agent{bell: tasks.NewBell()}
 	}

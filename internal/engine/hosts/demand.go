@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"github.com/roostmetal/roost/proto/cosi"
-	"github.com/roostmetal/roost/proto/roost"
 	"maps"
 	"reflect"
 	"time"
@@ -21,6 +19,8 @@ import (
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/internal/util/tasks"
+	"github.com/roostmetal/roost/proto/cosi"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // survey is which hosts the clusters want.
@@ -98,7 +98,7 @@ func (c *Controller) survey(r store.Reader, now time.Time) survey {
 		return found
 	}
 	var result allocate.Result
-	result, found.again = c.Engine.Demand(r, now, asleep)
+	result, found.again = c.Engine.Allocation(r, now, asleep...)
 	for _, fill := range result.Fill {
 		if in, isHost := sleepers[fill.Machine]; isHost {
 			found.expect(fill.Set.ID, fill.Set.Cluster, in)
@@ -170,35 +170,29 @@ var ErrSelector = errors.New("a selector is wrong")
 
 // Match returns, for each class, the hosts that Roost would power on and install for a set of it.
 func (c *Controller) Match(classes []*roost.MatchHostsRequest_Class) (*roost.MatchHostsResponse, error) {
-	type candidate struct {
-		host   *roost.MatchHostsResponse_Host
-		labels resource.Labels
-	}
-	var candidates []candidate
-	r := c.Store.Snapshot()
-	c.eachSleeper(r, func(in input) {
-		if _, cluster := namedAs(r, in); cluster == "" {
-			host := &roost.MatchHostsResponse_Host{Name: in.Host.Name, Machine: in.Host.Machine, DiskInUse: plan.DiskInUse(in.Machine, "") != nil}
-			candidates = append(candidates, candidate{host, expectedLabels(r, in)})
-		}
-	})
-	reply := &roost.MatchHostsResponse{}
-	for _, class := range classes {
-		var queries []*cosi.LabelQuery
+	reply, queries := &roost.MatchHostsResponse{}, make([][]*cosi.LabelQuery, len(classes))
+	for i, class := range classes {
 		for _, selector := range class.Selectors {
 			query, err := resource.ParseSelector(selector)
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrSelector, err)
 			}
-			queries = append(queries, query)
+			queries[i] = append(queries[i], query)
 		}
-		matched := &roost.MatchHostsResponse_Class{}
-		for _, found := range candidates {
-			if len(queries) > 0 && found.labels.MatchesAny(queries) && !found.labels.Has(resource.LabelNoManualAllocation) {
-				matched.Hosts = append(matched.Hosts, found.host)
+		reply.Classes = append(reply.Classes, &roost.MatchHostsResponse_Class{})
+	}
+	r := c.Store.Snapshot()
+	c.eachSleeper(r, func(in input) {
+		labels := expectedLabels(r, in)
+		if _, cluster := namedAs(r, in); cluster != "" || labels.Has(resource.LabelNoManualAllocation) {
+			return
+		}
+		host := &roost.MatchHostsResponse_Host{Name: in.Host.Name, Machine: in.Host.Machine, DiskInUse: plan.DiskInUse(in.Machine, "") != nil}
+		for i, matched := range reply.Classes {
+			if len(queries[i]) > 0 && labels.MatchesAny(queries[i]) {
+				matched.Hosts = append(matched.Hosts, host)
 			}
 		}
-		reply.Classes = append(reply.Classes, matched)
-	}
+	})
 	return reply, nil
 }

@@ -172,27 +172,28 @@ func (h *host) ShowFault() {
 
 // edit stores what change does to a copy of the host's record.
 func (h *host) edit(ctx context.Context, change func(tx *store.Tx, in input, next *fleet.Host) error) error {
-	return h.Store.Update(ctx, func(tx *store.Tx) error {
-		in, ok := h.gather(tx)
-		if !ok {
-			return noHost(h.name)
-		}
-		next := in.Host.Clone()
-		if err := change(tx, in, next); err != nil {
-			return err
-		}
-		store.Hosts.Put(tx, h.name, next)
-		return nil
-	})
+	return h.Store.Update(ctx, func(tx *store.Tx) error { return h.editIn(tx, change) })
+}
+
+func (h *host) editIn(tx *store.Tx, change func(tx *store.Tx, in input, next *fleet.Host) error) error {
+	in, ok := h.gather(tx)
+	if !ok {
+		return noHost(h.name)
+	}
+	next := in.Host.Clone()
+	if err := change(tx, in, next); err != nil {
+		return err
+	}
+	store.Hosts.Put(tx, h.name, next)
+	return nil
 }
 
 // show dates the host's wait, and publishes its status.
 func (h *host) show(wait fleet.Wait) {
 	h.locked(func() {
-		if wait.Since = h.wait.Since; wait.Code != h.wait.Code {
-			wait.Since = time.Now()
-		}
-		h.wait = wait
+		waits := []fleet.Wait{wait}
+		fleet.DateWaits(waits, []fleet.Wait{h.wait}, time.Now())
+		h.wait = waits[0]
 	})
 	h.showLatest()
 }

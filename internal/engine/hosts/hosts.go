@@ -74,6 +74,7 @@ type Controller struct {
 // New starts a controller that runs until ctx ends. Call Run afterwards.
 func New(ctx context.Context, config Config) (c *Controller, err error) {
 	c = &Controller{Config: config, trails: newTrails(), foreign: map[string]bool{}}
+	c.agents.sites, c.images.known = map[string]*agent{}, map[string]*image{}
 	c.running = reconcile.Runner{Context: ctx, Store: c.Store, Logger: c.Logger}
 	c.demand = c.running.NewLoop("the demand for hosts")
 	if c.local, err = site.Open(config.NetworkBoot, ownSite{c}, config.Logger); err != nil {

@@ -28,7 +28,7 @@ const (
 	imageLife = time.Hour
 )
 
-// images remembers the schematics that hosts boot. The zero value is ready to use.
+// images remembers the schematics that hosts boot.
 type images struct {
 	mu    sync.Mutex
 	known map[string]*image
@@ -113,9 +113,6 @@ func (c *Controller) register(order media.Order) *image {
 	key := fmt.Sprintf("%#v", order)
 	if found := c.images.known[key]; found != nil {
 		return found
-	}
-	if c.images.known == nil {
-		c.images.known = map[string]*image{}
 	}
 	made := &image{done: make(chan struct{})}
 	c.images.known[key] = made

@@ -1,12 +1,12 @@
 package hosts
 
 import (
-	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/decide/lifecycle"
+	"github.com/roostmetal/roost/internal/engine/reconcile"
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"

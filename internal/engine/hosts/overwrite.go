@@ -124,19 +124,13 @@ func (c *Controller) noteConsent(tx *store.Tx, m plan.Machine, text string, wipe
 	if h == nil || !m.Host.Bound {
 		return nil
 	}
-	in, ok := h.gather(tx)
-	if !ok {
-		return noHost(h.name)
-	}
-	next := in.Host.Clone()
-	next.Note(in.Now, text)
-	if wipeTalos && m.Member == nil && in.Spec.Bmc != nil {
-		w := &fleet.Wipe{Purpose: fleet.WipeOverwrite, Machine: m.ID, Lifetime: intent.WipeLifetime, Expires: in.Now.Add(intent.WipeLifetime)}
-		if err := checkWipe(in, w, h.writing.Load()); err != nil {
-			return err
+	return h.editIn(tx, func(_ *store.Tx, in input, next *fleet.Host) error {
+		next.Note(in.Now, text)
+		if !wipeTalos || m.Member != nil || in.Spec.Bmc == nil {
+			return nil
 		}
-		next.Wipe, next.Wiped = w, nil
-	}
-	store.Hosts.Put(tx, h.name, next)
-	return nil
+		next.Wipe = &fleet.Wipe{Purpose: fleet.WipeOverwrite, Machine: m.ID, Lifetime: intent.WipeLifetime, Expires: in.Now.Add(intent.WipeLifetime)}
+		next.Wiped = nil
+		return checkWipe(in, next.Wipe, h.writing.Load())
+	})
 }

@@ -65,22 +65,19 @@ type Explanation struct {
 
 // Explain takes a host's name, or the MAC of any network card that has asked to boot.
 func (c *Controller) Explain(name string) (Explanation, error) {
-	r, h := c.Store.Snapshot(), c.hosts.Get(name)
-	if mac, err := net.ParseMAC(name); h == nil && err == nil {
-		if h = c.hostWith(r, mac.String()); h == nil {
-			trail := c.trails.of(mac.String())
-			if len(trail) == 0 {
-				return Explanation{Summary: fmt.Sprintf("%s belongs to no host, and has not asked to boot since Roost started.", mac)}, nil
-			}
+	if mac, err := net.ParseMAC(name); err == nil && c.hosts.Get(name) == nil {
+		switch h, trail := c.hostWith(c.Store.Snapshot(), mac.String()), c.trails.of(mac.String()); {
+		case h != nil:
+			name = h.name
+		case len(trail) == 0:
+			return Explanation{Summary: fmt.Sprintf("%s belongs to no host, and has not asked to boot since Roost started.", mac)}, nil
+		default:
 			return Explanation{Summary: fmt.Sprintf("%s belongs to no host.", mac), History: trail}, nil
 		}
 	}
-	if h == nil {
-		return Explanation{}, noHost(name)
-	}
-	in, ok := h.gather(r)
-	if !ok {
-		return Explanation{}, noHost(name)
+	h, in, err := c.find(name)
+	if err != nil {
+		return Explanation{}, err
 	}
 	status := statusOf(in, fleet.Wait{}).Spec
 	out := Explanation{Summary: fmt.Sprintf("Host %s is %s. Its power is %s.", h.name, strings.ReplaceAll(status.Phase, "-", " "), status.Power)}

@@ -146,6 +146,13 @@ func (s *Set[T]) Wake(name string) {
 	}
 }
 
+// WakeAll wakes every loop.
+func (s *Set[T]) WakeAll() {
+	for _, l := range s.All() {
+		l.Wake()
+	}
+}
+
 // All returns the loops in the order of their names.
 func (s *Set[T]) All() (loops []T) {
 	s.mu.RLock()

@@ -225,7 +225,8 @@ func (t HostTerms) Spares(d Disk) bool { return t.Guarded && d.Foreign() && !t.c
 // SparesFromInstall also holds, on any machine, for a former data disk that has nothing to be named
 // by. One with a serial or a WWID is installed to only when a rule names it.
 func (t HostTerms) SparesFromInstall(d Disk) bool {
-	return t.Spares(d) || d.Data && d.Nameless() && !t.consents(d)
+	namelessData := d.Data && d.Nameless() && !t.consents(d)
+	return t.Spares(d) || namelessData
 }
 
 func (t HostTerms) consents(d Disk) bool {

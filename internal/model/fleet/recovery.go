@@ -68,3 +68,15 @@ const (
 	ReseedWithFlag    Reseed = "with-flag"
 	ReseedWithoutFlag Reseed = "without-flag"
 )
+
+// OldEtcd marks a control plane that may hold the etcd which a recovery has replaced. It counts for
+// nothing, and gets no traffic, until it has been reset.
+type OldEtcd string
+
+// The marks.
+const (
+	// OldEtcdLost did not answer when the recovery began.
+	OldEtcdLost OldEtcd = "lost"
+	// OldEtcdSaved has nothing more to save. No new etcd starts before its reset.
+	OldEtcdSaved OldEtcd = "saved"
+)

@@ -1,8 +1,6 @@
 package fleet
 
-import (
-	"time"
-)
+import "time"
 
 // User is a person. Everything that lets them in is part of the row, so it all ends with it.
 type User struct {

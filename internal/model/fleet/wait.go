@@ -81,6 +81,21 @@ func SortWaits(waits []Wait) {
 	slices.SortStableFunc(waits, func(a, b Wait) int { return cmp.Compare(depth(a), depth(b)) })
 }
 
+// DateWaits gives each wait that has no start of its own the time when it first appeared.
+func DateWaits(waits, previous []Wait, now time.Time) {
+	type subject struct {
+		code         WaitCode
+		machine, set string
+	}
+	since := map[subject]time.Time{}
+	for _, wait := range previous {
+		since[subject{wait.Code, wait.Machine, wait.Set}] = wait.Since
+	}
+	for i, wait := range waits {
+		waits[i].Since = cmp.Or(wait.Since, since[subject{wait.Code, wait.Machine, wait.Set}], now)
+	}
+}
+
 // ExcuseWaits marks those of a cluster's waits that are another's symptoms, or within their
 // GracePeriod. It returns when to look again: at the given time, which is zero for never, or
 // when such a period ends before that.
@@ -100,12 +115,18 @@ func ExcuseWaits(waits []Wait, changing bool, now, again time.Time) time.Time {
 		case !now.Before(due):
 		case passes, shows == onceItLasts:
 			waits[i].Excused = true
-			if again.IsZero() || due.Before(again) {
-				again = due
-			}
+			again = Sooner(again, due)
 		}
 	}
 	return again
+}
+
+// Sooner returns the earlier of two times at which to look again. The zero time stands for never.
+func Sooner(a, b time.Time) time.Time {
+	if comesFirst := !b.IsZero() && b.Before(a); comesFirst || a.IsZero() {
+		return b
+	}
+	return a
 }
 
 // TwoControlPlanes is the warning for a cluster with exactly two.
