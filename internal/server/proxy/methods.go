@@ -109,7 +109,7 @@ var methods = map[string]method{
 	imageService + "List":                 {needs: Read, replies: bare},
 	imageService + "Verify":               {needs: Read, replies: bare},
 
-	// Sensitive resource types are refused; see resources.go.
+	// Sensitive resource types are refused; see inspect.go.
 	stateService + "Get":   {needs: Read, replies: bare},
 	stateService + "List":  {needs: Read, replies: bare},
 	stateService + "Watch": {needs: Read, replies: bare},

@@ -102,7 +102,8 @@ func exposuresOf(cluster string, service *corev1.Service) (all []exposure) {
 		e.explicit, e.alias = prefix != "", cmp.Or(prefix, shorten(generated, room, "-"))+suffix
 
 		var prefixErr, backendErr, iconErr error
-		if e.explicit && (!plainName.MatchString(prefix) || len(prefix) > room || prefix == "xn") { // xn-- starts punycode
+		usable := plainName.MatchString(prefix) && len(prefix) <= room && prefix != "xn" // xn-- starts punycode
+		if e.explicit && !usable {
 			e.alias, prefixErr = "", fmt.Errorf("%sprefix %.70q cannot start a host name; use up to %d lower-case letters, digits and single dashes", annotationPrefix, prefix, room)
 		}
 		e.backend, backendErr = backendOf(service, entry.servicePort)
@@ -135,8 +136,9 @@ func parsePorts(text string) (entries []portEntry, err error) {
 		number, servicePort, paired := strings.Cut(item, ":")
 		port, err := strconv.ParseUint(strings.TrimSpace(number), 10, 16)
 		entry := portEntry{uint16(port), strings.TrimSpace(servicePort)}
+		halfPair := paired && entry.servicePort == ""
 		switch {
-		case err != nil || port == 0 || paired && entry.servicePort == "":
+		case err != nil || port == 0 || halfPair:
 			return nil, fmt.Errorf("%s has the entry %.40q; write a port such as 50080, or pairs such as 50080:http,50081:9090", portAnnotation, item)
 		case slices.ContainsFunc(entries, func(other portEntry) bool { return other.port == entry.port }):
 			return nil, fmt.Errorf("%s has the port %d twice; give each entry its own", portAnnotation, port)

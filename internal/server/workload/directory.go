@@ -194,7 +194,7 @@ func (d *Directory) show(ctx context.Context, cluster *fleet.Cluster, before []s
 	return shown
 }
 
-// list is locked.
+// list starts or keeps serving an exposure at a host name. The caller holds the lock.
 func (d *Directory) list(ctx context.Context, host string, cluster *fleet.Cluster, e exposure) error {
 	s, known := d.sites[host]
 	switch {

@@ -111,14 +111,14 @@ func fromElsewhere(r *http.Request) bool {
 	return origin != "" && !strings.EqualFold(origin, "https://"+r.Host)
 }
 
-// roosts also matches a cookie without a name, whose value a server would take for one.
-func roosts(pair string) bool {
+// isRoostCookie also matches a cookie without a name, whose value a server would take for one.
+func isRoostCookie(pair string) bool {
 	return strings.HasPrefix(strings.ToLower(strings.TrimLeft(pair, "= \t")), strings.ToLower(cookiePrefix))
 }
 
 // hideCookies works on the text, since net/http would drop the Service's cookies that it finds odd.
 func hideCookies(header http.Header) {
-	pairs := slices.DeleteFunc(strings.Split(strings.Join(header.Values("Cookie"), "; "), ";"), roosts)
+	pairs := slices.DeleteFunc(strings.Split(strings.Join(header.Values("Cookie"), "; "), ";"), isRoostCookie)
 	header.Del("Cookie")
 	if rest := strings.TrimSpace(strings.Join(pairs, ";")); rest != "" {
 		header.Set("Cookie", rest)
@@ -136,7 +136,7 @@ func confineCookies(header http.Header) {
 			name, _, _ := strings.Cut(attribute, "=")
 			return strings.EqualFold(strings.TrimSpace(name), "Domain")
 		})
-		if !roosts(parts[0]) {
+		if !isRoostCookie(parts[0]) {
 			header.Add("Set-Cookie", strings.Join(parts[:1+len(attributes)], ";"))
 		}
 	}

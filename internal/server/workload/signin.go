@@ -66,7 +66,8 @@ func (p *Proxy) authenticate(r *http.Request) (access.Credential, error) {
 // refuse answers alike whether or not a Service has the name.
 func (p *Proxy) refuse(w http.ResponseWriter, r *http.Request, code int, message string) {
 	mode := r.Header.Get("Sec-Fetch-Mode")
-	if code != http.StatusUnauthorized || r.Method != http.MethodGet || mode != "" && mode != "navigate" {
+	navigates := mode == "" || mode == "navigate"
+	if code != http.StatusUnauthorized || r.Method != http.MethodGet || !navigates {
 		http.Error(w, message, code)
 		return
 	}
