@@ -67,7 +67,7 @@ func (f Fleet) Collect(out chan<- prometheus.Metric) {
 	waits, ages := map[fleet.WaitCode]float64{}, map[fleet.WaitCode]float64{}
 	for _, cluster := range store.Clusters.All(r) {
 		if report := f.Engine.Report(cluster.Name); report != nil {
-			clusters[clusterState(cluster, plan.Summarize(report.Input, report.Plan))]++
+			clusters[clusterState(plan.Summarize(report.Input, report.Plan))]++
 			for _, wait := range report.Plan.Waits {
 				waits[wait.Code]++
 				ages[wait.Code] = max(ages[wait.Code], time.Since(wait.Since).Seconds())
@@ -90,9 +90,10 @@ func linkState(seen *fleet.Observation) string {
 	}
 }
 
-func clusterState(cluster *fleet.Cluster, summary fleet.Summary) string {
+func clusterState(summary fleet.Summary) string {
+	started := !summary.Kubernetes.Running.IsZero()
 	switch {
-	case cluster.Bootstrapped && !summary.EtcdHealthy:
+	case started && !summary.EtcdHealthy:
 		return "degraded"
 	case summary.Ready:
 		return "settled"
