@@ -52,7 +52,7 @@ func (v *visit) addHosts(classes ...*class) error {
 	if len(v.list(resource.HostStatuses.Type, "")) == 0 {
 		return nil
 	}
-	classes = slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return c.wrong != nil })
+	classes = where(classes, func(c *class) bool { return c.wrong == nil })
 	for batch := range slices.Chunk(classes, client.MaxMatchedClasses) {
 		var selectors [][]string
 		for _, c := range batch {

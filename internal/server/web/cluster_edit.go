@@ -46,7 +46,7 @@ func (v *visit) version(field string) string { return strings.TrimPrefix(v.value
 func newClusterPage(v *visit) (screen, error) {
 	l, releases := v.newLayout(), v.releases()
 	// The version that the machines run already needs no jump at install.
-	talos := strings.Join(first(1, releases), "")
+	talos := head(releases)
 	if len(l.candidates) > 0 {
 		talos = l.candidates[0].talos()
 	}
@@ -91,10 +91,7 @@ func upgradePage(v *visit, c *cluster) (screen, error) {
 		next := c.Clone()
 		spec := resource.Clusters.Spec(next)
 		spec.TalosVersion, spec.KubernetesVersion = v.version("talos"), v.version("kubernetes")
-		return v.review(change{
-			cluster: c.ID, title: "Upgrade " + c.ID, button: "Upgrade", fromForm: true,
-			request: client.ApplyRequest{Resources: []*resource.Resource{next}},
-		})
+		return v.reviewEdit(c, "Upgrade "+c.ID, "Upgrade", next)
 	})
 }
 
@@ -104,7 +101,7 @@ func deleteClusterPage(v *visit, c *cluster) (screen, error) {
 		request: client.ApplyRequest{Remove: []resource.Ref{c.Ref()}, DestroyDisconnectedMachines: v.r.Form.Has("abandon")},
 		notes:   []string{"Its machines are wiped and return to the pool. Its workloads, etcd and secrets are lost for good."},
 	}
-	away := len(where(c.members, func(m *machine) bool { return !m.spec.Connected }))
+	away := len(c.members) - len(where(c.members, (*machine).online))
 	offline := count(away, "offline machine")
 	if v.r.Form.Has("abandon") {
 		deletion.notes = append(deletion.notes, "Roost gives up on "+offline+": no wipe, and quarantine for any that comes back.")

@@ -5,16 +5,18 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// cluster is what is declared for a cluster, and how it stands. Its statuses are nil at first.
+// cluster is a Cluster resource with all that the server says about it. How it stands comes from
+// the summary, which the methods here only put into words. The status, report and summary are nil
+// in a cluster's first moment, so they are read through their getters.
 type cluster struct {
 	*resource.Resource
 	spec    *omni.ClusterSpec
@@ -24,8 +26,7 @@ type cluster struct {
 	// sets are MachineSetStatuses, with the control planes first.
 	sets    []*resource.Resource
 	members []*machine
-	// concerns are the waits that someone should look at, and routine the others.
-	concerns, routine []concern
+	waits   []wait
 }
 
 // clusters adds their statuses to Cluster resources. A selector narrows what is read.
@@ -47,9 +48,6 @@ func (v *visit) clusters(declared []*resource.Resource, selector string, machine
 			c.members = append(c.members, m)
 		}
 	}
-	for _, c := range all {
-		c.sortWaits(v.now)
-	}
 	return all
 }
 
@@ -58,7 +56,7 @@ func (c *cluster) take(r *resource.Resource) {
 	case *omni.ClusterStatusSpec:
 		c.status = spec
 	case *roost.ClusterReportSpec:
-		c.report, c.summary = spec, spec.Summary
+		c.report, c.summary, c.waits = spec, spec.Summary, waitsOf(c.ID, spec.Waits)
 	case *omni.MachineSetStatusSpec:
 		c.sets = slices.Insert(c.sets, choose(r.Labels.Has(resource.LabelControlPlane), 0, len(c.sets)), r)
 	}
@@ -113,6 +111,14 @@ func (c *cluster) rollout() string {
 	}
 }
 
+// progressText says how far the change under way has come.
+func (c *cluster) progressText() string {
+	if c.deleting() {
+		return count(len(c.members), "machine") + " left"
+	}
+	return fmt.Sprintf("%d of %d done", c.summary.MachinesDone, max(c.summary.MachinesTotal, 1))
+}
+
 func (c *cluster) state() state {
 	switch fleet.State(c.summary.GetState()) {
 	case fleet.StateReady:
@@ -143,22 +149,21 @@ func (c *cluster) degradedState() state {
 	}
 }
 
-// etcdState says how etcd is, and how many control planes are ready.
+// etcdState says how many control planes there are or are online, and how etcd is.
 func (c *cluster) etcdState() (string, state) {
-	planes := where(c.members, func(m *machine) bool { return m.spec.Role == omni.MachineStatusSpec_CONTROL_PLANE })
-	up := len(where(planes, func(m *machine) bool { return m.spec.Connected }))
-	online := fmt.Sprintf("%d of %d online", up, len(planes))
-	switch {
+	planes := where(c.members, (*machine).controlPlane)
+	online := fmt.Sprintf("%d of %d online", len(where(planes, (*machine).online)), len(planes))
+	switch overall := fleet.State(c.summary.GetState()); {
 	case c.summary.GetEtcdHealthy():
 		return count(len(planes), "member"), state{ui.Good, "Healthy"}
 	case c.change() == fleet.ChangeCreate || c.deleting():
 		return online, state{ui.Idle, choose(c.deleting(), "Stopping", "Not started")}
-	case slices.ContainsFunc(planes, groupBusy.has):
+	case overall == fleet.StateChanging:
 		return online, state{ui.Busy, "A member is changing"}
-	case up <= len(planes)/2:
+	case overall == fleet.StateDark:
 		return online, state{ui.Bad, "Too few online"}
 	default:
-		return online, state{ui.Warning, "A member is not healthy"}
+		return online, state{ui.Warning, "Not healthy"}
 	}
 }
 
@@ -184,24 +189,27 @@ func (c *cluster) talosState() state {
 type progress struct {
 	*machine
 	step state
-	// why is the machine's wait, unless that is listed as a concern.
+	// why is the machine's wait, unless that needs a person and so is listed by itself.
 	why string
 }
 
 // progress returns the members in the order of their turns. If not all fit, the finished come last.
 func (c *cluster) progress() (steps []progress) {
-	waits := map[string]concern{}
-	for _, wait := range slices.Concat(c.routine, c.concerns) {
-		waits[wait.Machine] = wait
+	// Of a machine's waits, one that needs a person counts over one that does not.
+	waits := map[string]wait{}
+	for _, w := range c.waits {
+		if earlier, has := waits[w.Machine]; !has || !earlier.needsPerson() || w.needsPerson() {
+			waits[w.Machine] = w
+		}
 	}
 	for _, m := range c.members {
 		p := progress{machine: m, step: m.state}
-		wait, waiting := waits[m.id]
-		if wait.routine {
-			p.why = wait.Message
+		w, waiting := waits[m.id]
+		if waiting && !w.needsPerson() {
+			p.why = w.Message
 		}
 		switch {
-		case waiting && wait.failed():
+		case waiting && w.failed():
 			p.step = state{ui.Bad, "Failed"}
 		case m.group == groupReady:
 			p.step = choose(waiting, state{ui.Idle, "Waiting"}, state{ui.Good, "Done"})
@@ -222,6 +230,4 @@ func (c *cluster) membersOf(set string) []*machine {
 	return where(c.members, func(m *machine) bool { return m.labels[resource.LabelMachineSet] == set })
 }
 
-func (c *cluster) setName(id string) string {
-	return sentenceCase(strings.TrimPrefix(id, c.ID+"-"))
-}
+func (c *cluster) setName(id string) string { return sentenceCase(declare.SetName(c.ID, id)) }

@@ -76,8 +76,8 @@ func (b *tab) noted(want string) {
 	})
 }
 
-// strayMenus opens each menu for a moment, and lists those that are off the screen or far from their button.
-const strayMenus = `[...document.querySelectorAll(".menu")].filter(menu => {
+// misplacedMenus opens each menu for a moment, and lists those that are off the screen or far from their button.
+const misplacedMenus = `[...document.querySelectorAll(".menu")].filter(menu => {
 	const was = menu.open;
 	menu.open = true;
 	const [button, list] = [...menu.children].map(e => e.getBoundingClientRect());
@@ -95,7 +95,7 @@ func (b *tab) look(name string) {
 	for _, width := range []int64{390, 1280} {
 		b.Resize(width, 800, 1)
 		assert.Equal(b.t, fmt.Sprint(width), b.Eval("document.documentElement.scrollWidth"), "%s is wider than its window", name)
-		assert.Empty(b.t, b.Eval(strayMenus), "menus of %s that open away from their button, at %d pixels", name, width)
+		assert.Empty(b.t, b.Eval(misplacedMenus), "menus of %s that open away from their button, at %d pixels", name, width)
 		if *screenshots != "" {
 			height, _ := strconv.ParseInt(b.Eval("document.documentElement.scrollHeight"), 10, 64)
 			b.Resize(width, min(height, 1800), 1)

@@ -17,14 +17,14 @@ const (
 	backupsPeriod = 5 * time.Minute
 )
 
-// home is the fleet at a glance.
+// home is what the first page shows: how the whole fleet stands, and what in it needs a person.
 type home struct {
 	machines []*machine
 	// clusters has the least healthy first.
 	clusters, rollouts []*cluster
-	// concerns are about clusters and machines, and alerts about all else.
-	concerns []concern
-	alerts   []alert
+	// waits are those of the clusters that need a person. alerts are about all else.
+	waits  []wait
+	alerts []alert
 }
 
 // alert is something to attend to, and where.
@@ -40,14 +40,12 @@ func homePage(v *visit) (screen, error) {
 	}
 	h := &home{machines: v.machines()}
 	h.clusters = v.clusters(v.list(resource.Clusters.Type, ""), "", h.machines)
-	rank, order := map[*cluster]int{}, []ui.Tone{ui.Bad, ui.Warning, ui.Busy, ui.Good}
-	for _, c := range h.clusters {
-		rank[c] = slices.Index(order, c.state().tone)
-	}
-	slices.SortStableFunc(h.clusters, func(a, b *cluster) int { return rank[a] - rank[b] })
+	order := []ui.Tone{ui.Bad, ui.Warning, ui.Busy, ui.Good}
+	rank := func(c *cluster) int { return slices.Index(order, c.state().tone) }
+	slices.SortStableFunc(h.clusters, func(a, b *cluster) int { return rank(a) - rank(b) })
 	var warnings []alert
 	for _, c := range h.clusters {
-		h.concerns = append(h.concerns, c.concerns...)
+		h.waits = append(h.waits, where(c.waits, wait.needsPerson)...)
 		for _, warning := range c.report.GetWarnings() {
 			warnings = append(warnings, alert{ui.Warning, c.link(), warning})
 		}
@@ -87,9 +85,9 @@ func (v *visit) siteAlerts() (alerts []alert) {
 		link := ui.Link{Text: count(len(refused), "machine") + " could not join", URL: "/joining"}
 		alerts = append(alerts, alert{ui.Warning, link, resource.JoinFailures.Spec(refused[0]).Message})
 	}
-	stuck := slices.DeleteFunc(v.scan(resource.HostStatuses.Type), func(r *resource.Resource) bool {
+	stuck := where(v.scan(resource.HostStatuses.Type), func(r *resource.Resource) bool {
 		host := resource.HostStatuses.Spec(r)
-		return host.Wait == nil || concernOf(host.Wait, "").routine || host.Phase == "paused"
+		return host.Wait != nil && (wait{Wait: host.Wait}).needsPerson() && host.Phase != "paused"
 	})
 	if len(stuck) > 0 {
 		alerts = append(alerts, alert{ui.Warning, ui.Link{Text: count(len(stuck), "BMC host") + " waiting for help", URL: "/hosts"}, "Each host's page says what it needs."})
@@ -118,7 +116,7 @@ func (v *visit) serverAlerts() (alerts []alert) {
 	return alerts
 }
 
-func (h *home) troubles() int { return len(h.concerns) + len(h.alerts) }
+func (h *home) troubles() int { return len(h.waits) + len(h.alerts) }
 
 func (h *home) machinesState() state {
 	if offline := len(where(h.machines, groupOffline.has)); offline > 0 {
@@ -132,6 +130,6 @@ func (h *home) clustersState() state {
 	if worst.tone == ui.Good {
 		return state{ui.Good, "All healthy"}
 	}
-	alike := slices.DeleteFunc(slices.Clone(h.clusters), func(c *cluster) bool { return c.state().tone != worst.tone })
+	alike := where(h.clusters, func(c *cluster) bool { return c.state().tone == worst.tone })
 	return state{worst.tone, count(len(alike), "cluster") + choose(worst.tone == ui.Busy, " changing", " to look at")}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -28,6 +29,8 @@ var hostTones = map[string]ui.Tone{
 	"in-use": ui.Good, "available": ui.Good, "starting": ui.Busy, "wiping": ui.Busy, "stopping": ui.Busy,
 	"parked": ui.Bad, "occupied": ui.Warning, "unknown": ui.Warning,
 }
+
+var wipeTones = map[fleet.WipeResult]ui.Tone{fleet.DiskWiped: ui.Good, fleet.DiskZeroed: ui.Good, fleet.DiskPending: ui.Busy, fleet.DiskFailed: ui.Bad}
 
 func (h host) state() state { return state{cmp.Or(hostTones[h.Phase], ui.Idle), sentenceCase(h.Phase)} }
 
@@ -141,4 +144,41 @@ func (v *visit) readHost(spec *roost.HostSpec) {
 	bmc.Address, bmc.Username, bmc.Password = v.value("address"), v.value("username"), v.text("password")
 	bmc.Fingerprint, bmc.Insecure = v.value("fingerprint"), v.checked("insecure", false)
 	spec.Bmc = choose(bmc.Address+bmc.Username+bmc.Password == "", nil, bmc)
+}
+
+// overwritePage asks for consent to overwrite disks. Its ID is a host's name, or a machine's ID as
+// a wait has it. The form sends back each disk's fingerprint, so the consent is for what it showed.
+func overwritePage(v *visit) (screen, error) {
+	name := v.r.PathValue("id")
+	back := ui.Link{Text: name, URL: at("/machines", name)}
+	for _, r := range v.list(resource.HostStatuses.Type, "") {
+		if r.ID == name || resource.HostStatuses.Spec(r).Machine == name {
+			name, back = r.ID, ui.Link{Text: r.ID, URL: at("/hosts", r.ID)}
+			break
+		}
+	}
+	disks, err := v.API.Metal().Disks(v.ctx, name)
+	if err != nil {
+		return screen{}, err
+	}
+	disks = slices.DeleteFunc(disks, func(d *client.Disk) bool { return d.State != roost.HostDisk_NEEDS_CONSENT })
+	text := "Everything on the disks that you tick may be lost. The consent is used once, and lapses after a week."
+	return v.ask(question{
+		title: "Overwrite disks of " + name + "?", text: choose(len(disks) == 0, "None of its disks needs consent now.", text),
+		button: "Overwrite", back: back, danger: true, typed: name, details: diskChoices(v, disks),
+		do: func() (string, error) {
+			if !v.r.PostForm.Has("disk") {
+				return "", invalid("Tick a disk. Nothing was changed.")
+			}
+			outcome, err := v.API.Metal().Overwrite(v.ctx, name, v.r.PostForm["disk"]...)
+			return outcome + ".", err
+		},
+	})
+}
+
+func diskContents(d *client.Disk) string {
+	if d.Unread {
+		return "Talos could not read it, so it may hold anything."
+	}
+	return cmp.Or(joined(d.Contents...), "It was a data disk. Talos recognises nothing on it.")
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/a-h/templ"
+
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
@@ -38,7 +40,7 @@ func onMachine(p func(*visit, machineDetail) (screen, error)) page {
 		if m.node != nil {
 			m.cluster = v.find(resource.Clusters.Ref(m.node.Labels[resource.LabelCluster]))
 		}
-		if m.spec.Role == omni.MachineStatusSpec_CONTROL_PLANE {
+		if m.controlPlane() {
 			m.indispensable = len(v.list(resource.MachineSetNodes.Type, inCluster(m.spec.Cluster)+", "+resource.LabelControlPlane)) == 1
 		}
 		return p(v, m)
@@ -69,7 +71,7 @@ func machinePage(v *visit, m machineDetail) (screen, error) {
 }
 
 func machineHistoryPage(v *visit, m machineDetail) (screen, error) {
-	return live(m.name, machineHistory(v, m, v.explainMachine(m))), nil
+	return live(m.name, templ.Join(machineHeading(v, m, m.url("history")), history(v, v.explainMachine(m).GetHistory(), nil))), nil
 }
 
 func machineConfigPage(v *visit, m machineDetail) (screen, error) {

@@ -53,11 +53,14 @@ func (v *visit) selection() (chosen []*machine, err error) {
 
 // bulkURL leads to an action's confirmation page for exactly these machines.
 func bulkURL(action string, machines []*machine) string {
-	query := url.Values{"do": {action}}
+	return "/machines/bulk?" + url.Values{"do": {action}, "id": idsOf(machines)}.Encode()
+}
+
+func idsOf(machines []*machine) (ids []string) {
 	for _, m := range machines {
-		query.Add("id", m.id)
+		ids = append(ids, m.id)
 	}
-	return "/machines/bulk?" + query.Encode()
+	return ids
 }
 
 func bulkPage(v *visit) (screen, error) {
@@ -65,10 +68,7 @@ func bulkPage(v *visit) (screen, error) {
 	if err != nil {
 		return screen{}, err
 	}
-	what, ids := count(len(chosen), "machine"), make([]string, len(chosen))
-	for i, m := range chosen {
-		ids[i] = m.id
-	}
+	what, ids := count(len(chosen), "machine"), idsOf(chosen)
 	q := question{
 		back:    ui.Link{Text: "Machines", URL: with("/machines", "q", v.value("q"), "labels", v.value("labels"), "state", v.value("state"))},
 		details: bulkDetails(v, chosen, nil),

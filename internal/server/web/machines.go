@@ -144,12 +144,15 @@ func (m *machine) url(page ...string) string { return at("/machines", m.id, page
 func (m *machine) link() ui.Link             { return ui.Link{Text: m.name, URL: m.url()} }
 func (m *machine) talos() string             { return strings.TrimPrefix(m.spec.TalosVersion, "v") }
 
+func (m *machine) online() bool       { return m.spec.Connected }
+func (m *machine) controlPlane() bool { return m.spec.Role == omni.MachineStatusSpec_CONTROL_PLANE }
+
 func (m *machine) role() string {
 	return map[omni.MachineStatusSpec_Role]string{omni.MachineStatusSpec_CONTROL_PLANE: "Control plane", omni.MachineStatusSpec_WORKER: "Worker"}[m.spec.Role]
 }
 
 func (m *machine) address() string {
-	address, _, _ := strings.Cut(strings.Join(first(1, m.spec.GetNetwork().GetAddresses()), ""), "/")
+	address, _, _ := strings.Cut(head(m.spec.GetNetwork().GetAddresses()), "/")
 	return address
 }
 
@@ -170,15 +173,6 @@ func (m *machine) labelsWhere(stamped bool) []string {
 		}
 	}
 	return pairs(kept)
-}
-
-func where(all []*machine, keep func(*machine) bool) (kept []*machine) {
-	for _, m := range all {
-		if keep(m) {
-			kept = append(kept, m)
-		}
-	}
-	return kept
 }
 
 func (g *group) has(m *machine) bool { return m.group == g }

@@ -117,7 +117,7 @@ func imagesPage(v *visit) (screen, error) {
 	}
 	preset := resource.InstallationMediaConfigs.Spec(r)
 	if preset.TalosVersion == "" {
-		if preset.TalosVersion = strings.Join(first(1, v.releases()), ""); preset.TalosVersion == "" {
+		if preset.TalosVersion = head(v.releases()); preset.TalosVersion == "" {
 			return screen{}, invalid("The image factory does not say which Talos is the latest. Try again when it answers.")
 		}
 	}

@@ -130,17 +130,10 @@ func monitorPage(v *visit, m machineDetail) (screen, error) {
 			seen.charts = charts(v.samples.add(m.id, next))
 		}
 		list, err := node.ServiceList(ctx, &emptypb.Empty{})
-		seen.services, seen.servicesErr = only(list.GetMessages()).GetServices(), err
+		seen.services, seen.servicesErr = head(list.GetMessages()).GetServices(), err
 		clear(v.cursors) // a busy fleet is no reason to ask the machine more often
 	}
 	return screen{title: m.name, body: machineMonitor(v, m, seen), live: true, poll: samplePeriod}, nil
-}
-
-func only[T any](messages []*T) *T {
-	if len(messages) == 0 {
-		return nil
-	}
-	return messages[0]
 }
 
 func measure(ctx context.Context, node talos.MachineServiceClient) (sample, error) {
@@ -149,7 +142,7 @@ func measure(ctx context.Context, node talos.MachineServiceClient) (sample, erro
 		return sample{}, err
 	}
 	memory, err := node.Memory(ctx, &emptypb.Empty{})
-	cpu, info := only(stat.Messages).GetCpuTotal(), only(memory.GetMessages()).GetMeminfo()
+	cpu, info := head(stat.Messages).GetCpuTotal(), head(memory.GetMessages()).GetMeminfo()
 	if err != nil || cpu == nil || info == nil {
 		return sample{}, cmp.Or(err, errors.New("the machine reported no counters"))
 	}

@@ -97,10 +97,7 @@ func patchPage(v *visit, c *cluster) (_ screen, err error) {
 		if delete(patch.Labels, resource.LabelDisabled); v.checked("disabled", false) {
 			patch.Labels[resource.LabelDisabled] = ""
 		}
-		return v.review(change{
-			cluster: c.ID, title: "Patch " + c.ID, button: "Apply the patch", fromForm: true,
-			request: client.ApplyRequest{Resources: []*resource.Resource{patch}},
-		})
+		return v.reviewEdit(c, "Patch "+c.ID, "Apply the patch", patch)
 	})
 }
 

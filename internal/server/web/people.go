@@ -1,6 +1,8 @@
 package web
 
 import (
+	"crypto/rand"
+	"net/http"
 	"slices"
 	"time"
 
@@ -162,4 +164,34 @@ func (v *visit) keyState(expires time.Time) state {
 	default:
 		return state{choose(left < 14*day, ui.Warning, ui.Good), "Expires " + ago(v.now, expires)}
 	}
+}
+
+// secretLife is how long a browser has to follow the redirect to its secret.
+const secretLife = time.Minute
+
+// secret is something that cannot be looked up again, such as a new key.
+type secret struct {
+	title, text, value string
+	back               ui.Link
+}
+
+// secretKey has the session in it, so the ID in the page's address is of no use to anyone else.
+type secretKey struct{ session, id string }
+
+// showOnce answers a post with a secret. It redirects, so that a reload does not post again.
+func (v *visit) showOnce(made secret) screen {
+	key := secretKey{v.who.Credential.ID, rand.Text()}
+	waiting := &v.secrets // so that the timer does not keep the visit and its form
+	waiting.Store(key, made)
+	time.AfterFunc(secretLife, func() { waiting.Delete(key) })
+	return screen{redirect: at("/shown", key.id)}
+}
+
+func secretPage(v *visit) (screen, error) {
+	waiting, found := v.secrets.LoadAndDelete(secretKey{v.who.Credential.ID, v.r.PathValue("id")})
+	if !found {
+		return screen{title: "Shown once", status: http.StatusGone, body: secretGone()}, nil
+	}
+	made := waiting.(secret)
+	return screen{title: made.title, body: secretView(made)}, nil
 }

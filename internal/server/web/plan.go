@@ -97,6 +97,14 @@ func (v *visit) review(c change) (screen, error) {
 	return goTo(at("/clusters", c.cluster), "%s: %s.", c.title, choose(len(plan.Steps)+len(plan.Tasks) == 0, "saved", "started")), nil
 }
 
+// reviewEdit is review for a form that changes one of a cluster's resources.
+func (v *visit) reviewEdit(c *cluster, title, button string, edited *resource.Resource) (screen, error) {
+	request := client.ApplyRequest{Resources: []*resource.Resource{edited}}
+	return v.review(change{cluster: c.ID, title: title, button: button, request: request, fromForm: true})
+}
+
+func installs(step *client.PlanStep) bool { return step.Action == string(fleet.ActionInstall) }
+
 func destructive(step *client.PlanStep) bool {
 	harms := step.Wipes != "" || step.Action == string(fleet.ActionRemove) || step.GetQuorumMargin() < 0
 	return harms && !step.UnderWay
@@ -137,7 +145,7 @@ func (r *review) totals() (machines, reboots, wipes int) {
 
 // sameDiff returns the number of the first step that changes the same lines as step i.
 func (r *review) sameDiff(i int) int {
-	if r.Steps[i].Action == "install" {
+	if installs(r.Steps[i]) {
 		return i + 1 // no two machines' whole configs are alike
 	}
 	changed := func(step *client.PlanStep) []string {

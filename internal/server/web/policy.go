@@ -2,13 +2,15 @@ package web
 
 import (
 	"cmp"
+	"maps"
+	"strings"
+
 	"github.com/a-h/templ"
+
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
-	"maps"
-	"strings"
 )
 
 var (

@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/auth/audit"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
@@ -48,12 +49,12 @@ func (v *visit) auditURL(before int64) string {
 
 func outcome(event *client.AuditEvent) state {
 	switch event.Outcome {
-	case "ok":
+	case audit.OK:
 		return state{ui.Good, "OK"}
-	case "started":
+	case audit.Started:
 		return state{ui.Busy, "Started"}
 	default:
-		return state{choose(event.EventType == "refusal", ui.Bad, ui.Warning), event.Outcome}
+		return state{choose(audit.Event(event.EventType) == audit.Refusal, ui.Bad, ui.Warning), event.Outcome}
 	}
 }
 
@@ -78,13 +79,10 @@ func backupsPage(v *visit) (screen, error) {
 	backups, err := v.API.ListBackups(v.ctx)
 	machines := directoryOf(v.machines())
 	clear(v.cursors) // a busy fleet is no reason to list a bucket
-	var held []concern
+	var held []wait
 	for _, report := range v.list(resource.ClusterReports.Type, "") {
-		for _, wait := range resource.ClusterReports.Spec(report).Waits {
-			if c := concernOf(wait, report.ID); c.offers(fleet.RemedyResumeCluster) {
-				held = append(held, c)
-			}
-		}
+		waits := waitsOf(report.ID, resource.ClusterReports.Spec(report).Waits)
+		held = append(held, where(waits, func(w wait) bool { return w.offers(fleet.RemedyResumeCluster) })...)
 	}
 	if len(held) == 0 {
 		clear(v.cursors)

@@ -84,7 +84,7 @@ func (s *site) answering(section string, p page) http.Handler {
 			w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": answer.download}))
 			_, _ = w.Write(answer.data) // the browser has left
 		default:
-			ui.Render(w, r, cmp.Or(answer.status, http.StatusOK), shell(ui.Page{
+			ui.Render(w, r, cmp.Or(answer.status, http.StatusOK), ui.Shell(ui.Page{
 				Title: answer.title, Section: section, Live: answer.live, Flash: ui.TakeFlash(w, r), Viewer: login.Viewer(r),
 			}, answer.body))
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
-	"github.com/roostmetal/roost/proto/omni"
 )
 
 const maxSnapshots = 100
@@ -48,10 +47,7 @@ func schedulePage(v *visit, c *cluster) (screen, error) {
 			}
 			spec.BackupConfiguration = declare.Snapshots(interval)
 		}
-		return v.review(change{
-			cluster: c.ID, title: "Schedule the snapshots of " + c.ID, button: "Save the schedule", fromForm: true,
-			request: client.ApplyRequest{Resources: []*resource.Resource{next}},
-		})
+		return v.reviewEdit(c, "Schedule the snapshots of "+c.ID, "Save the schedule", next)
 	})
 }
 
@@ -70,7 +66,7 @@ func recoverPage(v *visit, c *cluster) (screen, error) {
 	}
 	members := directoryOf(c.members)
 	if err != nil {
-		survivors := where(c.members, func(m *machine) bool { return m.spec.Role == omni.MachineStatusSpec_CONTROL_PLANE && m.spec.Connected })
+		survivors := where(c.members, func(m *machine) bool { return m.controlPlane() && m.online() })
 		return screen{title: "Recover " + c.ID, body: recoveryRefused(v, c, survivors, members.named(strings.Join(explain(err), " ")))}, nil
 	}
 	return v.ask(question{
@@ -98,11 +94,11 @@ func abortRecoveryPage(v *visit, c *cluster) (screen, error) {
 // dark reports whether no control plane answers, so that nothing destructive is to be offered.
 // The summary's state does not tell: that of a dark cluster with a failed change is failed.
 func (c *cluster) dark() bool {
-	return slices.ContainsFunc(c.concerns, func(w concern) bool { return fleet.WaitCode(w.Code) == fleet.WaitSiteDark })
+	return slices.ContainsFunc(c.waits, func(w wait) bool { return w.needsPerson() && fleet.WaitCode(w.Code) == fleet.WaitSiteDark })
 }
 
 func wipedAtOnce(r *client.Recovery) []string {
-	return slices.DeleteFunc(slices.Clone(r.Survivors), func(id string) bool { return id == r.FromMachine })
+	return where(r.Survivors, func(id string) bool { return id != r.FromMachine })
 }
 
 func (d directory) names(ids []string) string {
@@ -116,9 +112,10 @@ func (d directory) names(ids []string) string {
 // latest keeps the newest snapshot of each cluster.
 func latest(newestFirst []*client.Snapshot) []*client.Snapshot {
 	seen := map[string]bool{}
-	return slices.DeleteFunc(slices.Clone(newestFirst), func(s *client.Snapshot) (older bool) {
-		older, seen[s.ClusterUuid] = seen[s.ClusterUuid], true
-		return older
+	return where(newestFirst, func(s *client.Snapshot) bool {
+		newest := !seen[s.ClusterUuid]
+		seen[s.ClusterUuid] = true
+		return newest
 	})
 }
 

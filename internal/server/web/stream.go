@@ -11,6 +11,7 @@ import (
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/server/web/ui"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
@@ -95,10 +96,8 @@ func send(w http.ResponseWriter, message []byte) error {
 func (v *visit) awaitChange(ctx context.Context, atMost time.Duration) bool {
 	due := time.Now().Add(atMost)
 	for rest := min(restFactor*v.took, maxRest); time.Now().Before(due); rest = 0 {
-		select {
-		case <-ctx.Done():
+		if !tasks.Sleep(ctx, max(rest, pollInterval)) {
 			return true
-		case <-time.After(max(rest, pollInterval)):
 		}
 		for _, cursor := range v.cursors {
 			if cursor.Ready() {

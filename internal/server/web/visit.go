@@ -14,7 +14,9 @@ import (
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
 
-// visit is one rendering of a page for one person.
+// visit is one rendering of a page for one person. A page reads through it, and so need not check
+// each read: the visit keeps the first failure, and notes which tables a live page must follow. An
+// update of a live page is a new visit with the same stream.
 type visit struct {
 	*site
 	ctx context.Context

@@ -4,7 +4,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
@@ -12,68 +11,64 @@ import (
 	"github.com/roostmetal/roost/internal/server/web/ui"
 )
 
-// concern is a wait, and the cluster that has it.
-type concern struct {
+// wait is one of the server's waits, with the cluster that has it. Its severity and its action are
+// the server's, and the pages only choose the colour and the button that show them.
+type wait struct {
 	*client.Wait
+	// cluster is empty for a host, or a machine in no cluster.
 	cluster string
-	// routine means that nobody needs to do anything.
-	routine bool
-	// foreseen marks one about which nothing can be done here, as in a plan.
-	foreseen bool
+	// shownOnly marks one that gets no button, as in a plan.
+	shownOnly bool
 }
 
-func concernOf(wait *client.Wait, cluster string) concern {
-	return concern{Wait: wait, cluster: cluster, routine: fleet.Severity(wait.Severity) == fleet.SeverityRoutine}
-}
-
-func foreseen(cluster string, waits ...*client.Wait) []concern {
-	all := make([]concern, len(waits))
-	for i, wait := range waits {
-		all[i] = concernOf(wait, cluster)
-		all[i].foreseen = true
+func waitsOf(cluster string, reported []*client.Wait) (all []wait) {
+	for _, w := range reported {
+		all = append(all, wait{Wait: w, cluster: cluster})
 	}
 	return all
 }
 
-func (c *cluster) sortWaits(time.Time) {
-	for _, wait := range c.report.GetWaits() {
-		if w := concernOf(wait, c.ID); w.routine {
-			c.routine = append(c.routine, w)
-		} else {
-			c.concerns = append(c.concerns, w)
-		}
+func withoutButtons(cluster string, reported ...*client.Wait) (all []wait) {
+	for _, w := range reported {
+		all = append(all, wait{Wait: w, cluster: cluster, shownOnly: true})
 	}
+	return all
 }
 
-// waits returns the concerns, and then the waits that a rollout's progress does not show.
-func (c *cluster) waits() []concern {
+// listedWaits returns the waits that need a person, and then those that a rollout's progress does not show.
+func (c *cluster) listedWaits() []wait {
 	members, rolling := directoryOf(c.members), c.rollout() != ""
-	return slices.Concat(c.concerns, slices.DeleteFunc(slices.Clone(c.routine), func(w concern) bool { return rolling && members[w.Machine] != nil }))
+	others := where(c.waits, func(w wait) bool {
+		inProgress := rolling && members[w.Machine] != nil
+		return !w.needsPerson() && !inProgress
+	})
+	return append(where(c.waits, wait.needsPerson), others...)
 }
 
-func (c concern) failed() bool { return fleet.Severity(c.Severity) == fleet.SeverityFailed }
+func (w wait) needsPerson() bool { return fleet.Severity(w.Severity) != fleet.SeverityRoutine }
 
-func (c concern) action() fleet.RemedyAction {
-	return fleet.RemedyKind(c.Action.GetKind()).On(c.Action.GetTarget())
+func (w wait) failed() bool { return fleet.Severity(w.Severity) == fleet.SeverityFailed }
+
+func (w wait) action() fleet.RemedyAction {
+	return fleet.RemedyKind(w.Action.GetKind()).On(w.Action.GetTarget())
 }
 
-func (c concern) offers(kind fleet.RemedyKind) bool { return c.action().Kind == kind }
+func (w wait) offers(kind fleet.RemedyKind) bool { return w.action().Kind == kind }
 
 // silentAlone reports whether the server has found that a member is offline, and its site is not.
 // Only then does it offer to force an offline one out.
 func (v *visit) silentAlone(m machineDetail) bool {
 	report := resource.ClusterReports.Spec(v.find(resource.ClusterReports.Ref(m.cluster.ID)))
-	return !m.spec.Connected && slices.ContainsFunc(report.GetWaits(), func(w *client.Wait) bool {
-		return concernOf(w, m.cluster.ID).action() == fleet.RemedyForceRemove.On(m.id)
-	})
+	forcesOut := func(w wait) bool { return w.action() == fleet.RemedyForceRemove.On(m.id) }
+	return !m.spec.Connected && slices.ContainsFunc(waitsOf(m.cluster.ID, report.GetWaits()), forcesOut)
 }
 
-func (c concern) tone(machines directory) ui.Tone {
-	offline := machines[c.Machine] != nil && groupOffline.has(machines[c.Machine])
+func (w wait) tone(machines directory) ui.Tone {
+	offline := machines[w.Machine] != nil && groupOffline.has(machines[w.Machine])
 	switch {
-	case c.routine:
+	case !w.needsPerson():
 		return ui.Busy
-	case c.failed() || offline:
+	case w.failed() || offline:
 		return ui.Bad
 	default:
 		return ui.Warning
@@ -81,16 +76,17 @@ func (c concern) tone(machines directory) ui.Tone {
 }
 
 // namesCluster is false for the wait of a machine or a set on a page that is about its cluster.
-func (v *visit) namesCluster(c concern) bool {
+func (v *visit) namesCluster(w wait) bool {
 	insideCluster := strings.HasPrefix(v.r.URL.Path, "/clusters/") || strings.HasPrefix(v.r.URL.Path, "/machines/")
-	implied := insideCluster && c.Machine+c.MachineSet != ""
-	return c.cluster != "" && !implied
+	implied := insideCluster && w.Machine+w.MachineSet != ""
+	return w.cluster != "" && !implied
 }
 
-// remedy marks one that is only its action's command as such.
-func (c concern) remedy() string {
-	bare := c.Action != nil && strings.HasPrefix(c.Remedy, c.action().Command())
-	return choose(bare, "`"+c.Remedy+"`", c.Remedy)
+// remedy is quoted as code if it is only its action's command, which may have more arguments than
+// the action tells. The command comes from the server's own table, so no wording is relied on.
+func (w wait) remedy() string {
+	bare := w.Action != nil && strings.HasPrefix(w.Remedy, w.action().Command())
+	return choose(bare, "`"+w.Remedy+"`", w.Remedy)
 }
 
 // remedyButton carries out an action. Its address has {id} for the action's target.
@@ -119,9 +115,9 @@ var remedyButtons = map[fleet.RemedyKind]remedyButton{
 }
 
 // buttonFor returns the button of a wait's action, if the person has a reason and the right to press it.
-func (v *visit) buttonFor(c concern) (button remedyButton, shown bool) {
-	button, known := remedyButtons[c.action().Kind]
-	button.address = strings.Replace(button.address, "{id}", url.PathEscape(c.action().Target), 1)
+func (v *visit) buttonFor(w wait) (button remedyButton, shown bool) {
+	button, known := remedyButtons[w.action().Kind]
+	button.address = strings.Replace(button.address, "{id}", url.PathEscape(w.action().Target), 1)
 	lacksRole := button.adminsOnly && !v.admin()
-	return button, known && !c.routine && !c.foreseen && v.operates(c.cluster) && !lacksRole
+	return button, known && w.needsPerson() && !w.shownOnly && v.operates(w.cluster) && !lacksRole
 }

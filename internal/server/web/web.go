@@ -11,6 +11,7 @@ package web
 import (
 	"context"
 	"net/http"
+	"sync"
 
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/internal/auth/access"
@@ -29,12 +30,15 @@ type Config struct {
 	URL string
 }
 
+// site is what all visits share.
 type site struct {
 	Config
 	// life ends the streams when the server stops.
 	life    context.Context
 	samples samples
-	secrets secrets
+	// secrets holds each secret by its secretKey, in memory only, between the post that made it and
+	// the page that shows it.
+	secrets sync.Map
 }
 
 // The least that a page asks of a person. On a cluster's page a policy may grant the role, and the
@@ -164,7 +168,7 @@ var sections = map[string][]route{
 
 // Routes returns the pages' rows of the route table. Their streams end with ctx.
 func Routes(ctx context.Context, config Config) []access.Route {
-	s := &site{Config: config, life: ctx, samples: samples{byMachine: map[string][]sample{}}, secrets: secrets{waiting: map[secretKey]secret{}}}
+	s := &site{Config: config, life: ctx, samples: samples{byMachine: map[string][]sample{}}}
 	public := access.Rule{Unsigned: true, Audit: access.Quiet}
 	routes := []access.Route{
 		{Pattern: ui.AssetPattern, Rule: public, Handler: ui.Assets()},

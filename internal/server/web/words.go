@@ -43,14 +43,8 @@ func choose[T any](condition bool, yes, no T) T {
 }
 
 // joined puts a dot between those parts that are not empty.
-func joined(parts ...string) (text string) {
-	for _, part := range parts {
-		if text != "" && part != "" {
-			text += " · "
-		}
-		text += part
-	}
-	return text
+func joined(parts ...string) string {
+	return strings.Join(where(parts, func(part string) bool { return part != "" }), " · ")
 }
 
 // ago is coarse, so that a page at rest seldom changes.
@@ -126,6 +120,24 @@ func with(address string, params ...string) string {
 }
 
 func first[T any](limit int, all []T) []T { return all[:min(limit, len(all))] }
+
+// head returns the first element, or the zero value if there is none.
+func head[T any](all []T) (element T) {
+	if len(all) > 0 {
+		return all[0]
+	}
+	return element
+}
+
+// where returns the elements to keep, and leaves the slice as it is.
+func where[T any](all []T, keep func(T) bool) (kept []T) {
+	for _, element := range all {
+		if keep(element) {
+			kept = append(kept, element)
+		}
+	}
+	return kept
+}
 
 // shellWord quotes a name for a command that someone may paste.
 func shellWord(name string) string {

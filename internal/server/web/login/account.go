@@ -79,8 +79,8 @@ func done(w http.ResponseWriter, r *http.Request) {
 	ui.Redirect(w, r, ui.AccountURL, doneTexts[r.URL.Path])
 }
 
+// account is what the account page shows.
 type account struct {
-	viewer        ui.Viewer
 	user          *fleet.User
 	keys          []fleet.UserKey
 	url           string
@@ -89,14 +89,15 @@ type account struct {
 }
 
 func (p *Pages) renderAccount(w http.ResponseWriter, r *http.Request, err error) {
-	a := account{viewer: Viewer(r), url: p.People.URL(), done: ui.TakeFlash(w, r), problem: problemOf(err)}
-	if a.user = p.People.User(a.viewer.Name); a.user == nil {
+	viewer := Viewer(r)
+	a := account{url: p.People.URL(), done: ui.TakeFlash(w, r), problem: problemOf(err)}
+	if a.user = p.People.User(viewer.Name); a.user == nil {
 		Refuse(w, r, http.StatusUnauthorized, "the session has ended")
 		return
 	}
 	a.password = a.user.PasswordHash != "" && !p.People.NoPasswords
 	a.keys = slices.DeleteFunc(slices.Clone(a.user.Keys), func(key fleet.UserKey) bool { return key.Expires.Before(time.Now()) })
-	ui.Render(w, r, statusOf(err), accountPage(a))
+	ui.Render(w, r, statusOf(err), ui.Shell(ui.Page{Title: "Your account", Viewer: viewer}, accountPage(a)))
 }
 
 // enrol shows a second factor, and on a POST turns it on. Until then only the page has the secret.

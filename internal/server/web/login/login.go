@@ -113,7 +113,7 @@ func Refuse(w http.ResponseWriter, r *http.Request, code int, message string) {
 // Viewer returns who is signed in, for ui.Shell.
 func Viewer(r *http.Request) ui.Viewer {
 	caller := access.CallerOf(r.Context())
-	return ui.Viewer{Name: caller.Name, Role: caller.Role.String(), Admin: caller.Role == access.Admin}
+	return ui.Viewer{Name: caller.Name, Role: caller.Role.String()}
 }
 
 func withNext(path, next string) string {

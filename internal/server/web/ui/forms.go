@@ -3,8 +3,10 @@ package ui
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
+	"github.com/a-h/templ"
 	"github.com/google/uuid"
 )
 
@@ -32,6 +34,41 @@ func formID(ctx context.Context) string {
 		return id
 	}
 	return uuid.Must(uuid.NewV7()).String() // crypto/rand never fails
+}
+
+// Field describes a form control. Type is that of an input, text unless set.
+type Field struct {
+	Name, Label, Value, Type        string
+	Hint, Placeholder, Autocomplete string
+	Required, Autofocus             bool
+	// Attrs are further attributes of the control.
+	Attrs templ.Attributes
+}
+
+// Option is one choice of a Select. Its text is its value unless set.
+type Option struct{ Value, Text string }
+
+// Options returns an option for each value.
+func Options(values ...string) []Option {
+	options := make([]Option, len(values))
+	for i, value := range values {
+		options[i].Value = value
+	}
+	return options
+}
+
+func (f Field) attributes() templ.Attributes {
+	attrs := templ.Attributes{"name": f.Name, "id": "f-" + f.Name, "required": f.Required, "autofocus": f.Autofocus}
+	for name, value := range map[string]string{"placeholder": f.Placeholder, "autocomplete": f.Autocomplete} {
+		if value != "" {
+			attrs[name] = value
+		}
+	}
+	if f.Hint != "" {
+		attrs["aria-describedby"] = "f-" + f.Name + "-note"
+	}
+	maps.Copy(attrs, f.Attrs)
+	return attrs
 }
 
 // Control is a field of a form as it was rendered.

@@ -11,9 +11,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"maps"
+	"crypto/sha256"
+	"embed"
+	"encoding/hex"
+	"io/fs"
 	"net/http"
 	"slices"
+	"sync"
 
 	"github.com/a-h/templ"
 
@@ -95,10 +99,7 @@ func theme(ctx context.Context) string {
 }
 
 // Viewer is who is signed in.
-type Viewer struct {
-	Name, Role string
-	Admin      bool
-}
+type Viewer struct{ Name, Role string }
 
 // Link is a text that leads somewhere.
 type Link struct{ Text, URL string }
@@ -127,37 +128,32 @@ const (
 	Idle    Tone = "idle"
 )
 
-// Field describes a form control. Type is that of an input, text unless set.
-type Field struct {
-	Name, Label, Value, Type        string
-	Hint, Placeholder, Autocomplete string
-	Required, Autofocus             bool
-	// Attrs are further attributes of the control.
-	Attrs templ.Attributes
-}
+//go:embed static
+var static embed.FS
 
-// Option is one choice of a Select. Its text is its value unless set.
-type Option struct{ Value, Text string }
+// AssetPattern is the route of Assets, which is public.
+const AssetPattern = "GET /static/{file}"
 
-// Options returns an option for each value.
-func Options(values ...string) []Option {
-	options := make([]Option, len(values))
-	for i, value := range values {
-		options[i].Value = value
+// assetVersion changes with any asset, so that browsers may keep them for good.
+var assetVersion = sync.OnceValue(func() string {
+	sum := sha256.New()
+	names, _ := fs.Glob(static, "static/*") // embedded files always read
+	for _, name := range names {
+		data, _ := static.ReadFile(name)
+		sum.Write(data)
 	}
-	return options
-}
+	return hex.EncodeToString(sum.Sum(nil)[:6])
+})
 
-func (f Field) attributes() templ.Attributes {
-	attrs := templ.Attributes{"name": f.Name, "id": "f-" + f.Name, "required": f.Required, "autofocus": f.Autofocus}
-	for name, value := range map[string]string{"placeholder": f.Placeholder, "autocomplete": f.Autocomplete} {
-		if value != "" {
-			attrs[name] = value
+func asset(name string) string { return "/static/" + name + "?v=" + assetVersion() }
+
+// Assets serves the stylesheets, the scripts and the icon.
+func Assets() http.Handler {
+	files := http.FileServerFS(static)
+	return Headers(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("v") == assetVersion() {
+			w.Header().Set("Cache-Control", "public, max-age=31536000, immutable")
 		}
-	}
-	if f.Hint != "" {
-		attrs["aria-describedby"] = "f-" + f.Name + "-note"
-	}
-	maps.Copy(attrs, f.Attrs)
-	return attrs
+		files.ServeHTTP(w, r)
+	}))
 }
