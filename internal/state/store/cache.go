@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -106,7 +105,7 @@ func (c *Cache) take(entry Entry) error {
 	}
 	switch {
 	case err == nil:
-	case c.stamp.Rekeying && !c.seal.hasKeyOf(entry):
+	case c.stamp.Rekeying && c.seal.sealerOf(entry) == nil:
 		return errUnfinishedRekey(entry)
 	case tableOf(entry) == Installations.Name():
 		return fmt.Errorf("%w: the row with Roost's own keys cannot be read, as %w", ErrDamaged, err)
@@ -126,7 +125,7 @@ func (c *Cache) takeRow(entry Entry, id string, data []byte) error {
 		return err
 	}
 	c.tx.set(t, id, value)
-	c.held[entry.Key] = heldRow{t, id, !bytes.HasPrefix(entry.Value, c.seal.keyID)}
+	c.held[entry.Key] = heldRow{t, id, c.seal.sealerOf(entry) != c.seal}
 	return nil
 }
 
@@ -136,7 +135,13 @@ func (c *Cache) Open(ctx context.Context, backend Backend) (*Store, error) {
 	if err := c.bringUpToDate(ctx, backend); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
-	return start(backend, c.keys, c.seal, c.tx.rows), nil
+	s := &Store{
+		backend: backend, keys: c.keys, seal: c.seal, rows: c.tx.rows,
+		requests: make(chan request), closing: make(chan struct{}), closed: make(chan struct{}),
+	}
+	s.current.Store(c.Snapshot())
+	go s.write()
+	return s, nil
 }
 
 func (c *Cache) bringUpToDate(ctx context.Context, backend Backend) error {
@@ -163,7 +168,10 @@ func currentFormat(keys Keys) format { return format{Version: FormatVersion, Key
 
 // NeedsRekey reports whether Open will move the data to a new master key.
 func (c *Cache) NeedsRekey() bool {
-	return c.stamp != nil && (c.stamp.Rekeying || c.stamp.KeyID != c.keys[0].ID())
+	if c.stamp == nil {
+		return false
+	}
+	return c.stamp.Rekeying || c.stamp.KeyID != c.keys[0].ID()
 }
 
 // rekey can be cut short anywhere: each entry moves in one commit, and the stamp tells the next
@@ -185,7 +193,7 @@ func (c *Cache) rekey(ctx context.Context, backend Backend) error {
 		if err != nil {
 			return err
 		}
-		if c.stamp.Rekeying && !c.seal.hasKeyOf(entry) {
+		if c.stamp.Rekeying && c.seal.sealerOf(entry) == nil {
 			return errUnfinishedRekey(entry)
 		}
 		w.add(entry)

@@ -91,10 +91,7 @@ type bulkWriter struct {
 
 // add keeps the entries of one call in one commit.
 func (w *bulkWriter) add(entries ...Entry) {
-	size := 0
-	for _, entry := range entries {
-		size += entry.size()
-	}
+	size := SizeOf(entries)
 	if w.bytes+size > batchBytes || len(w.entries) >= batchRows {
 		w.endBatch()
 	}

@@ -14,3 +14,13 @@ func RowTypes() map[string]reflect.Type {
 	}
 	return types
 }
+
+// MarkInstalledDisks is the step of format 2 that concerns disks.
+var MarkInstalledDisks = markInstalledDisks
+
+// MigrateGrants runs the steps of format 2 that concern the AccessPolicy.
+func MigrateGrants(tx *Tx) error {
+	recordGrantedNames(tx)
+	separateAccountTwins(tx)
+	return nil
+}

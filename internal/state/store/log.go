@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"iter"
@@ -134,7 +133,7 @@ func (s *sealer) resealed(entries iter.Seq2[Entry, error]) iter.Seq2[Entry, erro
 			if err == nil && !strings.HasPrefix(entry.Key, LogPrefix) {
 				continue
 			}
-			if err == nil && !bytes.HasPrefix(entry.Value, s.keyID) {
+			if err == nil && s.sealerOf(entry) != s {
 				// A damaged entry stays as it is, and is reported to whoever reads it.
 				if _, data, unreadable := s.open(entry); unreadable == nil {
 					entry.Value = s.seal(entry.Key, "", data)

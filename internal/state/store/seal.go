@@ -57,18 +57,20 @@ func (s *sealer) seal(key, id string, value []byte) []byte {
 	return s.aead.Seal(bytes.Clone(s.keyID), nil, plain, []byte(key))
 }
 
-func (s *sealer) hasKeyOf(entry Entry) bool {
-	return s != nil && (bytes.HasPrefix(entry.Value, s.keyID) || s.former.hasKeyOf(entry))
+// sealerOf returns the sealer whose key an entry is under, or nil.
+func (s *sealer) sealerOf(entry Entry) *sealer {
+	for s != nil && !bytes.HasPrefix(entry.Value, s.keyID) {
+		s = s.former
+	}
+	return s
 }
 
 func (s *sealer) open(entry Entry) (id string, value []byte, err error) {
-	sealed, ok := bytes.CutPrefix(entry.Value, s.keyID)
-	if !ok && s.former != nil {
-		return s.former.open(entry)
-	} else if !ok {
+	own := s.sealerOf(entry)
+	if own == nil {
 		return "", nil, fmt.Errorf("it was encrypted with another key, with ID %.4x", entry.Value)
 	}
-	plain, err := s.aead.Open(nil, nil, sealed, []byte(entry.Key))
+	plain, err := own.aead.Open(nil, nil, entry.Value[keyIDSize:], []byte(entry.Key))
 	if err != nil {
 		return "", nil, fmt.Errorf("it was altered: %w", err)
 	}

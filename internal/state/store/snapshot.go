@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"iter"
 	"sync/atomic"
 
@@ -108,7 +109,8 @@ func (tx *Tx) set(t table, id string, value any) {
 	tx.changes = append(tx.changes, change{table: t, id: id, before: old.value, after: value})
 }
 
-// Table is a named set of rows of one type.
+// Table is a named set of rows of one type. It holds no rows itself: each method reads them from the
+// Reader, or writes them to the Tx, that it is given.
 type Table[T any] struct {
 	name   string
 	encode func(*T) ([]byte, error)
@@ -205,12 +207,7 @@ type Change[T any] struct {
 }
 
 // Latest returns the row as it now is, or as it last was.
-func (c Change[T]) Latest() *T {
-	if c.After != nil {
-		return c.After
-	}
-	return c.Before
-}
+func (c Change[T]) Latest() *T { return cmp.Or(c.After, c.Before) }
 
 // Changes returns a commit's writes to this table, in order.
 func (t Table[T]) Changes(commit Commit) iter.Seq[Change[T]] {

@@ -44,7 +44,13 @@ type Entry struct {
 	Value []byte
 }
 
-func (e Entry) size() int { return len(e.Key) + len(e.Value) }
+// SizeOf returns the bytes in the keys and values of some entries.
+func SizeOf(entries []Entry) (size int) {
+	for _, entry := range entries {
+		size += len(entry.Key) + len(entry.Value)
+	}
+	return size
+}
 
 // Backend holds the bytes. The store calls all but Scan from one goroutine.
 type Backend interface {
@@ -59,7 +65,8 @@ type Backend interface {
 	Settle(ctx context.Context) (landed bool, err error)
 }
 
-// Store is the open store.
+// Store is the open store. It holds every row in memory, and one goroutine writes to the backend.
+// All its methods are safe for concurrent use.
 type Store struct {
 	backend  Backend
 	keys     Keys
@@ -108,16 +115,6 @@ func Open(ctx context.Context, backend Backend, keys ...MasterKey) (*Store, erro
 		return nil, err
 	}
 	return cache.Open(ctx, backend)
-}
-
-func start(backend Backend, keys Keys, seal *sealer, rows *btree.BTreeG[row]) *Store {
-	s := &Store{
-		backend: backend, keys: keys, seal: seal, rows: rows,
-		requests: make(chan request), closing: make(chan struct{}), closed: make(chan struct{}),
-	}
-	s.current.Store(&Snapshot{rows.Clone()})
-	go s.write()
-	return s
 }
 
 // Keys returns the master keys, for what is encrypted outside the store.
@@ -221,7 +218,7 @@ func (s *Store) runInto(b *batch, run func(*Tx) error) error {
 	if err := run(tx); err != nil {
 		return err
 	}
-	entries, size := tx.log, 0
+	entries := tx.log
 	for _, c := range tx.changes {
 		entry, err := s.seal.sealRow(c.table, c.id, c.after)
 		if err != nil {
@@ -229,9 +226,7 @@ func (s *Store) runInto(b *batch, run func(*Tx) error) error {
 		}
 		entries = append(entries, entry)
 	}
-	for _, entry := range entries {
-		size += entry.size()
-	}
+	size := SizeOf(entries)
 	if size > MaxTxBytes || len(entries) > MaxTxRows {
 		return ErrTooLarge
 	}

@@ -20,6 +20,9 @@ import (
 // InstallationID is the one row of Installations.
 const InstallationID = "this"
 
+// GrantedNamesID is the one row of GrantedNames.
+const GrantedNamesID = "all"
+
 // The tables of decisions. Their names are part of the format.
 var (
 	Installations = jsonTable[fleet.Installation]("installation", nil)
@@ -63,7 +66,72 @@ var (
 	Ejected = jsonTable[fleet.Ejection]("ejected", nil)
 	// ReleasedDiskKeys has, by machine ID, until when whoever holds that machine's disk may unlock it.
 	ReleasedDiskKeys = jsonTable[time.Time]("released-disk-keys", nil)
+	// DiskConsents are by machine.
+	DiskConsents = jsonTable[fleet.DiskConsent]("disk-consents", nil)
+	// Users are by e-mail address, and indexed by key fingerprint, Session and PasswordLink.
+	Users = jsonTable("users", func(u *fleet.User) []string {
+		var keys []string
+		for _, key := range u.Keys {
+			keys = append(keys, key.Fingerprint)
+		}
+		for _, session := range u.Sessions {
+			keys = append(keys, Session(session.Hash))
+		}
+		if u.Link != nil {
+			keys = append(keys, PasswordLink(u.Link.Hash))
+		}
+		return keys
+	})
+	// FormPosts are by ID.
+	FormPosts = jsonTable[fleet.FormPost]("form-posts", nil)
+	// GrantedNames is one row, so that an open call needs one look-up to see whether any name has changed.
+	GrantedNames = jsonTable[fleet.GrantedNames]("granted-names", nil)
+	// Homes has one row, under InstallationID.
+	Homes = jsonTable[Home]("home", nil)
+	// MachineRequests are indexed by JoinToken, InCluster and OfProvider.
+	MachineRequests = jsonTable("machine-requests", func(r *fleet.MachineRequest) []string {
+		return []string{JoinToken(r.JoinToken), InCluster(r.Cluster), OfProvider(r.Provider)}
+	})
+	// SiteTokens has, by SiteKey, the ID of the join token that a site's hosts boot with.
+	SiteTokens = jsonTable[string]("site-tokens", nil)
+	// ExposedTokens has, by join token, the first member that showed it to its cluster.
+	ExposedTokens = jsonTable[string]("exposed-tokens", nil)
+	// Readmissions has, by UUID, until when an installed machine that is not on record may join.
+	Readmissions = jsonTable[time.Time]("readmissions", nil)
 )
+
+// The tables of hosts, by name. A password has a row of its own so that no resource ever holds it.
+var (
+	Hosts = jsonTable("hosts", func(h *fleet.Host) (keys []string) {
+		if h.Machine != "" {
+			keys = append(keys, OnMachine(h.Machine))
+		}
+		if h.Expected != "" {
+			keys = append(keys, Expecting(h.Expected))
+		}
+		if h.BootMAC != "" {
+			keys = append(keys, MAC(h.BootMAC))
+		}
+		for _, id := range h.Inventory.UUIDs() {
+			keys = append(keys, FirmwareUUID(id))
+		}
+		for _, mac := range h.Inventory.Cards() {
+			keys = append(keys, MAC(mac))
+		}
+		for _, name := range h.Protected {
+			keys = append(keys, ProtectedDisk(name))
+		}
+		slices.Sort(keys)
+		return slices.Compact(keys)
+	})
+	HostPasswords = jsonTable[string]("host-passwords", nil)
+)
+
+// Home is how machines reached Roost at its last start.
+type Home struct {
+	URL       string `json:"url"`
+	TrustRoot string `json:"trustRoot,omitempty"`
+}
 
 // ToWipe is the index key of the quarantined machines that may be reset.
 const ToWipe = "to-wipe"
@@ -94,6 +162,27 @@ func InCluster(name string) string { return "cluster/" + name }
 
 // OnMachine is the index key of the resources labelled for a machine in any cluster.
 func OnMachine(id string) string { return "machine/" + id }
+
+// Session is the index key of the user whose browser session has this hash.
+func Session(hash string) string { return "session/" + hash }
+
+// PasswordLink is the index key of the user whose invitation or reset link has this hash.
+func PasswordLink(hash string) string { return "link/" + hash }
+
+// OfProvider is the index key of a provider's requests.
+func OfProvider(id string) string { return "provider/" + id }
+
+// SiteKey is a site's row in SiteTokens. The server's own site has no name.
+func SiteKey(site string) string { return "site/" + site }
+
+// Expecting is the index key of the machine that a host is declared to be.
+func Expecting(machine string) string { return "expecting/" + machine }
+
+// MAC is the index key of one of a host's or a machine's network cards.
+func MAC(address string) string { return "mac/" + strings.ToLower(address) }
+
+// ProtectedDisk is the index key of a serial or WWID that a host protects.
+func ProtectedDisk(name string) string { return "protected/" + fleet.DiskName(name) }
 
 var decisionTables = map[string]table{}
 
@@ -152,68 +241,6 @@ func decodeResource(data []byte) (*resource.Resource, error) {
 	return resource.FromProto(&wire)
 }
 
-// Users are by e-mail address, and indexed by key fingerprint, Session and PasswordLink.
-var Users = jsonTable("users", func(u *fleet.User) []string {
-	var keys []string
-	for _, key := range u.Keys {
-		keys = append(keys, key.Fingerprint)
-	}
-	for _, session := range u.Sessions {
-		keys = append(keys, Session(session.Hash))
-	}
-	if u.Link != nil {
-		keys = append(keys, PasswordLink(u.Link.Hash))
-	}
-	return keys
-})
-
-// Session is the index key of the user whose browser session has this hash.
-func Session(hash string) string { return "session/" + hash }
-
-// PasswordLink is the index key of the user whose invitation or reset link has this hash.
-func PasswordLink(hash string) string { return "link/" + hash }
-
-// DiskConsents are by machine.
-var DiskConsents = jsonTable[fleet.DiskConsent]("disk-consents", nil)
-
-// FormPosts are by ID.
-var FormPosts = jsonTable[fleet.FormPost]("form-posts", nil)
-
-// GrantedNamesID is the one row of GrantedNames.
-const GrantedNamesID = "all"
-
-// GrantedNames is one row, so that an open call sees at a glance whether any name has changed.
-var GrantedNames = jsonTable[fleet.GrantedNames]("granted-names", nil)
-
-// Home is how machines reached Roost at its last start.
-type Home struct {
-	URL       string `json:"url"`
-	TrustRoot string `json:"trustRoot,omitempty"`
-}
-
-// Homes has one row, under InstallationID.
-var Homes = jsonTable[Home]("home", nil)
-
-// MachineRequests are indexed by JoinToken, InCluster and OfProvider.
-var MachineRequests = jsonTable("machine-requests", func(r *fleet.MachineRequest) []string {
-	return []string{JoinToken(r.JoinToken), InCluster(r.Cluster), OfProvider(r.Provider)}
-})
-
-// OfProvider is the index key of a provider's requests.
-func OfProvider(id string) string { return "provider/" + id }
-
-var (
-	// SiteTokens has, by SiteKey, the ID of the join token that a site's hosts boot with.
-	SiteTokens = jsonTable[string]("site-tokens", nil)
-	// ExposedTokens has, by join token, the first member that showed it to its cluster.
-	ExposedTokens = jsonTable[string]("exposed-tokens", nil)
-	// Readmissions has, by UUID, until when an installed machine that is not on record may join.
-	Readmissions = jsonTable[time.Time]("readmissions", nil)
-)
-
-// SiteKey is a site's row in SiteTokens. The server's own site has no name.
-func SiteKey(site string) string { return "site/" + site }
-
 // SecretsOf returns the secrets of the config that a machine may be running: its cluster's, or
 // those of the cluster that it left without a reset. It is nil for a machine in the pool.
 func SecretsOf(r Reader, machine string) *config.Secrets {
@@ -226,4 +253,23 @@ func SecretsOf(r Reader, machine string) *config.Secrets {
 		return identity.Quarantine.Secrets
 	}
 	return nil
+}
+
+func indexCards(hardware *fleet.Hardware) (keys []string) {
+	for _, link := range hardware.Links {
+		if link.MAC != "" {
+			keys = append(keys, MAC(link.MAC))
+		}
+	}
+	return keys
+}
+
+// MachinesWith returns the IDs of the machines that report any of these network cards.
+func MachinesWith(r Reader, macs ...string) (ids []string) {
+	for _, mac := range macs {
+		for found := range rowsUnder(r, Hardware.name, MAC(mac)) {
+			ids = append(ids, found.id)
+		}
+	}
+	return ids
 }

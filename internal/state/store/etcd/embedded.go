@@ -68,7 +68,9 @@ func Start(ctx context.Context, dir string) (*Backend, error) {
 	}
 	b := newBackend(v3client.New(server.Server))
 	b.server, b.dir = server, dir
-	if db := server.Server.Backend(); db.Size() > defragmentAbove && db.Size() > 2*db.SizeInUse() || len(server.Server.Alarms()) > 0 {
+	db := server.Server.Backend()
+	mostlyFree := db.Size() > defragmentAbove && db.Size() > 2*db.SizeInUse()
+	if mostlyFree || len(server.Server.Alarms()) > 0 {
 		if err := b.Scrub(ctx); err != nil {
 			b.Close()
 			return nil, fmt.Errorf("defragment the database in %s: %w", dir, err)

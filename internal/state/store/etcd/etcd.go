@@ -40,7 +40,8 @@ const (
 
 var errOtherWriter = errors.New("another writer changed the database")
 
-// Backend is an open database.
+// Backend is an open database. It is the only writer: the embedded etcd has no other client, and on
+// an external one Lead or Seize must have taken the lease first.
 type Backend struct {
 	client *clientv3.Client
 	// server and dir are the embedded etcd's; lease is held on an external one.
@@ -111,24 +112,21 @@ func entriesOf(reply *clientv3.GetResponse) []store.Entry {
 }
 
 // Scan implements store.Backend.
-func (b *Backend) Scan(ctx context.Context, from, to string, limit int) (entries []store.Entry, err error) {
+func (b *Backend) Scan(ctx context.Context, from, to string, limit int) ([]store.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	err = b.persist(ctx, func(ctx context.Context) error {
-		reply, err := b.client.Get(ctx, dataPrefix+from, clientv3.WithRange(dataPrefix+to), clientv3.WithLimit(int64(limit)))
-		if err == nil {
-			entries = entriesOf(reply)
-		}
-		return err
-	})
-	return entries, err
+	reply, err := b.do(ctx, clientv3.OpGet(dataPrefix+from, clientv3.WithRange(dataPrefix+to), clientv3.WithLimit(int64(limit))))
+	if err != nil {
+		return nil, err
+	}
+	return entriesOf(reply.Get()), nil
 }
 
 // Commit implements store.Backend.
 func (b *Backend) Commit(ctx context.Context, entries []store.Entry) error {
-	ops, size := make([]clientv3.Op, len(entries)), 0
+	ops, size := make([]clientv3.Op, len(entries)), store.SizeOf(entries)
 	for i, entry := range entries {
-		if size += len(entry.Key) + len(entry.Value); entry.Value == nil {
+		if entry.Value == nil {
 			ops[i] = clientv3.OpDelete(dataPrefix + entry.Key)
 		} else {
 			ops[i] = clientv3.OpPut(dataPrefix+entry.Key, string(entry.Value))
@@ -150,7 +148,7 @@ func (b *Backend) Commit(ctx context.Context, entries []store.Entry) error {
 	case err != nil:
 		return err
 	case winner != b.attempt:
-		return b.outrun()
+		return b.lostRace()
 	}
 	b.sequence++
 	return nil
@@ -165,7 +163,7 @@ func (b *Backend) Settle(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	if winner != b.attempt && winner != withdrawn {
-		return false, b.outrun()
+		return false, b.lostRace()
 	}
 	b.sequence++
 	return winner == b.attempt, nil
@@ -178,24 +176,22 @@ func (b *Backend) race(ctx context.Context, name string, ops ...clientv3.Op) (wi
 	if b.lease != nil {
 		conditions = append(conditions, b.lease.held())
 	}
-	err = b.persist(ctx, func(ctx context.Context) error {
-		reply, err := b.client.Txn(ctx).If(conditions...).Then(append(ops, clientv3.OpPut(sequenceKey, name))...).Else(clientv3.OpGet(sequenceKey)).Commit()
-		if err != nil {
-			return err
-		}
-		if reply.Succeeded {
-			winner = name
-		} else if kvs := reply.Responses[0].GetResponseRange().Kvs; len(kvs) > 0 {
-			winner = string(kvs[0].Value)
-		}
-		return nil
-	})
-	return winner, err
+	reply, err := b.do(ctx, clientv3.OpTxn(conditions, append(ops, clientv3.OpPut(sequenceKey, name)), []clientv3.Op{clientv3.OpGet(sequenceKey)}))
+	if err != nil {
+		return "", err
+	}
+	if reply.Txn().Succeeded {
+		return name, nil
+	}
+	if kvs := reply.Txn().Responses[0].GetResponseRange().Kvs; len(kvs) > 0 {
+		return string(kvs[0].Value), nil
+	}
+	return "", nil
 }
 
-// outrun handles a write that lost its place. A replica stands down, and learns what happened by
+// lostRace handles a write that lost its place. A replica stands down, and learns what happened by
 // loading the store again.
-func (b *Backend) outrun() error {
+func (b *Backend) lostRace() error {
 	if b.lease == nil {
 		return fmt.Errorf("%w; restart Roost", errOtherWriter)
 	}
@@ -203,8 +199,17 @@ func (b *Backend) outrun() error {
 	return context.Cause(b.life)
 }
 
-// persist rides out the loss of one etcd member: each try goes to the next, and gets longer.
-func (b *Backend) persist(ctx context.Context, try func(context.Context) error) error {
+// do runs one operation, which must be safe to repeat.
+func (b *Backend) do(ctx context.Context, op clientv3.Op) (reply clientv3.OpResponse, err error) {
+	err = b.retry(ctx, func(ctx context.Context) error {
+		reply, err = b.client.Do(ctx, op)
+		return err
+	})
+	return reply, err
+}
+
+// retry rides out the loss of one etcd member: each try goes to the next, and gets longer.
+func (b *Backend) retry(ctx context.Context, try func(context.Context) error) error {
 	if b.server != nil {
 		return try(ctx)
 	}
@@ -213,7 +218,10 @@ func (b *Backend) persist(ctx context.Context, try func(context.Context) error) 
 	defer context.AfterFunc(b.life, cancel)()
 	for limit := 2 * time.Second; b.life.Err() == nil; limit += time.Second {
 		err := within(ctx, limit, try)
-		if !passing(err) || !tasks.Sleep(ctx, 50*time.Millisecond) && b.life.Err() == nil {
+		if !transient(err) {
+			return err
+		}
+		if callerGaveUp := !tasks.Sleep(ctx, 50*time.Millisecond) && b.life.Err() == nil; callerGaveUp {
 			return err
 		}
 	}
@@ -226,8 +234,8 @@ func within(ctx context.Context, limit time.Duration, try func(context.Context) 
 	return try(ctx)
 }
 
-// passing reports whether an error may be one member's, or an election's.
-func passing(err error) bool {
+// transient reports whether an error may be one member's, or an election's.
+func transient(err error) bool {
 	code := status.Code(err)
 	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
 		code = known.Code()

@@ -52,11 +52,8 @@ func Connect(ctx context.Context, endpoints []string, settings *tls.Config) (*Ba
 
 // ping returns the connection's own error, which etcd's client would hide behind a timeout.
 func (b *Backend) ping(ctx context.Context) error {
-	err := b.persist(ctx, func(ctx context.Context) error {
-		_, err := b.client.Get(ctx, sequenceKey)
-		return err
-	})
-	if passing(err) {
+	_, err := b.do(ctx, clientv3.OpGet(sequenceKey))
+	if transient(err) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
 		if _, cause := b.client.ActiveConnection().NewStream(ctx, &grpc.StreamDesc{}, "/etcdserverpb.KV/Range"); cause != nil {

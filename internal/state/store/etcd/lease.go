@@ -43,7 +43,11 @@ func (l *lease) left() time.Duration { return time.Until(*l.until.Load()) }
 // Current fails if another replica may have written since this one last did. It reads the clocks
 // itself: a process that wakes from a pause may take a call before any timer has fired.
 func (b *Backend) Current() error {
-	if l := b.lease; l != nil && (b.life.Err() != nil || l.left() <= 0 || time.Until(l.until.Load().Round(0)) <= 0) {
+	if b.lease == nil {
+		return nil
+	}
+	leftByWallClock := time.Until(b.lease.until.Load().Round(0))
+	if b.life.Err() != nil || b.lease.left() <= 0 || leftByWallClock <= 0 {
 		return ErrLeaseLost
 	}
 	return nil
@@ -68,17 +72,14 @@ type claim struct {
 func (b *Backend) claim(ctx context.Context, name string) (result claim, err error) {
 	ctx, cancel := context.WithTimeout(ctx, leaseTime-2*renewEvery)
 	defer cancel()
-	var current *clientv3.GetResponse
-	if err := b.persist(ctx, func(ctx context.Context) (err error) {
-		current, err = b.client.Get(ctx, leaderKey)
-		return err
-	}); err != nil {
+	current, err := b.do(ctx, clientv3.OpGet(leaderKey))
+	if err != nil {
 		return claim{}, err
 	}
-	if len(current.Kvs) > 0 {
-		return claim{leader: string(current.Kvs[0].Value)}, nil
+	if kvs := current.Get().Kvs; len(kvs) > 0 {
+		return claim{leader: string(kvs[0].Value)}, nil
 	}
-	if err := b.persist(ctx, func(ctx context.Context) error {
+	if err := b.retry(ctx, func(ctx context.Context) error {
 		asked := time.Now()
 		grant, err := b.client.Grant(ctx, int64(leaseTime/time.Second))
 		if err == nil {
@@ -89,7 +90,7 @@ func (b *Backend) claim(ctx context.Context, name string) (result claim, err err
 	}); err != nil {
 		return claim{}, err
 	}
-	if err := b.persist(ctx, func(ctx context.Context) error {
+	if err := b.retry(ctx, func(ctx context.Context) error {
 		// An earlier try may have won, so what counts is who holds the key afterwards.
 		reply, err := b.client.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(leaderKey), "=", 0)).
 			Then(clientv3.OpGet(sequenceKey), clientv3.OpPut(leaderKey, name, clientv3.WithLease(b.lease.id))).

@@ -30,7 +30,7 @@ func (b *Backend) Lead(ctx context.Context, s Standby) error {
 		var entries []store.Entry
 		var revision int64
 		err := within(ctx, 30*time.Second, func(ctx context.Context) error {
-			return b.persist(ctx, func(ctx context.Context) (err error) {
+			return b.retry(ctx, func(ctx context.Context) (err error) {
 				entries, revision, err = b.load(ctx)
 				return err
 			})

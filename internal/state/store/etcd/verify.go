@@ -69,7 +69,8 @@ func survive(read func() error) (err error) {
 // has taken in. A missing or empty file has taken in none.
 func readDatabase(path string) (applied uint64, err error) {
 	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+	empty := err == nil && info.Size() == 0
+	if empty || errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err
