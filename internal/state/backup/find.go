@@ -60,7 +60,7 @@ func candidatesOn(ctx context.Context, s shelf.Shelf, keys store.Keys) (candidat
 	if candidates, err = scheduledOn(ctx, s); err != nil {
 		return nil, nil, err
 	}
-	loose, err := s.List(ctx, "")
+	loose, _, err := s.List(ctx, "")
 	if err != nil {
 		return nil, nil, fmt.Errorf("list %s: %w", s, err)
 	}
@@ -88,7 +88,7 @@ func scheduledOn(ctx context.Context, s shelf.Shelf) (series []shelf.Item, err e
 	if path.Base(s.String()) == stateFolder {
 		parent = ""
 	}
-	folders, err := s.Folders(ctx, parent)
+	_, folders, err := s.List(ctx, parent)
 	if err != nil {
 		return nil, fmt.Errorf("list %s: %w", s, err)
 	}

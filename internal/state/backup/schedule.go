@@ -1,9 +1,9 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -55,7 +55,7 @@ func (s *Schedule) Run(ctx context.Context) {
 	keys := watchKeys(s.Store, changed.Ring)
 	bursts := rate.NewLimiter(rate.Every(burstPause), burstSize)
 	for ctx.Err() == nil {
-		if s.tend(ctx, keys.current()) != nil {
+		if s.attempt(ctx, keys.current()) != nil {
 			tasks.Sleep(ctx, min(retryAfter, s.Interval))
 			continue
 		}
@@ -67,7 +67,7 @@ func (s *Schedule) Run(ctx context.Context) {
 	if keys.current() != s.newestHeader().keys {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 		defer cancel()
-		_ = s.tend(ctx, keys.current()) // it is logged, and the next start tries again
+		_ = s.attempt(ctx, keys.current()) // it is logged, and the next start tries again
 	}
 }
 
@@ -104,8 +104,8 @@ func (s *Schedule) folder() string {
 	return stateFolder + "/" + store.Installations.Get(s.Store.Snapshot(), store.InstallationID).Name()
 }
 
-// tend makes a backup if one is due, and records how that went.
-func (s *Schedule) tend(ctx context.Context, keys keySum) error {
+// attempt makes a backup if one is due, and records how that went.
+func (s *Schedule) attempt(ctx context.Context, keys keySum) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	err := s.backUpIfDue(ctx, keys)
@@ -136,14 +136,14 @@ func (s *Schedule) backUpIfDue(ctx context.Context, keys keySum) error {
 	}
 	head := header{taken: now, keys: keys}
 	made := shelf.Item{Name: shelf.Name(s.folder(), now, extension), Taken: now}
-	if err := s.Shelf.Put(ctx, made.Name, func(w io.Writer) error {
+	made.Size, err = shelf.PutChecked(ctx, s.Shelf, made.Name, func(w io.Writer) error {
 		return write(w, s.Store.Keys()[0], store.FormatVersion, head, s.Store.Entries(ctx))
-	}); err != nil {
+	}, func() error {
+		_, err := s.readBack(ctx, made.Name)
 		return err
-	}
-	if _, made.Size, err = s.readBack(ctx, made.Name); err != nil {
-		_ = s.Shelf.Delete(ctx, made.Name) // err is the cause
-		return fmt.Errorf("%s does not read back: %w", made.Name, err)
+	})
+	if err != nil {
+		return err
 	}
 	s.saw(head)
 	s.Logger.Info("made a backup", "to", s.Shelf, "name", made.Name)
@@ -158,40 +158,28 @@ func (s *Schedule) learnNewest(ctx context.Context, series []shelf.Item, now tim
 	if at < 0 {
 		return
 	}
-	if head, _, err := s.readBack(ctx, series[at].Name); err == nil {
+	if head, err := s.readBack(ctx, series[at].Name); err == nil {
 		s.saw(header{taken: series[at].Taken, keys: head.keys})
 	}
 }
 
 // readBack reads a backup to its end.
-func (s *Schedule) readBack(ctx context.Context, name string) (head header, size int64, err error) {
+func (s *Schedule) readBack(ctx context.Context, name string) (header, error) {
 	file, err := s.Shelf.Get(ctx, name)
 	if err != nil {
-		return head, 0, err
+		return header{}, err
 	}
 	defer file.Close()
-	counted := &countingReader{Reader: file}
-	head, entries, err := open(counted, s.Store.Keys())
+	head, entries, err := open(file, s.Store.Keys())
 	if err != nil {
-		return head, 0, err
+		return header{}, err
 	}
 	for _, err := range entries {
 		if err != nil {
-			return head, 0, err
+			return header{}, err
 		}
 	}
-	return head, counted.size, nil
-}
-
-type countingReader struct {
-	io.Reader
-	size int64
-}
-
-func (r *countingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	r.size += int64(n)
-	return n, err
+	return head, nil
 }
 
 // Schedules are those of one server. Either may be nil.
@@ -201,12 +189,7 @@ type Schedules struct {
 }
 
 // Main returns the one that matters most, or nil if there is none.
-func (s Schedules) Main() *Schedule {
-	if s.Chosen != nil {
-		return s.Chosen
-	}
-	return s.Local
-}
+func (s Schedules) Main() *Schedule { return cmp.Or(s.Chosen, s.Local) }
 
 // Failure returns why the latest try of either failed, or nil.
 func (s Schedules) Failure() (err error) {
@@ -216,4 +199,43 @@ func (s Schedules) Failure() (err error) {
 		}
 	}
 	return err
+}
+
+// Retention says which backups stay. It counts periods and not files, so that a burst of backups
+// takes the place of no older one.
+type Retention struct {
+	// Tiers come in the order in which they get room under MaxBytes.
+	Tiers []Tier
+	// MaxBytes is zero for no limit. The newest backup stays whatever its size.
+	MaxBytes int64
+}
+
+// Tier keeps the last backup of each of the latest Count periods that have one. With no Period, it
+// keeps the latest Count backups.
+type Tier struct {
+	Period time.Duration
+	Count  int
+}
+
+// surplus returns those of the earlier backups, newest first, that need not stay beside a new one.
+func (r Retention) surplus(made shelf.Item, earlier []shelf.Item) []shelf.Item {
+	all := slices.Concat([]shelf.Item{made}, earlier)
+	kept, size := map[string]bool{made.Name: true}, made.Size
+	for _, tier := range r.Tiers {
+		for _, item := range tier.pick(all) {
+			fits := r.MaxBytes == 0 || size+item.Size <= r.MaxBytes
+			if !kept[item.Name] && fits {
+				kept[item.Name] = true
+				size += item.Size
+			}
+		}
+	}
+	return slices.DeleteFunc(all, func(item shelf.Item) bool { return kept[item.Name] })
+}
+
+func (t Tier) pick(newestFirst []shelf.Item) []shelf.Item {
+	onePerPeriod := slices.CompactFunc(slices.Clone(newestFirst), func(a, b shelf.Item) bool {
+		return a.Taken.Truncate(t.Period).Equal(b.Taken.Truncate(t.Period))
+	})
+	return onePerPeriod[:min(t.Count, len(onePerPeriod))]
 }

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/roostmetal/roost/internal/model/fleet"
@@ -73,7 +74,7 @@ func open(file io.Reader, keys store.Keys) (head header, entries iter.Seq2[store
 	}
 	r := bufio.NewReader(content)
 	entry, err := readRecord(r)
-	for ; err == nil && (entry.Key == takenKey || entry.Key == keySumKey); entry, err = readRecord(r) {
+	for ; err == nil && slices.Contains([]string{takenKey, keySumKey}, entry.Key); entry, err = readRecord(r) {
 		if entry.Key == keySumKey {
 			copy(head.keys[:], entry.Value)
 		} else if head.taken, err = time.Parse(time.RFC3339, string(entry.Value)); err != nil {
@@ -182,20 +183,16 @@ func (c *Checked) Restore(ctx context.Context, backend store.Backend, now time.T
 // hold keeps Roost from acting on what may have changed since the backup. A consent to wipe a
 // machine lapses, as that may have been done, and the machine put to use again.
 func hold(tx *store.Tx, restore fleet.Restore) {
-	installation := *store.Installations.Get(tx, store.InstallationID)
-	installation.Restored = restore
-	store.Installations.Put(tx, store.InstallationID, &installation)
-	for _, stored := range store.Clusters.All(tx) {
-		cluster := *stored
-		cluster.Restored, cluster.Cleared = true, fleet.Clearances{}
-		cluster.DropDeletionConsents()
-		store.Clusters.Put(tx, cluster.Name, &cluster)
+	store.Installations.Edit(tx, store.InstallationID, func(next *fleet.Installation) { next.Restored = restore })
+	for _, cluster := range store.Clusters.All(tx) {
+		store.Clusters.Edit(tx, cluster.Name, func(next *fleet.Cluster) {
+			next.Restored, next.Cleared = true, fleet.Clearances{}
+			next.DropDeletionConsents()
+		})
 		store.Record(tx, fleet.Event{Type: fleet.EventClusterRestored, Cluster: cluster.Name, At: restore.At, Text: "Roost was restored from a backup of " + restore.Taken.Format(time.RFC3339)})
 	}
-	for _, stored := range store.Members.All(tx) {
-		member := *stored
-		member.Reinstall = false
-		store.Members.Put(tx, member.Machine, &member)
+	for _, id := range store.Members.IDs(tx) {
+		store.Members.Edit(tx, id, func(next *fleet.Member) { next.Reinstall = false })
 	}
 	for _, machine := range store.Machines.All(tx) {
 		store.DiskConsents.Delete(tx, machine.ID)

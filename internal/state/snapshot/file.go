@@ -36,7 +36,7 @@ func write(w io.Writer, key store.MasterKey, header fleet.SnapshotHeader, fetch 
 	if err := json.NewEncoder(sealed).Encode(header); err != nil {
 		return err
 	}
-	if err := checked(sealed, fetch); err != nil {
+	if err := copyWhole(sealed, fetch); err != nil {
 		return err
 	}
 	return sealed.Close()
@@ -52,14 +52,14 @@ func Unpack(file io.Reader, keys store.Keys, w io.Writer) (*fleet.SnapshotHeader
 	if line, err := r.ReadSlice('\n'); err != nil || json.Unmarshal(line, header) != nil || header.Secrets == nil {
 		return nil, backup.ErrDamaged
 	}
-	return header, checked(w, func(w io.Writer) error {
+	return header, copyWhole(w, func(w io.Writer) error {
 		_, err := r.WriteTo(w)
 		return err
 	})
 }
 
-// checked passes on what produce writes, and fails unless that is a whole snapshot.
-func checked(w io.Writer, produce func(io.Writer) error) error {
+// copyWhole passes on what produce writes, and fails unless that is a whole snapshot.
+func copyWhole(w io.Writer, produce func(io.Writer) error) error {
 	c := &checker{sum: sha256.New()}
 	if err := produce(io.MultiWriter(c, w)); err != nil {
 		return err

@@ -19,11 +19,14 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/state/backup/shelf"
 	"github.com/roostmetal/roost/internal/state/store"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 const (
@@ -37,6 +40,7 @@ const (
 	upgradesKept = 3
 	// maxUpgrading bounds the upgrades' snapshots under way. Each takes tens of MiB of buffers.
 	maxUpgrading = 8
+	forever      = time.Duration(math.MaxInt64)
 
 	maxChecked   = 256
 	checkTimeout = 10 * time.Minute
@@ -50,14 +54,16 @@ var (
 	namePattern = regexp.MustCompile(`^\d{8}T\d{6}\.\d{3}Z\.[a-z]+$`)
 )
 
-// Library is safe for concurrent use.
+// Library saves, lists, reads and trims the snapshots of all clusters. Where they go can change
+// while it runs, so each call looks the shelf up. It is safe for concurrent use.
 type Library struct {
 	// BeforeUpgrades has a snapshot taken before each upgrade. Spare takes those while there is no
 	// other place. Set them before the first use.
 	BeforeUpgrades bool
 	Spare          shelf.Shelf
 
-	upgrading chan struct{}
+	upgrading tasks.Gate
+	checked   *lru.Cache[fleet.SnapshotRef, *fleet.SnapshotHeader]
 	ctx       context.Context
 	store     *store.Store
 	fallback  shelf.Shelf
@@ -67,17 +73,14 @@ type Library struct {
 	// bucket was opened from this revision of the settings.
 	settings store.Revision
 	bucket   shelf.Shelf
-	checked  map[fleet.SnapshotRef]*fleet.SnapshotHeader
 	last     time.Time
 }
 
 // NewLibrary keeps the newest snapshots of each cluster in the store's EtcdBackupS3Config, or
 // without one on a shelf, which may be nil. Check gives up when ctx ends.
 func NewLibrary(ctx context.Context, s *store.Store, fallback shelf.Shelf, keep int) *Library {
-	return &Library{
-		ctx: ctx, store: s, fallback: fallback, keep: keep,
-		checked: map[fleet.SnapshotRef]*fleet.SnapshotHeader{}, upgrading: make(chan struct{}, maxUpgrading),
-	}
+	checked, _ := lru.New[fleet.SnapshotRef, *fleet.SnapshotHeader](maxChecked) // fails only for a size below 1
+	return &Library{ctx: ctx, store: s, fallback: fallback, keep: keep, checked: checked, upgrading: tasks.NewGate(maxUpgrading, forever)}
 }
 
 // OpenBucket returns the shelf that an EtcdBackupS3Config describes. It contacts nothing.
@@ -120,12 +123,7 @@ func (l *Library) shelfFor(kind fleet.SnapshotKind) (shelf.Shelf, error) {
 
 // UpgradeTurn waits until one more upgrade's snapshot may be under way.
 func (l *Library) UpgradeTurn(ctx context.Context) (leave func(), err error) {
-	select {
-	case l.upgrading <- struct{}{}:
-		return func() { <-l.upgrading }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	return l.upgrading.Enter(ctx)
 }
 
 // Locate names a snapshot for its cluster's history, with its file if no listing would show it.
@@ -162,14 +160,14 @@ func (l *Library) Save(ctx context.Context, from Source, fetch func(io.Writer) e
 	if err := index(ctx, s, cluster); err != nil {
 		return fleet.Snapshot{}, fmt.Errorf("cannot write to %s: %w", s, err)
 	}
-	if err := s.Put(ctx, name, func(w io.Writer) error {
-		return write(counter{w, &saved.Size}, l.store.Keys()[0], header, fetch)
-	}); err != nil {
+	saved.Size, err = shelf.PutChecked(ctx, s, name, func(w io.Writer) error {
+		return write(w, l.store.Keys()[0], header, fetch)
+	}, func() error {
+		_, err := l.read(ctx, s, saved.SnapshotRef, io.Discard)
+		return err
+	})
+	if err != nil {
 		return fleet.Snapshot{}, err
-	}
-	if _, err := l.read(ctx, s, saved.SnapshotRef, io.Discard); err != nil {
-		_ = s.Delete(ctx, name) // err is the cause
-		return fleet.Snapshot{}, fmt.Errorf("it does not read back: %w", err)
 	}
 	return saved, nil
 }
@@ -184,16 +182,6 @@ func index(ctx context.Context, s shelf.Shelf, cluster *fleet.Cluster) error {
 		_, err := fmt.Fprintf(w, "The snapshots of cluster %s are in %s.\n", cluster.Name, path.Join(root, cluster.UUID))
 		return err
 	})
-}
-
-type counter struct {
-	io.Writer
-	total *int64
-}
-
-func (c counter) Write(p []byte) (int, error) {
-	*c.total += int64(len(p))
-	return c.Writer.Write(p)
 }
 
 // uniqueTime keeps one file from replacing another.
@@ -247,20 +235,13 @@ func (l *Library) Check(ref fleet.SnapshotRef) (*fleet.SnapshotHeader, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.checked) >= maxChecked {
-		clear(l.checked)
-	}
-	l.checked[ref] = header
+	l.checked.Add(ref, header)
 	return header, nil
 }
 
 // Checked is Check for a transaction, which cannot wait for a shelf.
 func (l *Library) Checked(ref fleet.SnapshotRef) (*fleet.SnapshotHeader, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if header := l.checked[ref]; header != nil {
+	if header, found := l.checked.Get(ref); found {
 		return header, nil
 	}
 	return nil, errors.New("the cluster changed while its snapshot was being checked")
@@ -296,7 +277,7 @@ func (l *Library) List(ctx context.Context, wanted func(cluster string) bool) ([
 	if err != nil {
 		return nil, err
 	}
-	entries, err := s.List(ctx, indexFolder)
+	entries, _, err := s.List(ctx, indexFolder)
 	if err != nil {
 		return nil, fmt.Errorf("list %s: %w", s, err)
 	}

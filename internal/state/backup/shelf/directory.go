@@ -58,31 +58,18 @@ func (d Directory) Get(_ context.Context, name string) (io.ReadCloser, error) {
 func (d Directory) Delete(_ context.Context, name string) error { return os.Remove(d.path(name)) }
 
 // List implements Shelf.
-func (d Directory) List(_ context.Context, folder string) ([]Item, error) {
+func (d Directory) List(_ context.Context, folder string) (files []Item, folders []string, err error) {
 	entries, err := os.ReadDir(d.path(folder))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return nil, nil, nil
 	}
-	var items []Item
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
-			items = append(items, Item{Name: path.Join(folder, entry.Name()), Size: info.Size()})
-		}
-	}
-	return items, err
-}
-
-// Folders implements Shelf.
-func (d Directory) Folders(_ context.Context, folder string) ([]string, error) {
-	entries, err := os.ReadDir(d.path(folder))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var folders []string
-	for _, entry := range entries {
+		name := path.Join(folder, entry.Name())
 		if entry.IsDir() {
-			folders = append(folders, path.Join(folder, entry.Name()))
+			folders = append(folders, name)
+		} else if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+			files = append(files, Item{Name: name, Size: info.Size()})
 		}
 	}
-	return folders, err
+	return files, folders, err
 }

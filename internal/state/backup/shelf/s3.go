@@ -11,9 +11,12 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 )
 
@@ -55,7 +58,7 @@ type bucket struct {
 // OpenS3 returns the shelf in a bucket. It contacts nothing yet, and asks no one for credentials.
 func OpenS3(s S3) (Shelf, error) {
 	endpoint, err := url.Parse(cmp.Or(s.Endpoint, "https://s3.amazonaws.com"))
-	if err != nil || endpoint.Host == "" || endpoint.Scheme != "https" && endpoint.Scheme != "http" {
+	if err != nil || endpoint.Host == "" || !slices.Contains([]string{"https", "http"}, endpoint.Scheme) {
 		return nil, errors.New("the S3 endpoint must be a URL, such as https://s3.example.com")
 	}
 	if err := s3utils.CheckValidBucketName(s.Bucket); err != nil {
@@ -116,17 +119,7 @@ func (b bucket) Delete(ctx context.Context, name string) error {
 	return err
 }
 
-func (b bucket) List(ctx context.Context, folder string) ([]Item, error) {
-	files, _, err := b.contents(ctx, folder)
-	return files, err
-}
-
-func (b bucket) Folders(ctx context.Context, folder string) ([]string, error) {
-	_, folders, err := b.contents(ctx, folder)
-	return folders, err
-}
-
-func (b bucket) contents(ctx context.Context, folder string) (files []Item, folders []string, err error) {
+func (b bucket) List(ctx context.Context, folder string) (files []Item, folders []string, err error) {
 	prefix := strings.TrimPrefix(b.key(folder)+"/", "/")
 	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix}) {
 		switch name := path.Join(folder, path.Base(object.Key)); {
@@ -140,4 +133,46 @@ func (b bucket) contents(ctx context.Context, folder string) (files []Item, fold
 		}
 	}
 	return files, folders, ctx.Err()
+}
+
+// roleTimeout ends the wait for a metadata service on a host that has none.
+const roleTimeout = 10 * time.Second
+
+// credentials returns the keys, or without any, the role of the pod, container or instance.
+func (s S3) credentials() (*credentials.Credentials, error) {
+	switch {
+	case s.AccessKey != "" && s.SecretKey != "":
+		return credentials.NewStaticV4(s.AccessKey, s.SecretKey, s.SessionToken), nil
+	case s.AccessKey != "" || s.SecretKey != "":
+		return nil, errors.New("S3 needs both an access key and a secret key (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY), or neither for a role")
+	}
+	// A proxy would answer with its own host's role, or not at all.
+	r := &role{IAM: credentials.IAM{Region: s.Region, Client: &http.Client{Timeout: roleTimeout, Transport: &http.Transport{DisableKeepAlives: true}}}}
+	// The library picks the source in this order, but has one Endpoint for all and reads no variable for it.
+	switch {
+	case os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE") != "":
+		r.Endpoint, r.Client.Transport = os.Getenv("AWS_ENDPOINT_URL_STS"), http.DefaultTransport
+	case cmp.Or(os.Getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"), os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI")) != "":
+	default:
+		r.Endpoint = strings.TrimSuffix(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "/")
+		r.disabled = strings.EqualFold(os.Getenv("AWS_EC2_METADATA_DISABLED"), "true")
+	}
+	return credentials.New(r), nil
+}
+
+// role says why it has no credentials, where the library's chain would go on anonymously.
+type role struct {
+	credentials.IAM
+	disabled bool
+}
+
+func (r *role) Retrieve() (credentials.Value, error) { return r.RetrieveWithCredContext(nil) }
+
+func (r *role) RetrieveWithCredContext(caller *credentials.CredContext) (value credentials.Value, err error) {
+	if r.disabled {
+		err = errors.New("AWS_EC2_METADATA_DISABLED is set")
+	} else if value, err = r.IAM.RetrieveWithCredContext(caller); err == nil {
+		return value, nil
+	}
+	return value, fmt.Errorf("S3 has no keys, and no role could be had (%w); set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give this host a role", err)
 }

@@ -61,7 +61,7 @@ func testObjectLock(t *testing.T, endpoint string) {
 	gone, err := shelf.Prune(t.Context(), s, []shelf.Item{{Name: "large"}, {Name: "held"}})
 	require.NoError(t, err)
 	require.Equal(t, []string{"large"}, gone)
-	left, err := s.List(t.Context(), "")
+	left, _, err := s.List(t.Context(), "")
 	require.NoError(t, err)
 	require.Equal(t, []shelf.Item{{Name: "held", Size: 3}}, left)
 }

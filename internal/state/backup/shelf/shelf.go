@@ -32,10 +32,8 @@ type Shelf interface {
 	Get(ctx context.Context, name string) (io.ReadCloser, error)
 	// Delete fails with ErrLocked if the shelf insists on keeping the file.
 	Delete(ctx context.Context, name string) error
-	// List returns the names and sizes of the files directly in a folder.
-	List(ctx context.Context, folder string) ([]Item, error)
-	// Folders returns the names of the folders directly in a folder.
-	Folders(ctx context.Context, folder string) ([]string, error)
+	// List returns the names and sizes of the files directly in a folder, and the names of the folders.
+	List(ctx context.Context, folder string) (files []Item, folders []string, err error)
 	// String says where it is, without credentials.
 	fmt.Stringer
 }
@@ -63,6 +61,28 @@ func Open(location string) (Shelf, error) {
 	}
 }
 
+// PutChecked stores a file and returns its size. It deletes the file again if readBack fails.
+func PutChecked(ctx context.Context, s Shelf, name string, write func(io.Writer) error, readBack func() error) (size int64, err error) {
+	if err := s.Put(ctx, name, func(w io.Writer) error { return write(counter{w, &size}) }); err != nil {
+		return 0, err
+	}
+	if err := readBack(); err != nil {
+		_ = s.Delete(ctx, name) // err is the cause
+		return 0, fmt.Errorf("%s does not read back: %w", name, err)
+	}
+	return size, nil
+}
+
+type counter struct {
+	io.Writer
+	total *int64
+}
+
+func (c counter) Write(p []byte) (int, error) {
+	*c.total += int64(len(p))
+	return c.Writer.Write(p)
+}
+
 // Name returns the name for a file of a series.
 func Name(folder string, taken time.Time, extension string) string {
 	return path.Join(folder, taken.UTC().Format(timeLayout)+extension)
@@ -84,7 +104,7 @@ func Locate(s Shelf, name string) string {
 
 // Series returns the files in a folder that Name named, newest first.
 func Series(ctx context.Context, s Shelf, folder string) ([]Item, error) {
-	all, err := s.List(ctx, folder)
+	all, _, err := s.List(ctx, folder)
 	if err != nil {
 		return nil, fmt.Errorf("list %s: %w", s, err)
 	}

@@ -71,7 +71,7 @@ func TestS3(t *testing.T) {
 
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
 	s := open(t, "s3://"+s3test.Bucket+"?endpoint="+endpoint)
-	_, err := s.List(t.Context(), "series")
+	_, _, err := s.List(t.Context(), "series")
 	require.ErrorContains(t, err, "signature")
 	require.ErrorContains(t, put(t, s, "file", []byte("content")), "signature")
 }
@@ -107,11 +107,9 @@ func testShelf(t *testing.T, s shelf.Shelf) {
 		gone, err := shelf.Prune(t.Context(), s, series[2:])
 		require.NoError(t, err)
 		require.Equal(t, []string{day(1)}, gone)
-		folders, err := s.Folders(t.Context(), "series")
+		left, folders, err := s.List(t.Context(), "series")
 		require.NoError(t, err)
 		require.Equal(t, []string{"series/below"}, folders)
-		left, err := s.List(t.Context(), "series")
-		require.NoError(t, err)
 		require.ElementsMatch(t, []shelf.Item{{Name: day(2), Size: 3}, {Name: day(3), Size: 3}, {Name: "series/notes", Size: 3}}, left)
 	})
 	t.Run("Roost's scheduled backups are kept, and open", func(t *testing.T) {
