@@ -162,8 +162,8 @@ func bindPatch(r store.Reader, in *fleet.Intent, patch fleet.Patch) fleet.Patch 
 	patch.Secrets = map[string]string{}
 	revisions := []string{patch.Revision}
 	for _, name := range names {
-		if _, inScope := slices.BinarySearch(SecretScope(r, name), in.Name); inScope {
-			secret := store.SecretValues.Get(r, name)
+		secret := store.SecretValues.Get(r, name) // its row may have been damaged
+		if _, inScope := slices.BinarySearch(SecretScope(r, name), in.Name); inScope && secret != nil {
 			patch.Secrets[name], revisions = secret.Value, append(revisions, secret.Revision)
 			in.SecretValues = append(in.SecretValues, secret.Value)
 		}

@@ -56,3 +56,18 @@ func TestAnEncryptedMachineGetsItsSecretsAndItsOwnKeys(t *testing.T) {
 		require.Equal(t, map[string]string{"proxy": "one"}, node.Patches[1].Secrets)
 	}
 }
+
+func TestASecretWhoseValueWasLostCanBeSetAgain(t *testing.T) {
+	w := newWorld(t)
+	w.must(setSecret("one", "prod"))
+	w.must(put(patch("p", "machine: {env: {https_proxy: 'http://u:${secret.proxy}@proxy.example'}}", inCluster, "prod")))
+	w.update(func(tx *store.Tx) { store.SecretValues.Delete(tx, "proxy") }) // as when its row is damaged
+	loaded := func() fleet.Patch { return intent.Load(w.Store.Snapshot(), "prod").Nodes[workerID].Patches[0] }
+
+	require.NotPanics(t, func() { loaded() })
+	_, err := w.Configs.Patch(loaded())
+	require.ErrorContains(t, err, `there is no secret "proxy" for this cluster`)
+
+	w.must(setSecret("one"))
+	require.Equal(t, map[string]string{"proxy": "one"}, loaded().Secrets)
+}
