@@ -103,10 +103,8 @@ func (e *Edit) checkControlPlaneCount(in *fleet.Intent) {
 		if count = set.Size; set.Unlimited {
 			return
 		}
-		for _, node := range in.Nodes {
-			if set.Class == "" && node.Set == set.ID && !node.Deleting {
-				count++
-			}
+		if set.Class == "" {
+			count += placedBySet(in)[set.ID]
 		}
 	}
 	switch cluster := clusters.Get(e.tx, in.Name); {

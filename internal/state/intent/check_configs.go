@@ -136,13 +136,12 @@ func (e *Editor) judge(r store.Reader, in *fleet.Intent) verdict {
 		t.contract = store.Clusters.Get(r, in.Name).Contract
 	}
 	t.facts = map[string]*config.Facts{}
-	placed := map[string]int{}
 	for _, id := range slices.Sorted(maps.Keys(in.Nodes)) {
 		if node := in.Nodes[id]; !node.Deleting && !in.Set(node.Set).Deleting {
 			t.tryMachine(node)
-			placed[node.Set]++
 		}
 	}
+	placed := placedBySet(in)
 	for _, set := range in.Sets {
 		if !set.Deleting {
 			t.trySet(set, placed[set.ID])

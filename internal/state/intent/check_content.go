@@ -5,23 +5,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/manifest"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
-)
-
-// Limits, as in Omni.
-const (
-	maxExtensions     = 256
-	maxKernelArgs     = 64
-	maxKernelArgBytes = 256
-	minCheckInterval  = 5 * time.Second
 )
 
 var extensionName = regexp.MustCompile(`^[\w.-]+(/[\w.-]+)+$`)
@@ -45,8 +37,8 @@ func (e *Edit) checkPatch(_, r *resource.Resource) {
 
 func (e *Edit) checkExtensions(_, r *resource.Resource) {
 	names := resource.ExtensionsConfigurations.Spec(r).Extensions
-	if len(names) > maxExtensions {
-		e.refuse(r, fmt.Sprintf("has %d extensions", len(names)), fmt.Sprintf("keep to %d", maxExtensions))
+	if len(names) > declare.MaxExtensions {
+		e.refuse(r, fmt.Sprintf("has %d extensions", len(names)), fmt.Sprintf("keep to %d", declare.MaxExtensions))
 		return
 	}
 	for i, name := range names {
@@ -60,15 +52,15 @@ func (e *Edit) checkExtensions(_, r *resource.Resource) {
 
 func (e *Edit) checkKernelArgs(_, r *resource.Resource) {
 	args := resource.KernelArgs.Spec(r).Args
-	if len(args) > maxKernelArgs {
-		e.refuse(r, fmt.Sprintf("has %d kernel arguments", len(args)), fmt.Sprintf("keep to %d", maxKernelArgs))
+	if len(args) > declare.MaxKernelArgs {
+		e.refuse(r, fmt.Sprintf("has %d kernel arguments", len(args)), fmt.Sprintf("keep to %d", declare.MaxKernelArgs))
 		return
 	}
 	for i, arg := range args {
 		key, _, _ := strings.Cut(arg, "=") // the value may be a password
 		switch {
-		case arg == "" || !fits(arg, maxKernelArgBytes) || strings.ContainsFunc(arg, unicode.IsSpace):
-			e.refuse(r, fmt.Sprintf("kernel argument %d is empty, longer than %d bytes or holds white space", i+1, maxKernelArgBytes),
+		case arg == "" || !fits(arg, declare.MaxKernelArgBytes) || strings.ContainsFunc(arg, unicode.IsSpace):
+			e.refuse(r, fmt.Sprintf("kernel argument %d is empty, longer than %d bytes or holds white space", i+1, declare.MaxKernelArgBytes),
 				"give each argument as an item of its own")
 		case joinargs.Reserved(arg):
 			e.refuse(r, fmt.Sprintf("kernel argument %s is how the machine finds Roost, which sets it", key), "remove it")
@@ -99,8 +91,8 @@ func (e *Edit) checkManifests(before, r *resource.Resource) {
 
 func (e *Edit) checkHealthCheck(_, r *resource.Resource) {
 	spec := resource.KubernetesHealthChecks.Spec(r)
-	if interval := spec.Interval.AsDuration(); interval != 0 && interval < minCheckInterval {
-		e.refuse(r, fmt.Sprintf("the interval %s is too short", interval), fmt.Sprintf("use %s or more", minCheckInterval))
+	if interval := spec.Interval.AsDuration(); interval != 0 && interval < declare.MinCheckInterval {
+		e.refuse(r, fmt.Sprintf("the interval %s is too short", interval), fmt.Sprintf("use %s or more", declare.MinCheckInterval))
 	}
 	if e.thorough {
 		_, err := manifest.ParseJob(r.ID, spec.Job)

@@ -37,7 +37,7 @@ func (e *Edit) checkToken(before, r *resource.Resource) {
 	if before == nil {
 		e.refuse(r, "join tokens are made by the server", "use `roost jointoken create`")
 	}
-	e.checkTokenSpec(r, r)
+	e.checkTokenSpec(r)
 	was, spec := resource.JoinTokens.Spec(before), resource.JoinTokens.Spec(r)
 	if before == nil || was.Revoked {
 		return
@@ -82,19 +82,18 @@ func (e *Edit) callByName(token *resource.Resource) {
 	}
 }
 
-// checkTokenSpec reports the faults of a token as those of blamed.
-func (e *Edit) checkTokenSpec(token, blamed *resource.Resource) {
+func (e *Edit) checkTokenSpec(token *resource.Resource) {
 	spec := resource.JoinTokens.Spec(token)
 	if spec.Name == "" || utf8.RuneCountInString(spec.Name) > maxTokenName || !fits(spec.Name, maxValueBytes) {
-		e.refuse(blamed, fmt.Sprintf("the name must have 1 to %d characters, all printable", maxTokenName), "")
+		e.refuse(token, fmt.Sprintf("the name must have 1 to %d characters, all printable", maxTokenName), "")
 	}
 	if spec.ExpirationTime != nil && !spec.ExpirationTime.IsValid() {
-		e.refuse(blamed, "the expiry is not a valid time", "")
+		e.refuse(token, "the expiry is not a valid time", "")
 	}
 	// Classes select machines by the name.
 	for _, other := range joinTokens.All(e.tx) {
 		if other.ID != token.ID && resource.JoinTokens.Spec(other).Name == spec.Name {
-			e.refuse(blamed, fmt.Sprintf("another join token is named %q", spec.Name), "choose another name")
+			e.refuse(token, fmt.Sprintf("another join token is named %q", spec.Name), "choose another name")
 		}
 	}
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/roostmetal/roost/internal/state/store"
 )
 
-// Editor makes checked changes to intent.
+// Editor makes checked changes to intent. It runs an edit twice: first on a copy of the store with
+// every check, and then in a transaction with only the quick ones. So the function that makes an
+// edit must change nothing but the Edit that it is given.
 type Editor struct {
 	Store     *store.Store
 	Configs   *render.Cache
@@ -45,7 +47,8 @@ type Result struct {
 	State store.Reader
 }
 
-// Edit is one set of changes in the making.
+// Edit is one set of changes in the making. Its methods write at once and note what is wrong, so
+// that one refusal names every problem. Nothing is stored if there is any.
 type Edit struct {
 	Result
 	tx     *store.Tx

@@ -163,14 +163,20 @@ func (e *Edit) writes(ref resource.Ref) bool {
 	return slices.ContainsFunc(e.Changes, func(c Change) bool { return c.After != nil && c.After.Ref() == ref })
 }
 
-// vacancies returns the sets that a class fills, each cut down to the places that are still empty.
-func vacancies(in *fleet.Intent) (vacant []*fleet.Set) {
+// placedBySet counts the machines that each set is to keep.
+func placedBySet(in *fleet.Intent) map[string]int {
 	placed := map[string]int{}
 	for _, node := range in.Nodes {
 		if !node.Deleting {
 			placed[node.Set]++
 		}
 	}
+	return placed
+}
+
+// vacancies returns the sets that a class fills, each cut down to the places that are still empty.
+func vacancies(in *fleet.Intent) (vacant []*fleet.Set) {
+	placed := placedBySet(in)
 	for _, set := range in.Sets {
 		if rest := *set; set.Class != "" && !set.Deleting {
 			rest.Size -= placed[set.ID]

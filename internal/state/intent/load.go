@@ -106,10 +106,10 @@ func loadPatches(r store.Reader, in *fleet.Intent) {
 	}
 	scoped := scopePatches(patches.By(r, store.InCluster(in.Name)))
 	for _, set := range in.Sets {
-		set.Patches = slices.Concat(features, scoped[scope{}], scoped[scope{set: set.ID}])
+		set.Patches = slices.Concat(features, scoped[declare.Target{Cluster: in.Name}], scoped[declare.Target{Cluster: in.Name, Set: set.ID}])
 	}
 	for id, node := range in.Nodes {
-		own := scoped[scope{machine: id}]
+		own := scoped[declare.Target{Cluster: in.Name, Machine: id}]
 		for _, patch := range patches.By(r, store.OnMachine(id)) {
 			if active(patch) {
 				own = append(own, patchOf(patch))
@@ -122,15 +122,10 @@ func loadPatches(r store.Reader, in *fleet.Intent) {
 	}
 }
 
-// loadExtensions gives each machine the narrowest list.
 func loadExtensions(r store.Reader, in *fleet.Intent) {
-	chosen := scopeExtensions(extensions.By(r, store.InCluster(in.Name)))
+	chosen := extensionsOf(r, in.Name)
 	for id, node := range in.Nodes {
-		for _, level := range []scope{{}, {set: node.Set}, {machine: id}} {
-			if names, ok := chosen[level]; ok {
-				node.Extensions = names
-			}
-		}
+		node.Extensions = chosen.narrowest(declare.Target{Machine: id}, declare.Target{Set: node.Set})
 	}
 }
 
@@ -158,40 +153,44 @@ func loadHealthChecks(r store.Reader, in *fleet.Intent) {
 	}
 }
 
-// scope is the part of a cluster that a resource is for. The zero value is all of it.
-type scope struct {
-	set, machine string
-}
-
-func scopePatches(all []*resource.Resource) map[scope][]fleet.Patch {
-	scoped := map[scope][]fleet.Patch{}
+// scopePatches groups a cluster's patches by what they are for, less those that follow a machine.
+func scopePatches(all []*resource.Resource) map[declare.Target][]fleet.Patch {
+	scoped := map[declare.Target][]fleet.Patch{}
 	for _, patch := range all {
-		if !active(patch) || patch.Labels.Has(resource.LabelMachine) {
-			continue
+		if target := declare.TargetOf(patch); active(patch) && !patch.Labels.Has(resource.LabelMachine) {
+			scoped[target] = append(scoped[target], patchOf(patch))
 		}
-		// As in Omni, the set label wins over the machine's.
-		at := scope{set: patch.Labels[resource.LabelMachineSet]}
-		if at.set == "" {
-			at.machine = patch.Labels[resource.LabelClusterMachine]
-		}
-		scoped[at] = append(scoped[at], patchOf(patch))
 	}
 	return scoped
 }
 
-func scopeExtensions(all []*resource.Resource) map[scope][]string {
-	chosen := map[scope][]string{}
-	for _, choice := range all {
-		at := scope{machine: choice.Labels[resource.LabelClusterMachine]}
-		if at.machine == "" {
-			at.set = choice.Labels[resource.LabelMachineSet]
+// extensionChoices has a cluster's lists of extensions, by what they are for.
+type extensionChoices map[declare.Target][]string
+
+func extensionsOf(r store.Reader, cluster string) extensionChoices {
+	chosen := extensionChoices{}
+	for _, choice := range extensions.By(r, store.InCluster(cluster)) {
+		// Unlike for a patch, the machine's label wins over the set's.
+		target := declare.Target{Machine: choice.Labels[resource.LabelClusterMachine]}
+		if target.Machine == "" {
+			target.Set = choice.Labels[resource.LabelMachineSet]
 		}
 		if active(choice) {
 			// Never nil: an empty list asks for no extensions.
-			chosen[at] = append([]string{}, resource.ExtensionsConfigurations.Spec(choice).Extensions...)
+			chosen[target] = append([]string{}, resource.ExtensionsConfigurations.Spec(choice).Extensions...)
 		}
 	}
 	return chosen
+}
+
+// narrowest returns the list of the first target that has one, or else the whole cluster's, or nil.
+func (c extensionChoices) narrowest(targets ...declare.Target) []string {
+	for _, target := range targets {
+		if names, chosen := c[target]; chosen {
+			return names
+		}
+	}
+	return c[declare.Target{}]
 }
 
 func patchOf(r *resource.Resource) fleet.Patch {

@@ -17,13 +17,10 @@ func HoldForLostRows(tx *store.Tx, lost []store.BadRow, now time.Time) int {
 	held := map[string]bool{}
 	for _, row := range lost {
 		for _, name := range possibleOwners(tx, row) {
-			stored := store.Clusters.Get(tx, name)
-			if stored == nil || held[name] {
+			if held[name] || store.Clusters.Get(tx, name) == nil {
 				continue
 			}
-			cluster := *stored
-			cluster.Restored = true
-			store.Clusters.Put(tx, name, &cluster)
+			store.Clusters.Edit(tx, name, func(next *fleet.Cluster) { next.Restored = true })
 			store.Record(tx, fleet.Event{Type: fleet.EventClusterDamaged, Cluster: name, At: now, Text: fmt.Sprintf("a stored row of %s was damaged, and may have been this cluster's", row.Table)})
 			held[name] = true
 		}

@@ -62,13 +62,6 @@ func Forget(tx *store.Tx, machine string) error {
 	return nil
 }
 
-// Approve records that an administrator vouches for a machine.
-func Approve(tx *store.Tx, m *fleet.Machine) {
-	if m.AwaitingApproval || !m.Approved {
-		store.Machines.Edit(tx, m.ID, func(next *fleet.Machine) { next.AwaitingApproval, next.Approved = false, true })
-	}
-}
-
 var tunnelChoices = store.Resources(resource.GRPCTunnelConfigs.Type)
 
 // TunnelChoice returns whether someone chose the tunnel or UDP for a machine, if they chose at all.
@@ -139,7 +132,9 @@ func (e *Editor) Approve(ctx context.Context, ids []string) error {
 			if m == nil {
 				return NoMachine(id)
 			}
-			Approve(tx, m)
+			if m.AwaitingApproval || !m.Approved {
+				store.Machines.Edit(tx, id, func(next *fleet.Machine) { next.AwaitingApproval, next.Approved = false, true })
+			}
 		}
 		return nil
 	})

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/roostmetal/roost/client/resource"
+	"github.com/roostmetal/roost/internal/model/declare"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/omni"
@@ -148,11 +149,7 @@ func requestID(set string) string {
 
 func requestSpecFor(r store.Reader, set *fleet.Set) *omni.MachineRequestSpec {
 	class := resource.MachineClasses.Spec(classes.Get(r, set.Class)).GetAutoProvision()
-	chosen := scopeExtensions(extensions.By(r, store.InCluster(set.Cluster)))
-	names, own := chosen[scope{set: set.ID}]
-	if !own {
-		names = chosen[scope{}]
-	}
+	names := extensionsOf(r, set.Cluster).narrowest(declare.Target{Set: set.ID})
 	return &omni.MachineRequestSpec{
 		TalosVersion: "v" + strings.TrimPrefix(resource.Clusters.Spec(clusters.Get(r, set.Cluster)).GetTalosVersion(), "v"), Extensions: names,
 		KernelArgs: class.GetKernelArgs(), MetaValues: class.GetMetaValues(), ProviderData: class.GetProviderData(), GrpcTunnel: class.GetGrpcTunnel(),

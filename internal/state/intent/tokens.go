@@ -33,18 +33,17 @@ func CreateFirstToken(tx *store.Tx, now time.Time) {
 // lasts until it is revoked.
 func (e *Editor) CreateToken(ctx context.Context, name string, expiry *timestamppb.Timestamp) (string, error) {
 	token := resource.JoinTokens.New(rand.Text(), &omni.JoinTokenSpec{Name: name, ExpirationTime: expiry})
-	// Problems go by the name, since the ID means nothing to the caller yet.
-	named := &resource.Resource{Metadata: resource.Metadata{Type: token.Type, ID: name}}
 	return token.ID, e.Store.Update(ctx, func(tx *store.Tx) error {
 		edit := &Edit{tx: tx, now: time.Now().UTC()}
-		edit.checkTokenSpec(token, named)
+		edit.checkTokenSpec(token)
 		if expiry != nil && !expiry.AsTime().After(edit.now) {
-			edit.refuse(named, "would have expired already", "give a time in the future, or none")
+			edit.refuse(token, "would have expired already", "give a time in the future, or none")
 		}
 		if len(joinTokens.All(tx))-len(store.SiteTokens.All(tx)) >= maxTokens {
-			edit.refuse(named, fmt.Sprintf("there are %d join tokens already", maxTokens), "delete some with `roost jointoken delete`")
+			edit.refuse(token, fmt.Sprintf("there are %d join tokens already", maxTokens), "delete some with `roost jointoken delete`")
 		}
 		if len(edit.problems) > 0 {
+			edit.callByName(token)
 			return edit.problems
 		}
 		save(tx, nil, token, edit.now)
