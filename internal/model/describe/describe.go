@@ -1,9 +1,11 @@
+// Package describe puts changes and logs into words, the same for the terminal, the web and Terraform.
 package describe
 
 import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	udiff "github.com/aymanbagabas/go-udiff"
 	"go.yaml.in/yaml/v3"
@@ -14,6 +16,24 @@ import (
 	"github.com/roostmetal/roost/internal/util/yamlfile"
 	"github.com/roostmetal/roost/proto/omni"
 )
+
+// Count returns a number with its noun, such as "1 machine" or "2 machines".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// OneLine replaces line breaks and other control characters with spaces.
+func OneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
 
 // Circumstance is what to say after a change's resource, if anything.
 func Circumstance(change client.Change) string {
