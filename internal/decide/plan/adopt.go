@@ -32,8 +32,11 @@ func (p *planner) adopt() {
 // unclaimed is Unclaimed for a machine that this cluster names.
 func (p *planner) unclaimed(machine Machine) fleet.Wait {
 	if wait := Unclaimed(machine); !p.cluster.Importing {
-		if wait.Code == fleet.WaitUnavailable && cmp.Or(p.Tasks[adoption(machine)].Error, wait.Message) != wait.Message {
-			wait.Message = "it runs a config, and cannot be adopted: " + p.Tasks[adoption(machine)].Error
+		if wait.Code != fleet.WaitUnavailable {
+			return wait
+		}
+		if run := p.Tasks[adoption(machine)]; run.Error != "" && !run.Foreign {
+			wait.Message = "it runs a config, and cannot be adopted: " + run.Error
 		}
 		return wait
 	}

@@ -100,6 +100,8 @@ type Task struct {
 type TaskRun struct {
 	Started, Ended time.Time
 	Error          string
+	// Foreign means that the error is that of a machine whose config has other secrets than the cluster's.
+	Foreign bool
 	// Failing is when the current series of failures began.
 	Failing time.Time
 	// Passed means that this run or an earlier one has succeeded.

@@ -34,3 +34,19 @@ func TestAFaultHasAGracePeriodOnlyIfItFollowsAChange(t *testing.T) {
 	c.Now = young.Again
 	require.Equal(t, fleet.SeverityBlocked, judged(young, notReady).Waits[0].Severity())
 }
+
+func TestAFailedAdoptionIsExplainedByItsKindAndNotItsWords(t *testing.T) {
+	c := running(t, 1, 1)
+	stranger := &c.Machines[1]
+	stranger.Member, stranger.Seen.Reachable, stranger.Seen.Foreign = nil, false, true
+	explained := func(run plan.TaskRun) string {
+		c.Tasks = map[plan.Task]plan.TaskRun{{Kind: plan.TaskAdopt, ID: stranger.ID, Revision: "boot"}: run}
+		waits := plan.Make(c.Input).Waits
+		require.Len(t, waits, 1)
+		require.Equal(t, fleet.WaitUnavailable, waits[0].Code)
+		return waits[0].Message
+	}
+	plain := explained(plan.TaskRun{})
+	require.Equal(t, plain, explained(plan.TaskRun{Ended: c.Now, Error: "in any words", Foreign: true}))
+	require.Contains(t, explained(plan.TaskRun{Ended: c.Now, Error: "another role"}), "cannot be adopted: another role")
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/decide/plan"
 	"github.com/roostmetal/roost/internal/driver/kube"
+	"github.com/roostmetal/roost/internal/driver/talos"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/manifest"
 	"github.com/roostmetal/roost/internal/model/version"
@@ -46,7 +47,7 @@ func (l *loop) startTask(in plan.Input, task plan.Task) {
 		err := in.Intent.HideSecrets(l.Try(func() error {
 			return l.withKubernetes(in, func(c kube.Cluster) error { return l.runTask(ctx, in, task, c) })
 		}))
-		if run.Ended = time.Now(); err == nil {
+		if run.Ended, run.Foreign = time.Now(), errors.Is(err, talos.ErrForeign); err == nil {
 			run.Error, run.Failing, run.Passed = "", time.Time{}, true
 		} else {
 			run.Error, run.Failing = fmt.Sprintf("%.600s", err), cmp.Or(run.Failing, run.Ended)
