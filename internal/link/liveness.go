@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.zx2c4.com/wireguard/device"
+
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // roamDelay is how long after a packet its endpoint is looked at. The device records the
@@ -125,15 +127,8 @@ func (p *peer) currentStatus() Status {
 
 // watchSilence probes peers that have gone quiet and disconnects those that stay so.
 func (h *Hub) watchSilence(ctx context.Context) {
-	ticker := time.NewTicker(max(h.deadAfter/32, time.Millisecond))
-	defer ticker.Stop()
 	probeAfter := h.deadAfter * 3 / 5
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for tasks.Sleep(ctx, max(h.deadAfter/32, time.Millisecond)) {
 		for _, p := range h.silentFor(probeAfter) {
 			if p.lastSeen.age() < h.deadAfter {
 				// A live machine answers even if its keepalives were lost. The device sends
@@ -224,11 +219,4 @@ func (i *instant) mark() {
 
 func (i *instant) age() time.Duration {
 	return time.Since(epoch) - time.Duration(i.Load())
-}
-
-func (i *instant) time() time.Time {
-	if i.Load() == 0 {
-		return time.Time{}
-	}
-	return time.Now().Add(-i.age())
 }

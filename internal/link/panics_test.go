@@ -25,12 +25,15 @@ func (panicking) List(*cosi.ListRequest, grpc.ServerStreamingServer[cosi.ListRes
 }
 
 func TestAPanicFailsOnlyItsCall(t *testing.T) {
-	server := NewGRPCServer()
-	cosi.RegisterStateServer(server, panicking{})
+	service := GRPCService{
+		MaxConns: 1, MaxStreams: 1, MaxRequestBytes: 1 << 10,
+		Register: func(r grpc.ServiceRegistrar) { cosi.RegisterStateServer(r, panicking{}) },
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	go func() { _ = server.Serve(listener) }()
-	defer server.Stop()
+	stopped := make(chan error)
+	go func() { stopped <- service.Serve(t.Context(), listener) }()
+	t.Cleanup(func() { require.NoError(t, <-stopped) })
 	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	defer conn.Close()

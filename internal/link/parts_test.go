@@ -1,11 +1,12 @@
 package link
 
 import (
-	"encoding/json"
 	"io"
 	"net"
 	"net/netip"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,14 +18,10 @@ func TestKeyText(t *testing.T) {
 	// RFC 7748, section 6.1.
 	private, err := ParseKey("dwdtCnMYpX08FsFyUbJmRd9ML4frwJkqsXf7pR25LCo=")
 	require.NoError(t, err)
-	encoded, err := json.Marshal(private.Public())
-	require.NoError(t, err)
-	assert.JSONEq(t, `"hSDwCYkwp1R0i33ctD73Wg2/Og0mOBr066SpjqqbTmo="`, string(encoded))
+	assert.Equal(t, "hSDwCYkwp1R0i33ctD73Wg2/Og0mOBr066SpjqqbTmo=", private.Public().String())
 
-	var decoded Key
-	require.NoError(t, json.Unmarshal(encoded, &decoded))
-	assert.Equal(t, private.Public(), decoded)
-	assert.Error(t, json.Unmarshal([]byte(`"c2hvcnQ="`), &decoded))
+	_, err = ParseKey("c2hvcnQ=")
+	assert.Error(t, err)
 }
 
 func FuzzParseKey(f *testing.F) {
@@ -81,7 +78,7 @@ func TestFullTunnelDropsInsteadOfWaiting(t *testing.T) {
 func TestLimitPerSource(t *testing.T) {
 	inner, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	listener := LimitPerSource(inner, 1)
+	listener := LimitPerSource(t.Context(), inner, 1)
 	defer listener.Close()
 	dial := func(source byte) net.Conn {
 		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, source)}}
@@ -106,4 +103,17 @@ func TestLimitPerSource(t *testing.T) {
 
 	first.Close()
 	accept(dial(1))
+}
+
+func TestQuietSourcesAreForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table := PerSource[int]{New: func() *int { return new(int) }}
+		busy, quiet := netip.MustParseAddr("fd00::1"), netip.MustParseAddr("fd00::2")
+		*table.Get(busy), *table.Get(quiet) = 1, 1
+		for range 2 {
+			time.Sleep(forgetSourceAfter + time.Second)
+			assert.Equal(t, 1, *table.Get(busy))
+		}
+		assert.Zero(t, *table.Get(quiet))
+	})
 }

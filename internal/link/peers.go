@@ -1,12 +1,14 @@
 package link
 
 import (
+	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"time"
 
+	"golang.org/x/crypto/curve25519"
 	"golang.zx2c4.com/wireguard/device"
 
 	"github.com/roostmetal/roost/internal/model/joinargs"
@@ -39,10 +41,6 @@ type Status struct {
 // A new key means a new boot: the peer is reported disconnected, and its connections are
 // aborted before SetPeer returns. After an error the peer is as it was.
 func (h *Hub) SetPeer(want Peer) error {
-	if err := h.validate(want); err != nil {
-		return fmt.Errorf("cannot add peer %s: %w", want.Address, err)
-	}
-
 	h.configuring.Lock()
 	defer h.configuring.Unlock()
 	if err := h.setPeer(want); err != nil {
@@ -66,6 +64,9 @@ func (h *Hub) validate(want Peer) error {
 }
 
 func (h *Hub) setPeer(want Peer) error {
+	if err := h.validate(want); err != nil {
+		return err
+	}
 	if h.closed {
 		return net.ErrClosed
 	}
@@ -89,7 +90,6 @@ func (h *Hub) setPeer(want Peer) error {
 	p := newPeer(want, wg, h.changes)
 	if old != nil {
 		h.detach(old)
-		p.lastSeen.Store(old.lastSeen.Load())
 		h.changes.post(p.currentStatus())
 	}
 	h.byKey[p.key] = p
@@ -168,17 +168,41 @@ func (h *Hub) Status(address netip.Addr) Status {
 	return Status{Address: address}
 }
 
-// LastSeen returns when this hub last had an authentic packet from an address, or the zero
-// time if it has had none.
-func (h *Hub) LastSeen(address netip.Addr) time.Time {
-	if p := h.peerAt(address); p != nil {
-		return p.lastSeen.time()
-	}
-	return time.Time{}
-}
-
 func (h *Hub) peerAt(address netip.Addr) *peer {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	return h.byAddress[address]
+}
+
+// Key is a private or public WireGuard key. Its text form is base64.
+type Key [32]byte
+
+// NewPrivateKey returns a random private key.
+func NewPrivateKey() Key {
+	var key Key
+	rand.Read(key[:])
+	key[0] &= 248
+	key[31] = key[31]&127 | 64
+	return key
+}
+
+// ParseKey reads the text form of a key. Its error never repeats the text.
+func ParseKey(text string) (Key, error) {
+	raw, err := base64.StdEncoding.DecodeString(text)
+	if err != nil || len(raw) != len(Key{}) {
+		return Key{}, errors.New("not a WireGuard key: want 32 bytes in base64")
+	}
+	return Key(raw), nil
+}
+
+// Public returns the public key that belongs to a private one.
+func (k Key) Public() Key {
+	var public Key
+	curve25519.ScalarBaseMult((*[32]byte)(&public), (*[32]byte)(&k))
+	return public
+}
+
+// String returns the key in base64.
+func (k Key) String() string {
+	return base64.StdEncoding.EncodeToString(k[:])
 }

@@ -2,54 +2,56 @@ package link
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
+	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/util/tasks"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
-// ServeGRPC runs a server for machines until ctx ends, which is not an error, or the
-// listener fails. Either way the listener and every connection are closed when it returns.
-func ServeGRPC(ctx context.Context, server *grpc.Server, listener net.Listener) error {
+// GRPCService is a service that machines reach over the link. Machines are not trusted, so it bounds
+// all that one of them can make it hold, and a panic costs only its call.
+type GRPCService struct {
+	// Name is what an error calls the service.
+	Name string
+	// Register adds the handlers.
+	Register func(grpc.ServiceRegistrar)
+	// MaxConns is for each source, and MaxStreams for each connection.
+	MaxConns        int
+	MaxStreams      uint32
+	MaxRequestBytes int
+}
+
+// Serve answers until ctx ends, which is not an error, or the listener fails. Either way the listener
+// and every connection are closed when it returns. The options take precedence over its own.
+func (s GRPCService) Serve(ctx context.Context, listener net.Listener, options ...grpc.ServerOption) error {
+	bounds := []grpc.ServerOption{
+		grpc.MaxRecvMsgSize(s.MaxRequestBytes),
+		grpc.MaxConcurrentStreams(s.MaxStreams),
+		grpc.MaxHeaderListSize(8 << 10),
+		grpc.ConnectionTimeout(30 * time.Second),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}),
+	}
+	server := grpc.NewServer(slices.Concat(ContainPanics(), bounds, options)...)
+	s.Register(server)
 	defer server.Stop()
 	// Stop waits for connections that have not sent their preface yet, so they go first.
 	ctx, closeConns := context.WithCancel(ctx)
 	defer closeConns()
 	defer context.AfterFunc(ctx, server.Stop)()
 
-	if err := server.Serve(closingListener{listener, ctx}); ctx.Err() == nil {
-		return err
+	if err := server.Serve(LimitPerSource(ctx, listener, s.MaxConns)); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%s stopped: %w", s.Name, err)
 	}
 	return nil
-}
-
-// closingListener closes its connections when a context ends.
-type closingListener struct {
-	net.Listener
-	ctx context.Context
-}
-
-func (l closingListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &closingConn{Conn: conn, forget: context.AfterFunc(l.ctx, func() { conn.Close() })}, nil
-}
-
-type closingConn struct {
-	net.Conn
-	forget func() bool
-}
-
-func (c *closingConn) Close() error {
-	c.forget()
-	return c.Conn.Close()
 }
 
 // ContainPanics fails the one call that meets a bug. Otherwise a caller that repeats it, as Talos
@@ -66,11 +68,6 @@ func ContainPanics() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(report)), grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(report)),
 	}
-}
-
-// NewGRPCServer returns a server for machines, in which a panic costs only its call.
-func NewGRPCServer(options ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append(ContainPanics(), options...)...)
 }
 
 // Beside runs part of a stream's work on a goroutine of its own, and ends the stream when that

@@ -6,7 +6,9 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
+	"golang.org/x/time/rate"
 	grpcpeer "google.golang.org/grpc/peer"
 )
 
@@ -26,13 +28,15 @@ func CallSource(ctx context.Context) netip.Addr {
 }
 
 // LimitPerSource wraps a listener so that it closes, unseen, any connection beyond the limit
-// of those open from one address. Accepted connections keep their CloseWrite method.
-func LimitPerSource(inner net.Listener, limit int) net.Listener {
-	return &limitedListener{Listener: inner, limit: limit, open: map[netip.Addr]int{}}
+// of those open from one address. Accepted connections keep their CloseWrite method, and are closed
+// when ctx ends.
+func LimitPerSource(ctx context.Context, inner net.Listener, limit int) net.Listener {
+	return &limitedListener{Listener: inner, ctx: ctx, limit: limit, open: map[netip.Addr]int{}}
 }
 
 type limitedListener struct {
 	net.Listener
+	ctx   context.Context
 	limit int
 
 	mu   sync.Mutex
@@ -46,7 +50,8 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if source := Source(conn.RemoteAddr()); l.acquire(source) {
-			return &limitedConn{Conn: conn, release: sync.OnceFunc(func() { l.release(source) })}, nil
+			forget := context.AfterFunc(l.ctx, func() { conn.Close() })
+			return &limitedConn{Conn: conn, release: sync.OnceFunc(func() { forget(); l.release(source) })}, nil
 		}
 		conn.Close()
 	}
@@ -90,4 +95,39 @@ func CloseWrite(conn net.Conn) error {
 		return halves.CloseWrite()
 	}
 	return errors.ErrUnsupported
+}
+
+const forgetSourceAfter = 10 * time.Minute
+
+// PerSource keeps a value for each sender that outlasts its connections, so that reconnecting
+// earns no new allowance. Senders that stay quiet are forgotten in two generations.
+type PerSource[T any] struct {
+	// New makes the value of a sender that has none.
+	New func() *T
+
+	mu            sync.Mutex
+	recent, older map[netip.Addr]*T
+	rotated       time.Time
+}
+
+// Get returns the value of a sender.
+func (s *PerSource[T]) Get(source netip.Addr) *T {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.rotated) > forgetSourceAfter {
+		s.recent, s.older, s.rotated = map[netip.Addr]*T{}, s.recent, time.Now()
+	}
+	value := s.recent[source]
+	if value == nil {
+		if value = s.older[source]; value == nil {
+			value = s.New()
+		}
+		s.recent[source] = value
+	}
+	return value
+}
+
+// Allowances gives each sender a rate of its own.
+func Allowances(perSecond rate.Limit, burst int) *PerSource[rate.Limiter] {
+	return &PerSource[rate.Limiter]{New: func() *rate.Limiter { return rate.NewLimiter(perSecond, burst) }}
 }

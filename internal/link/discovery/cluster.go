@@ -166,7 +166,7 @@ func (c *cluster) stopExpecting(source netip.Addr) {
 	}
 	if delete(c.expected, source); len(c.expected) == 0 {
 		for _, w := range c.watchers {
-			w.wake()
+			w.ready.Ring()
 		}
 	}
 }

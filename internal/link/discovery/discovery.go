@@ -11,7 +11,6 @@ package discovery
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -48,14 +47,15 @@ const (
 
 // Service holds the affiliates of every cluster. It is safe for concurrent use.
 type Service struct {
-	mu         sync.Mutex
-	clusters   map[string]*cluster
-	allowances map[netip.Addr]*rate.Limiter
+	allowances *link.PerSource[rate.Limiter]
+
+	mu       sync.Mutex
+	clusters map[string]*cluster
 }
 
 // New returns an empty service.
 func New() *Service {
-	return &Service{clusters: map[string]*cluster{}, allowances: map[netip.Addr]*rate.Limiter{}}
+	return &Service{clusters: map[string]*cluster{}, allowances: link.Allowances(callsPerSecond, callBurst)}
 }
 
 // Serve answers machines until ctx ends, then closes the listener and returns nil. clusterOf
@@ -68,23 +68,17 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener, clusterOf fu
 	defer stop()
 	sweeper.Go(func() { tasks.Persist(ctx, "the sweep of discovery", func() { s.keepSweeping(ctx) }) })
 
-	server := link.NewGRPCServer(
+	service := link.GRPCService{
+		Name: "the discovery service", MaxConns: maxConnsPerSource, MaxStreams: maxStreamsPerConn, MaxRequestBytes: maxRequestSize,
+		Register: func(r grpc.ServiceRegistrar) { pb.RegisterClusterServer(r, &handler{service: s, clusterOf: clusterOf}) },
+	}
+	return service.Serve(ctx, listener,
 		grpc.ReadBufferSize(0),
 		grpc.WriteBufferSize(0),
-		grpc.MaxRecvMsgSize(maxRequestSize),
-		grpc.MaxHeaderListSize(8<<10),
-		grpc.MaxConcurrentStreams(maxStreamsPerConn),
-		grpc.ConnectionTimeout(30*time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}),
 		// By default gRPC hangs up on a client that pings as often as Talos does.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
 	)
-	pb.RegisterClusterServer(server, &handler{service: s, clusterOf: clusterOf})
-	if err := link.ServeGRPC(ctx, server, link.LimitPerSource(listener, maxConnsPerSource)); err != nil {
-		return fmt.Errorf("the discovery service stopped: %w", err)
-	}
-	return nil
 }
 
 // Expect names a machine that used the service before the server restarted. Call it before Serve.
@@ -105,37 +99,10 @@ func (s *Service) Forget(source netip.Addr) {
 }
 
 func (s *Service) keepSweeping(ctx context.Context) {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			s.sweep(time.Now())
-		}
+	for tasks.Sleep(ctx, sweepInterval) {
+		now := time.Now()
+		s.updateAll(func(c *cluster) { c.expire(now) })
 	}
-}
-
-func (s *Service) sweep(now time.Time) {
-	s.updateAll(func(c *cluster) { c.expire(now) })
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for source, allowance := range s.allowances {
-		if allowance.TokensAt(now) >= callBurst {
-			delete(s.allowances, source)
-		}
-	}
-}
-
-func (s *Service) allowanceOf(source netip.Addr) *rate.Limiter {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.allowances[source] == nil {
-		s.allowances[source] = rate.NewLimiter(callsPerSecond, callBurst)
-	}
-	return s.allowances[source]
 }
 
 // update gives access to a cluster, which exists only while it holds something.

@@ -284,7 +284,6 @@ func TestForgetLeavesNothing(t *testing.T) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		assert.Empty(w, w.clusters)
-		assert.Empty(w, w.allowances)
 	})
 }
 

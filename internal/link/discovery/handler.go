@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/link"
+	"github.com/roostmetal/roost/internal/util/tasks"
 	pb "github.com/roostmetal/roost/proto/discovery"
 )
 
@@ -32,7 +33,7 @@ type handler struct {
 // admit makes a caller wait for its allowance, and returns its address if it is a member.
 func (h *handler) admit(ctx context.Context, clusterID string, cost int) (netip.Addr, error) {
 	source := link.CallSource(ctx)
-	if h.service.allowanceOf(source).WaitN(ctx, cost) != nil {
+	if h.service.allowances.Get(source).WaitN(ctx, cost) != nil {
 		return source, status.Error(codes.ResourceExhausted, "too many calls; try again later")
 	}
 	if !h.isMember(source, clusterID) {
@@ -107,7 +108,7 @@ func (h *handler) Watch(request *pb.WatchRequest, stream pb.Cluster_WatchServer)
 	}
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	w := newWatcher(source, end)
+	w := &watcher{source: source, end: end, ready: tasks.NewBell()}
 	h.service.update(clusterID, func(c *cluster) { c.watch(w) })
 	defer h.service.update(clusterID, func(c *cluster) { c.unwatch(w) })
 
@@ -117,12 +118,7 @@ func (h *handler) Watch(request *pb.WatchRequest, stream pb.Cluster_WatchServer)
 }
 
 func (h *handler) feed(ctx context.Context, clusterID string, w *watcher, stream pb.Cluster_WatchServer) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-w.ready:
-		}
+	for w.ready.Wait(ctx, time.Time{}) {
 		var snapshot bool
 		var present, deleted []*pb.Affiliate
 		h.service.update(clusterID, func(c *cluster) { snapshot, present, deleted = c.take(w) })
@@ -135,4 +131,5 @@ func (h *handler) feed(ctx context.Context, clusterID string, w *watcher, stream
 			}
 		}
 	}
+	return ctx.Err()
 }

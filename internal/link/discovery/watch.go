@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/roostmetal/roost/internal/util/tasks"
 	pb "github.com/roostmetal/roost/proto/discovery"
 )
 
@@ -30,23 +31,12 @@ var (
 type watcher struct {
 	source netip.Addr
 	end    context.CancelCauseFunc
-	ready  chan struct{}
+	ready  tasks.Bell
 
 	// Guarded by Service.mu.
 	hasSnapshot  bool
 	pending      map[string]struct{}
 	pendingSince time.Time
-}
-
-func newWatcher(source netip.Addr, end context.CancelCauseFunc) *watcher {
-	return &watcher{source: source, end: end, ready: make(chan struct{}, 1)}
-}
-
-func (w *watcher) wake() {
-	select {
-	case w.ready <- struct{}{}:
-	default:
-	}
 }
 
 func (w *watcher) stalled(now time.Time) bool {
@@ -66,7 +56,7 @@ func (c *cluster) watch(added *watcher) {
 		c.unwatch(own[0])
 	}
 	c.watchers = append(c.watchers, added)
-	added.wake()
+	added.ready.Ring()
 }
 
 func (c *cluster) unwatch(gone *watcher) {
@@ -85,7 +75,7 @@ func (c *cluster) announce(id string) {
 			w.pending, w.pendingSince = map[string]struct{}{}, time.Now()
 		}
 		w.pending[id] = struct{}{}
-		w.wake()
+		w.ready.Ring()
 	}
 }
 

@@ -7,7 +7,6 @@ package diskkey
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -16,7 +15,6 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/internal/link"
@@ -53,13 +51,10 @@ func New(s *store.Store, arrivals Arrivals, logger *slog.Logger) *Service {
 
 // Serve returns when ctx ends.
 func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
-	server := link.NewGRPCServer(grpc.MaxRecvMsgSize(4<<10), grpc.MaxHeaderListSize(8<<10), grpc.MaxConcurrentStreams(4),
-		grpc.ConnectionTimeout(30*time.Second), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}))
-	kms.RegisterKMSServiceServer(server, s)
-	if err := link.ServeGRPC(ctx, server, link.LimitPerSource(listener, maxConns)); err != nil {
-		return fmt.Errorf("the KMS stopped: %w", err)
-	}
-	return nil
+	return link.GRPCService{
+		Name: "the KMS", MaxConns: maxConns, MaxStreams: 4, MaxRequestBytes: 4 << 10,
+		Register: func(r grpc.ServiceRegistrar) { kms.RegisterKMSServiceServer(r, s) },
+	}.Serve(ctx, listener)
 }
 
 // Seal implements the KMS call.

@@ -3,6 +3,7 @@ package join
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"net/netip"
 	"sync"
 	"time"
@@ -156,11 +157,7 @@ func (f *Failures) sweep(now time.Time) {
 			f.set(id, nil)
 		}
 	}
-	for network, budget := range f.budgets {
-		if budget.TokensAt(now) >= failureBurst {
-			delete(f.budgets, network)
-		}
-	}
+	maps.DeleteFunc(f.budgets, func(_ netip.Prefix, budget *rate.Limiter) bool { return budget.TokensAt(now) >= failureBurst })
 }
 
 func (f *Failures) quietest() (id string) {

@@ -143,11 +143,7 @@ func (s *Service) report(a *fleet.Arrival, work *arrival, err error) {
 func expire(tx *store.Tx, a *fleet.Arrival) error {
 	store.Arrivals.Delete(tx, a.Peer.Address.String())
 	for _, m := range namesakes(tx, a) {
-		if m.AwaitsReadmission {
-			next := *m
-			next.AwaitsReadmission = false
-			store.Machines.Put(tx, m.ID, &next)
-		}
+		setAwaitsReadmission(tx, m, false)
 	}
 	return nil
 }
@@ -179,7 +175,7 @@ func (s *Service) place(ctx context.Context, a *fleet.Arrival) error {
 			return err // its token was revoked meanwhile
 		}
 		if hold = held(tx, current, now); hold != nil {
-			knock(tx, now)
+			setAwaitsReadmission(tx, now, true)
 		} else {
 			placed = s.record(tx, current, now, hardware, configured)
 		}
@@ -291,4 +287,30 @@ func sameHardware(a, b *fleet.Hardware) bool {
 	ours, theirs := serials(a), serials(b)
 	disksAgree := len(ours) == 0 || len(theirs) == 0 || slices.ContainsFunc(ours, func(serial string) bool { return slices.Contains(theirs, serial) })
 	return sharesCard && disksAgree
+}
+
+// ShowedDisk places an arrival that asks for the key of a machine's encrypted disk. While that is
+// locked its hardware cannot be read, so the disk stands in for it.
+func (s *Service) ShowedDisk(ctx context.Context, source netip.Addr, machine string, consent bool) error {
+	r := s.Store.Snapshot()
+	a, former := store.Arrivals.Get(r, source.String()), store.Machines.Get(r, machine)
+	switch {
+	case a == nil || former == nil || !slices.Contains(namesakes(r, a), former), !consent && former.AwaitsReadmission:
+		return nil
+	case s.answers(ctx, former):
+		return errStillOnline(former.ID)
+	}
+	return s.Store.Update(ctx, func(tx *store.Tx) error {
+		a, now := store.Arrivals.Get(tx, source.String()), store.Machines.Get(tx, machine)
+		if a == nil || now == nil || now.Peer.Boot != former.Peer.Boot {
+			return errChanged
+		}
+		next := *now
+		if next.AwaitsReadmission = !consent; consent {
+			next.Peer, next.UniqueToken, next.Proven, next.MayBeReadmitted = a.Peer, newUniqueToken(tx, now), false, false
+			store.Arrivals.Delete(tx, source.String())
+		}
+		store.Machines.Put(tx, machine, &next)
+		return checkArrival(tx, a)
+	})
 }

@@ -30,12 +30,12 @@ func held(r store.Reader, a *fleet.Arrival, former *fleet.Machine) error {
 	return nil
 }
 
-// knock shows on a record that matching hardware is waiting.
-func knock(tx *store.Tx, former *fleet.Machine) {
-	if former != nil && !former.AwaitsReadmission {
-		knocked := *former
-		knocked.AwaitsReadmission = true
-		store.Machines.Put(tx, former.ID, &knocked)
+// setAwaitsReadmission shows on a record, if there is one, whether matching hardware is waiting.
+func setAwaitsReadmission(tx *store.Tx, m *fleet.Machine, awaits bool) {
+	if m != nil && m.AwaitsReadmission != awaits {
+		next := *m
+		next.AwaitsReadmission = awaits
+		store.Machines.Put(tx, m.ID, &next)
 	}
 }
 

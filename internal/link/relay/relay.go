@@ -76,7 +76,7 @@ func (r *Relay) Open(cluster string, port uint16) error {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	r.clusters[cluster] = relayPort{port: port, close: func() { cancel(); listener.Close() }}
-	r.running.Go(func() { r.accept(ctx, cluster, link.LimitPerSource(listener, maxRelayConns)) })
+	r.running.Go(func() { r.accept(ctx, cluster, link.LimitPerSource(ctx, listener, maxRelayConns)) })
 	return nil
 }
 

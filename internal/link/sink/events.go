@@ -2,7 +2,6 @@ package sink
 
 import (
 	"context"
-	"fmt"
 	"hash/maphash"
 	"net"
 	"net/netip"
@@ -50,29 +49,24 @@ var knownEvents = []proto.Message{
 // returns nil. An event is one of the *machine.XEvent types. Calls for one source are made
 // in order and never overlap; its machine waits for each.
 func ServeEvents(ctx context.Context, listener net.Listener, handle func(source netip.Addr, event proto.Message)) error {
-	server := link.NewGRPCServer(
+	service := link.GRPCService{
+		Name: "the event sink", MaxConns: maxConnsPerSource, MaxStreams: 2, MaxRequestBytes: maxEventSize,
+		Register: func(r grpc.ServiceRegistrar) { siderolink.RegisterEventSinkServiceServer(r, newEventSink(handle)) },
+	}
+	return service.Serve(ctx, throttle(listener),
 		grpc.ReadBufferSize(0),
 		grpc.WriteBufferSize(0),
-		grpc.MaxRecvMsgSize(maxEventSize),
-		grpc.MaxHeaderListSize(8<<10),
-		grpc.MaxConcurrentStreams(2),
-		grpc.ConnectionTimeout(30*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleEventConnection}),
 		grpc.WaitForHandlers(true),
 		grpc.NumStreamWorkers(16), // a new goroutine for each event would spend much of its time growing its stack
 	)
-	siderolink.RegisterEventSinkServiceServer(server, newEventSink(handle))
-	if err := link.ServeGRPC(ctx, server, throttle(link.LimitPerSource(listener, maxConnsPerSource))); err != nil {
-		return fmt.Errorf("the event sink stopped: %w", err)
-	}
-	return nil
 }
 
 type eventSink struct {
 	siderolink.UnimplementedEventSinkServiceServer
 	handle  func(netip.Addr, proto.Message)
 	seed    maphash.Seed
-	senders sources[eventSender]
+	senders link.PerSource[eventSender]
 }
 
 type eventSender struct {
@@ -84,7 +78,7 @@ type eventSender struct {
 }
 
 func newEventSink(handle func(netip.Addr, proto.Message)) *eventSink {
-	return &eventSink{handle: handle, seed: maphash.MakeSeed(), senders: sources[eventSender]{create: func() *eventSender {
+	return &eventSink{handle: handle, seed: maphash.MakeSeed(), senders: link.PerSource[eventSender]{New: func() *eventSender {
 		return &eventSender{allowance: rate.NewLimiter(eventsPerSecond, eventBurst)}
 	}}}
 }
@@ -93,7 +87,7 @@ func newEventSink(handle func(netip.Addr, proto.Message)) *eventSink {
 // again and nothing that follows it.
 func (s *eventSink) Publish(ctx context.Context, request *siderolink.EventRequest) (*siderolink.EventResponse, error) {
 	source := link.CallSource(ctx)
-	sender := s.senders.get(source)
+	sender := s.senders.Get(source)
 	// Large events cost more, so that size is no way around the rate.
 	if err := sender.allowance.WaitN(ctx, 1+len(request.GetData().GetValue())>>12); err != nil {
 		return nil, status.Error(codes.ResourceExhausted, "too many events; send this one again later")

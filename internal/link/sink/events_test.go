@@ -93,16 +93,3 @@ func TestFloodingMachineUsesUpOnlyItsOwnAllowance(t *testing.T) {
 		assert.Equal(t, map[string]int{"fd00::1": eventBurst, "fd00::2": 1}, handled)
 	})
 }
-
-func TestQuietSourcesAreForgotten(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		table := sources[int]{create: func() *int { return new(int) }}
-		busy, quiet := netip.MustParseAddr("fd00::1"), netip.MustParseAddr("fd00::2")
-		*table.get(busy), *table.get(quiet) = 1, 1
-		for range 2 {
-			time.Sleep(forgetSourceAfter + time.Second)
-			assert.Equal(t, 1, *table.get(busy))
-		}
-		assert.Zero(t, *table.get(quiet))
-	})
-}

@@ -37,29 +37,21 @@ func (l *Logs) Serve(ctx context.Context, listener net.Listener, identify func(s
 	defer context.AfterFunc(l.closed, stop)()
 	context.AfterFunc(ctx, func() { listener.Close() })
 
-	allowances := &sources[rate.Limiter]{create: newLogAllowance}
-	limited := link.LimitPerSource(listener, maxConnsPerSource)
+	allowances := link.Allowances(logBytesPerSecond, logBurst)
+	limited := link.LimitPerSource(ctx, listener, maxConnsPerSource)
 	for {
 		conn, err := limited.Accept()
-		if err != nil {
-			select {
-			case <-ctx.Done():
-				return nil
-			default:
-				return fmt.Errorf("the kernel log sink stopped: %w", err)
-			}
+		if err != nil && ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("the kernel log sink stopped: %w", err)
 		}
 		receivers.Go(func() { l.receive(ctx, conn, allowances, identify) })
 	}
 }
 
-func newLogAllowance() *rate.Limiter {
-	return rate.NewLimiter(logBytesPerSecond, logBurst)
-}
-
-func (l *Logs) receive(ctx context.Context, conn net.Conn, allowances *sources[rate.Limiter], identify func(netip.Addr) (string, bool)) {
+func (l *Logs) receive(ctx context.Context, conn net.Conn, allowances *link.PerSource[rate.Limiter], identify func(netip.Addr) (string, bool)) {
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
 	source := link.Source(conn.RemoteAddr())
 	buffer := make([]byte, logReadSize)
@@ -77,7 +69,7 @@ func (l *Logs) receive(ctx context.Context, conn net.Conn, allowances *sources[r
 			l.append(machineID, redact.Text(redact.Everything, lines))
 		}
 		// Half a line is dropped with its connection; Talos sends it again in full.
-		if err != nil || allowances.get(source).WaitN(ctx, max(size, minLogReadCost)) != nil {
+		if err != nil || allowances.Get(source).WaitN(ctx, max(size, minLogReadCost)) != nil {
 			return
 		}
 	}

@@ -17,7 +17,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/time/rate"
+
+	"github.com/roostmetal/roost/internal/link"
 )
 
 func openLogs(t *testing.T, dir string) *Logs {
@@ -159,7 +160,7 @@ func TestFloodingLogIsMadeToWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		logs := openLogs(t, t.TempDir())
 		machineEnd, sinkEnd := net.Pipe()
-		allowances := &sources[rate.Limiter]{create: newLogAllowance}
+		allowances := link.Allowances(logBytesPerSecond, logBurst)
 		go logs.receive(t.Context(), sinkEnd, allowances, func(netip.Addr) (string, bool) { return "m", true })
 
 		require.NoError(t, machineEnd.SetDeadline(time.Now().Add(time.Second))) // of the bubble's clock

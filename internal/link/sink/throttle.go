@@ -19,13 +19,11 @@ const (
 // is read whole before it is weighed, and one that is refused costs its sender nothing.
 type throttledListener struct {
 	net.Listener
-	allowances *sources[rate.Limiter]
+	allowances *link.PerSource[rate.Limiter]
 }
 
 func throttle(inner net.Listener) net.Listener {
-	return throttledListener{inner, &sources[rate.Limiter]{create: func() *rate.Limiter {
-		return rate.NewLimiter(eventBytesPerSecond, eventByteBurst)
-	}}}
+	return throttledListener{inner, link.Allowances(eventBytesPerSecond, eventByteBurst)}
 }
 
 func (l throttledListener) Accept() (net.Conn, error) {
@@ -40,14 +38,14 @@ func (l throttledListener) Accept() (net.Conn, error) {
 
 type throttledConn struct {
 	net.Conn
-	allowances *sources[rate.Limiter]
+	allowances *link.PerSource[rate.Limiter]
 	closed     context.Context
 	close      context.CancelFunc
 }
 
 // Read waits before it reads, and pays afterwards, so that closing a connection cancels no debt.
 func (c *throttledConn) Read(buffer []byte) (int, error) {
-	allowance := c.allowances.get(link.Source(c.RemoteAddr()))
+	allowance := c.allowances.Get(link.Source(c.RemoteAddr()))
 	if allowance.Wait(c.closed) != nil {
 		return 0, net.ErrClosed
 	}

@@ -12,7 +12,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -20,7 +19,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -56,24 +54,16 @@ type Trust struct {
 // and returns nil. trustOf returns the Trust of the cluster that a source is a member of;
 // any other source does not get past the TLS handshake.
 func Serve(ctx context.Context, listener net.Listener, trustOf func(source netip.Addr) (Trust, bool)) error {
-	service := &trustd{trustOf: trustOf, key: pki.NewKey()}
-	server := link.NewGRPCServer(
-		grpc.Creds(credentials.NewTLS(&tls.Config{
-			MinVersion:             tls.VersionTLS13,
-			GetCertificate:         service.greet,
-			SessionTicketsDisabled: true, // a machine can move to another cluster
-		})),
-		grpc.MaxRecvMsgSize(maxSigningRequest),
-		grpc.MaxHeaderListSize(8<<10),
-		grpc.MaxConcurrentStreams(2),
-		grpc.ConnectionTimeout(30*time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute}),
-	)
-	security.RegisterSecurityServiceServer(server, service)
-	if err := link.ServeGRPC(ctx, server, link.LimitPerSource(listener, maxTrustdConns)); err != nil {
-		return fmt.Errorf("trustd stopped: %w", err)
+	t := &trustd{trustOf: trustOf, key: pki.NewKey()}
+	service := link.GRPCService{
+		Name: "trustd", MaxConns: maxTrustdConns, MaxStreams: 2, MaxRequestBytes: maxSigningRequest,
+		Register: func(r grpc.ServiceRegistrar) { security.RegisterSecurityServiceServer(r, t) },
 	}
-	return nil
+	return service.Serve(ctx, listener, grpc.Creds(credentials.NewTLS(&tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		GetCertificate:         t.greet,
+		SessionTicketsDisabled: true, // a machine can move to another cluster
+	})))
 }
 
 type trustd struct {
