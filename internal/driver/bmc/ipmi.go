@@ -59,19 +59,19 @@ func openIPMI(ctx context.Context, t bmcconfig.Target) (session, error) {
 			return &ipmiSession{ctx, t, client}, nil
 		}
 		screen.hangUp()
-		// go-ipmi passes on the cause of a failed login only as text.
-		switch text := err.Error(); {
-		case screen.lastRefusal() == types.RmcpStatusCodeInvalidRole, screen.lastRefusal() == types.RmcpStatusCodeUnauthorizedRoleOfPriLevel:
+		switch step, refusal := screen.progress(); {
+		case refusal == types.RmcpStatusCodeInvalidRole, refusal == types.RmcpStatusCodeUnauthorizedRoleOfPriLevel:
 			// Some BMCs count this as a failed login.
 			return nil, fmt.Errorf("%w (%w)", ErrCredentials, lacksPrivilege(privilege))
-		case strings.Contains(text, "Open Session failed") && screen.lastRefusal() == types.RmcpStatusCodeNoResToCreateSess:
+		case step == openingSession && refusal == types.RmcpStatusCodeNoResToCreateSess:
 			return nil, fmt.Errorf("%w: all of its sessions are in use", ErrUnreachable)
-		case strings.Contains(text, "Open Session failed"):
-		case strings.Contains(text, ipmi.ErrRAKPAuthentication.Error()):
+		case step == openingSession: // it may take the next suite
+		// go-ipmi offers nothing but text here: Connect formats this error with %v, so errors.Is cannot find it.
+		case strings.Contains(err.Error(), ipmi.ErrRAKPAuthentication.Error()):
 			return nil, ErrCredentials
-		case screen.lastRefusal() != types.RmcpStatusCodeNoErrors:
-			return nil, fmt.Errorf("%w (%v)", ErrCredentials, screen.lastRefusal())
-		case strings.Contains(text, "SetSessionPrivilegeLevel") && isIPMIRefusal(err):
+		case refusal != types.RmcpStatusCodeNoErrors:
+			return nil, fmt.Errorf("%w (%v)", ErrCredentials, refusal)
+		case step == authenticating && isIPMIRefusal(err): // of the first command, which sets the privilege level
 			return nil, lacksPrivilege(privilege)
 		default:
 			return nil, fmt.Errorf("%w over IPMI; check the address, that IPMI over LAN is enabled, and that UDP gets through", ErrUnreachable)

@@ -25,8 +25,17 @@ type screen struct {
 	mu                    sync.Mutex
 	hello                 []byte // our RAKP 1
 	signingKey, cipherKey []byte
+	step                  loginStep
 	refusal               types.RmcpStatusCode
 }
+
+// loginStep is how far a login has come. It is zero until the BMC has said what it can do.
+type loginStep int
+
+const (
+	openingSession loginStep = iota + 1
+	authenticating
+)
 
 // Offsets in an RMCP+ datagram, and in the RAKP messages that it carries.
 const (
@@ -47,17 +56,22 @@ func (s *screen) hangUp() {
 	}
 }
 
-func (s *screen) lastRefusal() types.RmcpStatusCode {
+// progress tells why a login failed, which go-ipmi passes on only as text.
+func (s *screen) progress() (step loginStep, lastRefusal types.RmcpStatusCode) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.refusal
+	return s.step, s.refusal
 }
 
 func (s *screen) Write(datagram []byte) (int, error) {
-	if len(datagram) > payloadAt+roleAt && types.AuthType(datagram[rmcpHeader]) == types.AuthTypeRMCPPlus &&
-		types.PayloadType(datagram[payloadTypeAt]) == types.PayloadTypeRAKPMessage1 {
+	if len(datagram) > payloadAt+roleAt && types.AuthType(datagram[rmcpHeader]) == types.AuthTypeRMCPPlus {
 		s.mu.Lock()
-		s.hello = slices.Clone(datagram[payloadAt:])
+		switch types.PayloadType(datagram[payloadTypeAt]) {
+		case types.PayloadTypeRmcpOpenSessionRequest:
+			s.step = openingSession
+		case types.PayloadTypeRAKPMessage1:
+			s.step, s.hello = authenticating, slices.Clone(datagram[payloadAt:])
+		}
 		s.mu.Unlock()
 	}
 	return s.Conn.Write(datagram)

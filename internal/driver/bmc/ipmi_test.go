@@ -2,7 +2,6 @@ package bmc
 
 import (
 	"fmt"
-	"github.com/roostmetal/roost/proto/roost"
 	"net"
 	"os"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	"github.com/roostmetal/roost/internal/testkit/testtool"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -73,10 +73,10 @@ func startIPMI(t *testing.T) (config bmcconfig.Config, dir string) {
 			t.Log(&output)
 		}
 	})
-	require.Eventually(t, func() bool {
+	testtool.Await(t, "ipmi_sim to answer", func() bool {
 		_, err := newClient(t, config).Power(t.Context())
 		return err == nil
-	}, time.Minute, 20*time.Millisecond)
+	})
 	return config, dir
 }
 
@@ -130,6 +130,25 @@ func TestAnIPMIOperator(t *testing.T) {
 	require.ErrorContains(t, err, "?privilegelevel=OPERATOR")
 	config.Address += "?privilegelevel=OPERATOR"
 	require.NoError(t, newClient(t, config).PowerOn(t.Context()))
+}
+
+func TestARefusedIPMISessionIsExplained(t *testing.T) {
+	config, _ := startIPMI(t)
+	for refusal, want := range map[types.RmcpStatusCode]string{
+		types.RmcpStatusCodeNoResToCreateSess:  "all of its sessions are in use",
+		types.RmcpStatusCodeNoCipherSuiteMatch: "with cipher suite 3 or 17",
+	} {
+		refusing := config
+		refusing.Address = relay(t, config.Address, new(logins), func(answer []byte) [][]byte {
+			if answer[rmcpHeader] == 6 && types.PayloadType(answer[payloadTypeAt]) == types.PayloadTypeRmcpOpenSessionResponse {
+				answer[payloadAt+statusAt] = byte(refusal)
+			}
+			return nil
+		})
+		_, err := newClient(t, refusing).Power(t.Context())
+		require.ErrorIs(t, err, ErrUnreachable)
+		require.ErrorContains(t, err, want)
+	}
 }
 
 // logins has their count, and the privilege that the last one asked for.

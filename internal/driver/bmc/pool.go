@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
+	"github.com/roostmetal/roost/internal/util/tasks"
 )
 
 // The kinds of failure that callers tell apart.
@@ -29,10 +30,7 @@ var (
 )
 
 // BMCs lock an account after as few as three wrong passwords, which most forget within minutes.
-var (
-	refusalPauses = []time.Duration{10 * time.Minute, time.Hour, 6 * time.Hour}
-	outagePauses  = []time.Duration{time.Second, 2 * time.Second, 5 * time.Second, 15 * time.Second, 30 * time.Second, time.Minute}
-)
+var refusalPauses = []time.Duration{10 * time.Minute, time.Hour, 6 * time.Hour}
 
 // Pool holds the queues and the back-off of all BMCs. The zero value is ready; a process needs one.
 type Pool struct {
@@ -137,8 +135,8 @@ func (p *Pool) record(key login, err error) error {
 		err = fmt.Errorf("%w; correct them, or they are tried again at %s (no sooner, so as not to lock the account)",
 			err, now.Add(pause).UTC().Format("15:04 MST"))
 	case errors.Is(err, ErrUnreachable), errors.Is(err, ErrCertificate):
-		pause = outagePauses[min(s.outages, len(outagePauses)-1)]
 		s.outages++
+		pause = tasks.PauseAfter(s.outages, time.Second, time.Minute)
 	default:
 		return err
 	}

@@ -59,6 +59,7 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 	if to.Scheme != g.origin.Scheme || !strings.EqualFold(to.Hostname(), g.origin.Hostname()) || port != g.origin.Port() {
 		return nil, fmt.Errorf("it points to %s://%s, which is not followed; if that is the BMC, correct the address", to.Scheme, tidy(to.Host))
 	}
+	retry := tasks.NewBackoff(100*time.Millisecond, time.Second)
 	for try := 1; ; try++ {
 		response, err := g.exchange(request)
 		if err != nil {
@@ -74,7 +75,7 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 			return response, nil
 		}
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-		pause := time.Duration(min(seconds, 10))*time.Second + time.Duration(try)*100*time.Millisecond
+		pause := time.Duration(min(seconds, 10))*time.Second + retry.NextBackOff()
 		if try == busyTries || !tasks.Sleep(request.Context(), pause) {
 			return nil, fmt.Errorf("%w: it says that it is busy", ErrUnreachable)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"github.com/roostmetal/roost/proto/roost"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
 	sim "github.com/roostmetal/roost/internal/sim/redfish"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 const (
@@ -230,7 +230,8 @@ func TestAnOutageIsMetWithGrowingPauses(t *testing.T) {
 	})
 	down.Store(true)
 	var err error
-	for range outagePauses {
+	const outages = 8 // enough to reach the longest pause
+	for range outages {
 		r.pool.clockSkew += time.Minute
 		_, err = c.Power(t.Context())
 		require.ErrorIs(t, err, ErrUnreachable)
@@ -238,7 +239,7 @@ func TestAnOutageIsMetWithGrowingPauses(t *testing.T) {
 	down.Store(false)
 	_, again := c.Power(t.Context())
 	require.Equal(t, err, again)
-	require.EqualValues(t, len(outagePauses), tries.Load())
+	require.EqualValues(t, outages, tries.Load())
 
 	r.pool.clockSkew += time.Minute
 	gone, cancel := context.WithCancel(t.Context())

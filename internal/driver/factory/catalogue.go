@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/roostmetal/roost/internal/model/version"
@@ -20,43 +19,21 @@ const (
 	maxLists      = 256
 )
 
-// cache holds the factory's lists by their paths.
-type cache struct {
-	mu    sync.Mutex
-	lists map[string]cachedList
-}
-
 type cachedList struct {
 	json []byte
 	read time.Time
 }
 
-func (c *cache) get(path string) (cachedList, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	list, ok := c.lists[path]
-	return list, ok
-}
-
-func (c *cache) put(path string, reply []byte) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.lists == nil || len(c.lists) >= maxLists {
-		c.lists = map[string]cachedList{}
-	}
-	c.lists[path] = cachedList{reply, time.Now()}
-}
-
 // list reads one of the catalogue's lists. An old copy is better than none.
 func list[T any](ctx context.Context, f *Factory, what, path string) (items []T, err error) {
-	kept, have := f.cache.get(path)
+	kept, have := f.lists.Get(path)
 	if !have || time.Since(kept.read) > catalogueLife {
 		reply, err := f.call(ctx, http.MethodGet, nil, path)
 		if err == nil && json.Unmarshal(reply, &items) != nil {
 			items, err = nil, f.strange("a list of "+what)
 		}
 		if err == nil {
-			f.cache.put(path, reply)
+			f.lists.Add(path, cachedList{reply, time.Now()})
 			return items, nil
 		}
 		if !have || !errors.Is(err, ErrUnavailable) {
@@ -124,11 +101,6 @@ func (f *Factory) find(ctx context.Context, talos version.Version, kind string, 
 		}
 	}
 	return found, nil
-}
-
-func (f *Factory) checkExtensions(ctx context.Context, talos version.Version, wanted []string) error {
-	_, err := f.find(ctx, talos, "extension", wanted)
-	return err
 }
 
 // presentNames maps the former names of extensions to those that the factory tries when a release

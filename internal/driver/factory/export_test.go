@@ -2,8 +2,9 @@ package factory
 
 // AgeCatalogue makes every cached list due for reading again.
 func (f *Factory) AgeCatalogue() {
-	for path, kept := range f.cache.lists {
+	for _, path := range f.lists.Keys() {
+		kept, _ := f.lists.Get(path)
 		kept.read = kept.read.Add(-2 * catalogueLife)
-		f.cache.lists[path] = kept
+		f.lists.Add(path, kept)
 	}
 }

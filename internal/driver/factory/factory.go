@@ -18,6 +18,8 @@ import (
 	"slices"
 	"strings"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/model/version"
@@ -35,7 +37,7 @@ type Factory struct {
 	base     *url.URL
 	pxe      *url.URL
 	registry string
-	cache    cache
+	lists    *lru.Cache[string, cachedList] // the catalogue, by path
 }
 
 // Option changes where a factory's products are found. An empty value keeps the default.
@@ -77,6 +79,7 @@ func New(rawURL string, options ...Option) (*Factory, error) {
 		return nil, errors.New("the image factory must be a URL such as https://factory.talos.dev")
 	}
 	f := &Factory{base: base, pxe: base, registry: base.Host}
+	f.lists, _ = lru.New[string, cachedList](maxLists) // fails only for a size below 1
 	if base.Host == publicHost {
 		f.pxe = &url.URL{Scheme: "https", Host: "pxe." + publicHost}
 	}
@@ -167,7 +170,8 @@ func (f *Factory) prepare(ctx context.Context, recipe fleet.Recipe) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
-	return schematic, f.checkExtensions(ctx, recipe.Talos, extensions)
+	_, err = f.find(ctx, recipe.Talos, "extension", extensions)
+	return schematic, err
 }
 
 // Resolve checks an order against the factory's catalogue, and fills in what it leaves open. It
@@ -186,7 +190,7 @@ func (f *Factory) Resolve(ctx context.Context, o media.Order) (media.Order, erro
 		return media.Order{}, err
 	}
 	o.Extensions = media.FullNames(o.Extensions)
-	if err := f.checkExtensions(ctx, o.Talos, o.Extensions); err != nil {
+	if _, err := f.find(ctx, o.Talos, "extension", o.Extensions); err != nil {
 		return media.Order{}, err
 	}
 	if o.Overlay.Name == "" {

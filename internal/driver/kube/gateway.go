@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -146,11 +147,7 @@ func (g *Gateway) candidates() []netip.Addr {
 	addresses := g.controlPlanes()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for address, at := range g.failed {
-		if time.Since(at) > shunFor {
-			delete(g.failed, address)
-		}
-	}
+	maps.DeleteFunc(g.failed, func(_ netip.Addr, at time.Time) bool { return time.Since(at) > shunFor })
 	slices.SortStableFunc(addresses, func(a, b netip.Addr) int { return g.failed[a].Compare(g.failed[b]) })
 	return addresses
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/pin/tftp/v3"
 	"github.com/stretchr/testify/require"
@@ -83,7 +82,7 @@ func TestTFTPOutlivesDamagedRequests(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, loaderFiles["snponly.efi"], content)
 	}
-	require.Eventually(t, func() bool { return strings.Contains(s.trail.String(), "TFTP: sent snponly.efi") }, time.Minute, time.Millisecond)
+	testtool.Await(t, "the transfer to be reported", func() bool { return strings.Contains(s.trail.String(), "TFTP: sent snponly.efi") })
 }
 
 // receiver is a client on loopback that takes whatever is sent.

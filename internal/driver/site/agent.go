@@ -40,6 +40,7 @@ func (s *Site) takeCommands(ctx context.Context, service roost.MetalAgentService
 	var running tasks.Group
 	defer running.Wait()
 	defer cancel()
+	retry := tasks.NewBackoff(250*time.Millisecond, time.Second)
 	for connected, everConnected, complained := false, false, false; ; {
 		call, done := context.WithTimeout(ctx, callTimeout)
 		reply, err := service.TakeCommands(call, &roost.TakeCommandsRequest{NetworkBoot: s.ServesBoot(), Greeting: !connected})
@@ -56,10 +57,11 @@ func (s *Site) takeCommands(ctx context.Context, service roost.MetalAgentService
 				logger.Warn("cannot reach Roost; still trying", "error", err)
 			}
 			connected, complained = false, true
-			tasks.Sleep(ctx, time.Second)
+			retry.Sleep(ctx)
 		case !connected:
 			logger.Info("connected to Roost", "site", reply.Site)
 			connected, everConnected, complained = true, true, false
+			retry.Reset()
 		}
 		for _, command := range reply.GetCommands() {
 			running.Go(func() {

@@ -17,7 +17,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/util/tasks"
-	"github.com/roostmetal/roost/proto/talos/machine"
 	"github.com/roostmetal/roost/proto/talos/resources"
 )
 
@@ -25,22 +24,23 @@ import (
 const labelsKey = "0x0c"
 
 func (n *node) Version(ctx context.Context) (version.Version, error) {
-	info, err := n.versionInfo(ctx)
-	if err != nil {
-		return version.Version{}, err
-	}
-	return version.Parse(Text(info.GetTag()))
+	var h fleet.Hardware
+	err := n.readVersion(ctx, &h)
+	return h.Talos, err
 }
 
-func (n *node) versionInfo(ctx context.Context) (*machine.VersionInfo, error) {
+func (n *node) readVersion(ctx context.Context, h *fleet.Hardware) error {
 	reply, err := n.machine.Version(ctx, &emptypb.Empty{})
 	if err != nil {
-		return nil, plain(err)
+		return plain(err)
 	}
 	if len(reply.Messages) == 0 {
-		return nil, errors.New("the machine reports no version")
+		return errors.New("the machine reports no version")
 	}
-	return reply.Messages[0].Version, nil
+	info := reply.Messages[0].Version
+	h.Arch = Text(info.GetArch())
+	h.Talos, err = version.Parse(Text(info.GetTag()))
+	return err
 }
 
 // Hardware reads the parts at the same time, so that a far machine costs few round trips.
@@ -62,18 +62,13 @@ func (n *node) Disks(ctx context.Context) ([]fleet.Disk, error) {
 }
 
 func (n *node) readSystem(ctx context.Context, h *fleet.Hardware) error {
-	info, err := n.versionInfo(ctx)
-	if err != nil {
+	if err := n.readVersion(ctx, h); err != nil {
 		return err
 	}
-	if h.Talos, err = version.Parse(Text(info.GetTag())); err != nil {
-		return err
-	}
-	h.Arch = Text(info.GetArch())
 	var p resources.PlatformMetadataSpec
 	var s resources.SecurityStateSpec
 	var system resources.SystemInformationSpec
-	err = errors.Join(
+	err := errors.Join(
 		n.get(ctx, resources.NamespaceHardware, resources.TypeSystemInformation, resources.IDSystemInformation, &system),
 		n.get(ctx, resources.NamespaceRuntime, resources.TypePlatformMetadata, resources.IDPlatformMetadata, &p),
 		n.get(ctx, resources.NamespaceRuntime, resources.TypeSecurityState, resources.IDSecurityState, &s))

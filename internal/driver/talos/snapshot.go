@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/roostmetal/roost/proto/talos/common"
 	"github.com/roostmetal/roost/proto/talos/machine"
@@ -115,11 +113,7 @@ func RestoreEtcd(ctx context.Context, conn grpc.ClientConnInterface, snapshot fu
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	_, err := c.Bootstrap(ctx, &machine.BootstrapRequest{RecoverEtcd: true})
-	if status.Code(err) == codes.AlreadyExists {
-		return nil
-	}
-	return outcome(err)
+	return bootstrap(ctx, c, &machine.BootstrapRequest{RecoverEtcd: true})
 }
 
 func upload(ctx context.Context, c machine.MachineServiceClient, snapshot func(io.Writer) error) error {
