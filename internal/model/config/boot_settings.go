@@ -16,12 +16,11 @@ type BootSettings struct {
 // ReadBootSettings returns Talos's defaults for a config that is partial or cannot be read.
 func ReadBootSettings(data []byte) BootSettings {
 	ds, err := parseDocuments(data)
-	i := ds.index(documentID{})
-	if err != nil || i < 0 {
+	if err != nil {
 		return BootSettings{}
 	}
-	install := ds[i].at("machine", "install")
-	settings := BootSettings{GRUBUsesImageArgs: install.at("grubUseUKICmdline").isTrue(), EtcdImage: ds[i].at(etcdImagePath...).str()}
+	install := ds.main().at("machine", "install")
+	settings := BootSettings{GRUBUsesImageArgs: install.at("grubUseUKICmdline").isTrue(), EtcdImage: ds.main().at(etcdImagePath...).str()}
 	for _, arg := range install.at("extraKernelArgs").elements() {
 		settings.ExtraKernelArgs = append(settings.ExtraKernelArgs, arg.str())
 	}
@@ -32,7 +31,7 @@ func ReadBootSettings(data []byte) BootSettings {
 // it. Both are empty if none does.
 func PinnedEtcd(patches []*Patch) (image, patchName string) {
 	removesImage := func(d deletion) bool {
-		return d.key == "" && len(d.path) <= len(etcdImagePath) && slices.Equal(d.path, etcdImagePath[:len(d.path)])
+		return d.key == "" && hasPrefix(etcdImagePath, d.path...)
 	}
 	for _, patch := range patches {
 		for _, document := range patch.documents {

@@ -34,9 +34,8 @@ func Compare(before, after []byte, talos version.Version) Change {
 	if bytes.Equal(before, after) {
 		return Change{}
 	}
-	old, oldErr := parseDocuments(before)
-	current, err := parseDocuments(after)
-	if oldErr != nil || err != nil {
+	old, current, err := parseChange(before, after)
+	if err != nil {
 		unreadable := []string{"(unreadable config)"}
 		return Change{NeedsReboot: true, RefusedLive: talos.Minor <= lastMinorThatRefuses, RisksLink: true, Paths: unreadable, Unprovable: unreadable}
 	}

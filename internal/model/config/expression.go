@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
@@ -182,8 +181,8 @@ type phrase struct {
 
 // Every machine of a cluster has the same expressions, so each is compiled once.
 var (
-	environments = sync.OnceValue(func() *lru.Cache[dialect, *cel.Env] { return newCache[dialect, *cel.Env](64) })
-	verdicts     = sync.OnceValue(func() *lru.Cache[phrase, error] { return newCache[phrase, error](256) })
+	environments = newCache[dialect, *cel.Env](64)
+	verdicts     = newCache[phrase, error](256)
 )
 
 func newCache[K comparable, V any](size int) *lru.Cache[K, V] {
@@ -192,13 +191,13 @@ func newCache[K comparable, V any](size int) *lru.Cache[K, V] {
 }
 
 func (p phrase) compile() error {
-	env, built := environments().Get(p.dialect)
+	env, built := environments.Get(p.dialect)
 	if !built {
 		var err error
 		if env, err = p.newEnvironment(); err != nil {
 			return err
 		}
-		environments().Add(p.dialect, env)
+		environments.Add(p.dialect, env)
 	}
 	checked, issues := env.Compile(p.text)
 	if issues.Err() != nil {
@@ -215,10 +214,10 @@ func (l *language) judge(s setting) {
 		return
 	}
 	p := phrase{dialect{l, s.draft.in.Talos}, s.text()}
-	err, known := verdicts().Get(p)
+	err, known := verdicts.Get(p)
 	if !known {
 		err = p.compile()
-		verdicts().Add(p, err)
+		verdicts.Add(p, err)
 	}
 	if err == nil {
 		return

@@ -32,10 +32,7 @@ func ReadFacts(data []byte) (*Facts, error) {
 }
 
 func (ds documents) facts(bytes int) *Facts {
-	var main *value
-	if i := ds.index(documentID{}); i >= 0 {
-		main = ds[i]
-	}
+	main := ds.main()
 	f := &Facts{size: ds.size(bytes), volumes: ds.volumes(main), addressing: ds.addressing(main), newEtcd: newEtcdFlag(main)}
 	f.identities = append(ds.names(main), f.addressing.identities()...)
 	f.filters, f.diskClaims = ds.addressFilters(main), ds.diskClaims(main)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/internal/testkit/testtool"
+	"github.com/roostmetal/roost/internal/util/yamlfile"
 )
 
 // fixedSecrets look like nothing, but give stable output. Each holds "s3cret" for leak checks.
@@ -133,4 +134,10 @@ func (j judge) validate(config []byte) error {
 func requireSame(tb testing.TB, want, got []byte) {
 	tb.Helper()
 	require.Equal(tb, string(parsed(tb, want).encode()), string(parsed(tb, got).encode()))
+}
+
+// trialOfNew is Trial for a new cluster, without the facts.
+func trialOfNew(talos, kubernetes version.Version, controlPlane bool, patches []*Patch) (yamlfile.Problems, error) {
+	_, warnings, err := Trial(version.ContractFor(talos), talos, kubernetes, controlPlane, patches)
+	return warnings, err
 }

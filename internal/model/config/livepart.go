@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/roostmetal/roost/internal/model/version"
@@ -11,25 +10,19 @@ import (
 // kept as it is in before, so that Talos takes the result in try mode. If nothing is refused, it
 // returns after itself.
 func LivePart(before, after []byte, talos version.Version) ([]byte, error) {
-	old, err := parseDocuments(before)
+	old, current, err := parseChange(before, after)
 	if err != nil {
-		return nil, fmt.Errorf("reading the running config: %w", err)
+		return nil, err
 	}
-	current, err := parseDocuments(after)
-	if err != nil {
-		return nil, fmt.Errorf("reading the new config: %w", err)
-	}
-	oldAt, at := old.index(documentID{}), current.index(documentID{})
-	if oldAt < 0 || at < 0 {
+	wanted := current.main()
+	if old.main() == nil || wanted == nil {
 		return after, nil
 	}
-
-	main := keepRefused(old[oldAt], current[at], talos)
-	if main == current[at] {
+	main := keepRefused(old.main(), wanted, talos)
+	if main == wanted {
 		return after, nil
 	}
-	wanted := current[at]
-	current[at] = main
+	current[current.index(documentID{})] = main
 	for _, s := range successors {
 		if !main.at(s.key...).equal(wanted.at(s.key...)) {
 			current = s.keep(old, current)
@@ -52,7 +45,7 @@ var successors = []successor{
 
 func (s successor) keep(old, current documents) documents {
 	if at := current.index(documentID{}); s.otherKey != nil {
-		current[at] = current[at].with(old[old.index(documentID{})].at(s.otherKey...), s.otherKey...)
+		current[at] = current[at].with(old.main().at(s.otherKey...), s.otherKey...)
 	}
 	current = slices.DeleteFunc(current, func(body *value) bool { return identify(body).kind == s.kind })
 	for _, body := range old {

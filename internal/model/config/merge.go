@@ -208,5 +208,5 @@ func (del deletion) from(body *value, s *shape) (*value, bool) {
 		}
 		s = s.child(key)
 	}
-	return body.without(del.path...), true
+	return body.with(nil, del.path...), true
 }

@@ -1,3 +1,12 @@
+// Package config makes Talos machine configurations: secrets, generation, patches and diffs.
+//
+// It does no I/O. Render is a pure function: equal inputs give equal bytes, in every release
+// that knows the input's renderer version. Patches merge as they do in talosctl, apart from the
+// differences listed in docs/patches.md, and no patch can change a field that identifies the
+// cluster or keeps the machine's link.
+//
+// Whatever is wrong with a patch is reported as yamlfile.Problems, with the patch's name and
+// line. Problems name keys and never quote values, which may be secret.
 package config
 
 import (
@@ -122,12 +131,6 @@ func Render(in Input) (*Rendered, error) {
 		Hostname:        d.hostname().str(),
 		Facts:           d.documents.facts(len(data)),
 	}, nil
-}
-
-// Check is Trial for a new cluster, without the facts.
-func Check(talos, kubernetes version.Version, controlPlane bool, patches []*Patch) (warnings yamlfile.Problems, err error) {
-	_, warnings, err = Trial(version.ContractFor(talos), talos, kubernetes, controlPlane, patches)
-	return warnings, err
 }
 
 // Trial reports what Render would say of these patches, with no real secrets or machine. It costs

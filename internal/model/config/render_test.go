@@ -221,7 +221,7 @@ var invalidConfigs = []struct {
 
 func TestValidation(t *testing.T) {
 	for _, tt := range invalidConfigs {
-		_, err := Check(judgeVersion, version.MustParse("1.34.0"), !tt.worker, input(t, 12, tt.patch).Patches)
+		_, err := trialOfNew(judgeVersion, version.MustParse("1.34.0"), !tt.worker, input(t, 12, tt.patch).Patches)
 		require.ErrorContains(t, err, tt.want)
 		problem := yamlfile.AsProblems("", err)[0]
 		assert.True(t, problem.File == "p1.yaml" && problem.Line > 0 && problem.Fix != "", problem)
@@ -316,7 +316,7 @@ func BenchmarkLargePatch(b *testing.B) {
 	before, after := render(b, in).Data, render(b, input(b, 12, largePatch("b"))).Data
 	for name, work := range map[string]func(){
 		"parse":   func() { _, _ = ParsePatch("large", source) },
-		"check":   func() { _, _ = Check(in.Talos, in.Kubernetes.Kubelet, true, in.Patches) },
+		"check":   func() { _, _ = trialOfNew(in.Talos, in.Kubernetes.Kubelet, true, in.Patches) },
 		"render":  func() { render(b, in) },
 		"diff":    func() { Diff(before, after) },
 		"compare": func() { Compare(before, after, version.MustParse("1.12.6")) },

@@ -53,7 +53,7 @@ var scalarTypes = map[string]*scalarType{
 	"endpoint":      checked("an IP address and a port", "write it as 192.0.2.1:51820", parses(netip.ParseAddrPort)),
 	"url":           checked("a URL", "write it as scheme://host/path", isURL),
 	"base64":        checked("base64", "encode the PEM text with base64", parses(base64.StdEncoding.DecodeString)),
-	"bytes":         checked("a size", "write it as 100GB or 1TiB", parses(humanize.ParseBytes)),
+	"bytes":         checked("a size", "write it as 100GB or 1TiB", isSize),
 	"sizeCondition": checked("a size or a comparison", `write it as 100GB or ">= 1TB"`, isSizeCondition),
 }
 

@@ -91,11 +91,7 @@ func (Secrets) LogValue() slog.Value { return slog.StringValue(redacted) }
 func (s *Secrets) MachineToken() string { return s.Trustd.Token }
 
 // Authority is a certificate authority that can sign.
-type Authority struct {
-	pki.Pair
-	// PEM is the certificate.
-	PEM []byte
-}
+type Authority = pki.Pair
 
 // TalosCA returns the authority of the Talos API.
 func (s *Secrets) TalosCA() (*Authority, error) { return s.Certs.OS.authority("certs.os") }
@@ -244,7 +240,7 @@ func (p KeyPair) authority(name string) (*Authority, error) {
 	if public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool }); !ok || !public.Equal(certificate.PublicKey) {
 		return nil, fmt.Errorf("%s.key is not the key of %[1]s.crt", name)
 	}
-	return &Authority{Pair: pki.Pair{Certificate: certificate, Key: key}, PEM: p.Certificate}, nil
+	return &Authority{Certificate: certificate, Key: key}, nil
 }
 
 func parseKey(text PEM) (crypto.Signer, bool) {

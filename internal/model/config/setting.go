@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -93,12 +92,7 @@ func (s setting) set() bool {
 func (s setting) isTrue() bool { return s.value.isTrue() }
 
 // text is what the machine will read, with secrets filled in. No problem may quote it.
-func (s setting) text() string {
-	if s.value == nil {
-		return ""
-	}
-	return cmp.Or(s.value.secret, s.value.text)
-}
+func (s setting) text() string { return s.value.plain() }
 
 // readable is false of text that names a secret whose value is not at hand.
 func (s setting) readable() bool { return !strings.Contains(s.text(), referenceStart) }

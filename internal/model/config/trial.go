@@ -27,13 +27,9 @@ func ChangedProxyVariables(before, after []byte) ([]string, error) {
 	if !slices.ContainsFunc(proxyVariables, mentioned) {
 		return nil, nil
 	}
-	old, err := parseDocuments(before)
+	old, current, err := parseChange(before, after)
 	if err != nil {
-		return nil, fmt.Errorf("reading the running config: %w", err)
-	}
-	current, err := parseDocuments(after)
-	if err != nil {
-		return nil, fmt.Errorf("reading the new config: %w", err)
+		return nil, err
 	}
 	return slices.DeleteFunc(slices.Clone(proxyVariables), func(name string) bool { return old.variable(name).equal(current.variable(name)) }), nil
 }
@@ -72,18 +68,7 @@ func WithVariables(data []byte, names []string, next NextBoot) ([]byte, error) {
 }
 
 func (ds documents) variable(name string) *value {
-	if setting := ds.get("EnvironmentConfig", "").at("variables", name); setting != nil {
-		return setting
-	}
-	return ds.machine().at("env", name)
-}
-
-// machine returns that section of the main document, or nil.
-func (ds documents) machine() *value {
-	if at := ds.index(documentID{}); at >= 0 {
-		return ds[at].at("machine")
-	}
-	return nil
+	return cmp.Or(ds.get("EnvironmentConfig", "").at("variables", name), ds.main().at("machine", "env", name))
 }
 
 func variableAmong(kernelArgs []string, name string) (setting string) {
@@ -103,7 +88,7 @@ func ReliesOnTimeServers(data []byte) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("reading the config: %w", err)
 	}
-	section, document := ds.machine().at("time"), ds.get("TimeSyncConfig", "")
+	section, document := ds.main().at("machine", "time"), ds.get("TimeSyncConfig", "")
 	turnedOff := document.at("enabled") != nil && !document.at("enabled").isTrue()
 	disabled := section.at("disabled").isTrue() || turnedOff
 	bootTimeout, _ := time.ParseDuration(cmp.Or(document.at("bootTimeout"), section.at("bootTimeout")).str()) // none is zero

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net"
 	"slices"
 	"strings"
@@ -102,10 +103,7 @@ func validateDeviceBond(bond setting) {
 		multiple := interval != 0 && delay.number()%interval == 0
 		delay.refuseIf(delay.set() && !multiple, "must be a multiple of miimon", "set miimon, such as 100, and make it one")
 	}
-	mode := bond.at("mode").text()
-	if mode == "" {
-		mode = "balance-rr"
-	}
+	mode := cmp.Or(bond.at("mode").text(), "balance-rr")
 	for _, rule := range bondOptionModes {
 		option, modes := bond.at(rule.option), strings.Fields(rule.modes)
 		aboveFree := rule.free == 0 || option.number() > rule.free

@@ -29,7 +29,7 @@ func flow(lines string) string {
 // check is what validation says of one patch, named p1.yaml.
 func check(t *testing.T, release string, controlPlane bool, patch string) (yamlfile.Problems, error) {
 	t.Helper()
-	return Check(parseSince(release), version.MustParse("1.33.0"), controlPlane, input(t, 12, patch).Patches)
+	return trialOfNew(parseSince(release), version.MustParse("1.33.0"), controlPlane, input(t, 12, patch).Patches)
 }
 
 func requireBlamed(t *testing.T, err error, want string) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -134,8 +135,6 @@ func (v *value) with(child *value, path ...string) *value {
 	}
 	return out
 }
-
-func (v *value) without(path ...string) *value { return v.with(nil, path...) }
 
 func (v *value) str() string {
 	if v == nil {
@@ -271,6 +270,25 @@ func (ds documents) get(kind, name string) *value {
 		return ds[i]
 	}
 	return nil
+}
+
+// main returns the main document, or nil.
+func (ds documents) main() *value {
+	if i := ds.index(documentID{}); i >= 0 {
+		return ds[i]
+	}
+	return nil
+}
+
+// parseChange reads the config that a machine runs, and the one that it is to get.
+func parseChange(before, after []byte) (old, current documents, err error) {
+	if old, err = parseDocuments(before); err != nil {
+		return nil, nil, fmt.Errorf("reading the running config: %w", err)
+	}
+	if current, err = parseDocuments(after); err != nil {
+		return nil, nil, fmt.Errorf("reading the new config: %w", err)
+	}
+	return old, current, nil
 }
 
 // parseDocuments reads a whole config without judging its keys.
