@@ -11,6 +11,9 @@ import (
 // BootRemedy says how to give Roost a way to boot a host.
 const BootRemedy = "serve network boot at its site with --netboot-listen and give it a boot MAC, or write its BMC address as redfish-virtualmedia://"
 
+// KeepsTrying is the remedy for a fault whose message already says what is wrong.
+const KeepsTrying = "correct that; Roost keeps trying"
+
 // explain gives a reason where the step has none yet.
 func (d *decision) explain() {
 	var inUse *fleet.Wait
@@ -22,7 +25,7 @@ func (d *decision) explain() {
 		d.wait(fleet.WaitHostParked, "it is parked: "+h.Parked, "").
 			Advise("mend it; then ask for the wipe again, or run %s to use it as it is", fleet.RemedyResumeHost.On(h.Name))
 	case d.Power.Error != "":
-		d.wait(fleet.WaitBMC, d.Power.Error, "")
+		d.wait(fleet.WaitBMC, d.Power.Error, KeepsTrying)
 	case h.Retired || d.Spec.Paused || h.Wipe != nil || h.Start != nil || !h.Stopping.IsZero() || !d.Power.Known():
 	case inUse != nil:
 		d.wait(inUse.Code, inUse.Message, inUse.Remedy).Action = inUse.Action

@@ -91,6 +91,14 @@ func TestAHostThatStaysOffIsParked(t *testing.T) {
 	require.Contains(t, in.Host.Parked, "still off")
 }
 
+func TestABMCThatDoesNotAnswerNeedsAPerson(t *testing.T) {
+	in := idle()
+	in.Power.Error = "it refuses the user name or password"
+	wait := Decide(in).Wait
+	require.Equal(t, fleet.WaitBMC, wait.Code)
+	require.Equal(t, fleet.SeverityBlocked, wait.Severity())
+}
+
 func TestAPauseHoldsOnlyAWipeThatNobodyAskedFor(t *testing.T) {
 	for purpose, want := range map[fleet.WipePurpose][2]Call{fleet.WipeRelease: {}, fleet.WipeReimage: {WipeSystem, PowerOn}} {
 		in := idle()

@@ -90,7 +90,7 @@ func (h *host) Verify(d *decision) map[string]bool {
 	if call == lifecycle.WipeSystem {
 		if err := h.checkBoot(ctx, d.in); err != nil {
 			h.show(fleet.Wait{
-				Code: fleet.WaitBMC, Machine: d.in.Host.Machine, Remedy: "correct that; Roost keeps trying",
+				Code: fleet.WaitBMC, Machine: d.in.Host.Machine, Remedy: lifecycle.KeepsTrying,
 				Message: "its system disk is not wiped, since it could not be booted again: " + err.Error(),
 			})
 			tasks.Sleep(ctx, h.Timing.Poll) // the check's own reading has woken the loop
@@ -111,7 +111,7 @@ func (h *host) Act(d *decision, verified map[string]bool) (again time.Time, err 
 	if step.Call == lifecycle.PowerOn {
 		// An image that cannot be had is no fault of the host's, and uses up none of its tries.
 		if _, err := h.bootFiles(h.Context(), in, step.Host.Start); err != nil {
-			h.show(fleet.Wait{Code: fleet.WaitFactory, Message: "it cannot be booted: " + err.Error(), Remedy: "correct that; Roost keeps trying"})
+			h.show(fleet.Wait{Code: fleet.WaitFactory, Message: "it cannot be booted: " + err.Error(), Remedy: lifecycle.KeepsTrying})
 			return time.Now().Add(h.Timing.Poll), nil
 		}
 	}
