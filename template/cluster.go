@@ -2,6 +2,7 @@ package template
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode"
@@ -91,10 +92,10 @@ func (t *translator) checkVersions(talos, kubernetes version.Version) {
 	}
 }
 
-// refuseWith reports an error of package version, whose text is "cause; fix".
+// refuseWith reports an error of package version.
 func (t *translator) refuseWith(line int, err error) {
-	message, fix, _ := strings.Cut(err.Error(), "; ")
-	t.refuse(line, message, fix)
+	wrong, _ := errors.AsType[version.Error](err)
+	t.refuse(line, wrong.Cause, wrong.Fix)
 }
 
 func (t *translator) translateManifest(entry *manifestEntry, index int, node *yaml.Node) {

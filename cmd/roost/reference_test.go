@@ -38,7 +38,7 @@ func describe(w io.Writer, cmd *cobra.Command) {
 		fmt.Fprintln(w)
 	}
 	// Some commands with others below them, such as kubeconfig, have flags of their own.
-	if ownFlags := cmd.HasParent() && cmd.HasAvailableFlags(); ownFlags || !cmd.HasSubCommands() {
+	if ownFlags := cmd.HasParent() && cmd.HasAvailableLocalFlags(); ownFlags || !cmd.HasSubCommands() {
 		long := strings.TrimPrefix(cmd.Long, cmd.Short+".")
 		var parts []string
 		for _, part := range []string{cmd.UseLine(), long, cmd.Example, cmd.NonInheritedFlags().FlagUsages()} {

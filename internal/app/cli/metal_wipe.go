@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -13,6 +14,7 @@ import (
 	"github.com/roostmetal/roost/client"
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -50,7 +52,7 @@ func (a *app) awaitWipe(ctx context.Context, c *client.Client, name string) erro
 	tell := a.narrator("host " + name + ": ")
 	item, err := c.Resources().WaitFor(ctx, resource.HostStatuses.Ref(name), func(item *resource.Resource) bool {
 		status := resource.HostStatuses.Spec(item)
-		wiping := status.GetPhase() == "wiping"
+		wiping := fleet.HostPhase(status.GetPhase()) == fleet.HostWiping
 		if wiping && status.Wait != nil {
 			tell(client.DescribeWait(status.Wait))
 		}
@@ -73,7 +75,8 @@ func (a *app) reportWipe(name string, status *roost.HostStatusSpec) error {
 	unfinished := false
 	for _, disk := range status.Wipe {
 		result := disk.Result
-		if unfinished = unfinished || result == "failed" || result == "pending"; disk.Detail != "" {
+		unfinished = unfinished || slices.Contains([]fleet.WipeResult{fleet.DiskFailed, fleet.DiskPending}, fleet.WipeResult(result))
+		if disk.Detail != "" {
 			result += ": " + disk.Detail
 		}
 		table.Add(disk.Path, cmp.Or(disk.Serial, disk.Wwid, "-"), humanize.Bytes(disk.Size), result)

@@ -40,7 +40,7 @@ func (d *decision) explain() {
 			Advise("run %s", fleet.RemedyPowerOff.On(h.Name))
 	case d.Up() && m.Member == nil && plan.Unclaimed(m).Code != fleet.WaitWorking:
 		d.out.Wait = cmp.Or(d.out.Wait, plan.Unclaimed(m))
-	case d.Phase() == Occupied:
+	case d.Phase() == fleet.HostOccupied:
 		d.wait(fleet.WaitUnavailable, "it is on, and runs something that Roost does not know", "").
 			Advise("to let clusters have it, run %s", fleet.RemedyPowerOff.On(h.Name))
 	}

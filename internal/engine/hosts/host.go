@@ -166,7 +166,7 @@ func (h *host) ShowFault() {
 	wait := reconcile.FaultWait("host")
 	if tasks.Contain("host "+h.name, func() { h.show(wait) }) != nil {
 		// Its own status is what cannot be made.
-		h.publish(&Status{Spec: &roost.HostStatusSpec{Phase: string(lifecycle.Unknown), Power: "unknown"}, Wait: wait})
+		h.publish(&Status{Spec: &roost.HostStatusSpec{Phase: string(fleet.HostUnknown), Power: "unknown"}, Wait: wait})
 	}
 }
 

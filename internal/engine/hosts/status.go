@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/roostmetal/roost/client/resource"
-	"github.com/roostmetal/roost/internal/decide/lifecycle"
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/proto/roost"
 )
@@ -81,7 +80,7 @@ func (c *Controller) Explain(name string) (Explanation, error) {
 	}
 	status := statusOf(in, fleet.Wait{}).Spec
 	out := Explanation{Summary: fmt.Sprintf("Host %s is %s. Its power is %s.", h.name, strings.ReplaceAll(status.Phase, "-", " "), status.Power)}
-	if in.Phase() == lifecycle.Unknown {
+	if in.Phase() == fleet.HostUnknown {
 		out.Summary = fmt.Sprintf("Host %s has no BMC that answers, so its state is unknown.", h.name)
 	}
 	switch {

@@ -10,6 +10,25 @@ import (
 	"github.com/roostmetal/roost/internal/model/version"
 )
 
+// HostPhase says in a word how a host stands. It is worked out from the host's record and the
+// latest readings, and is never stored.
+type HostPhase string
+
+// The phases. Package lifecycle has the table that says when each holds.
+const (
+	HostWiping HostPhase = "wiping"
+	HostInUse HostPhase = "in-use"
+	HostParked HostPhase = "parked"
+	HostDecommissioned HostPhase = "decommissioned"
+	HostPaused HostPhase = "paused"
+	HostStopping HostPhase = "stopping"
+	HostStarting HostPhase = "starting"
+	HostOff HostPhase = "off"
+	HostAvailable HostPhase = "available"
+	HostOccupied HostPhase = "occupied"
+	HostUnknown HostPhase = "unknown"
+)
+
 // Host is what Roost has learnt and decided about a physical server.
 type Host struct {
 	Name string `json:"name"`

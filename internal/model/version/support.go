@@ -51,9 +51,9 @@ func CheckTalos(talos Version) error {
 		return nil
 	}
 	if talos.AtLeast(1, Newest) {
-		return fmt.Errorf("unsupported Talos version %s: this Roost knows Talos 1.%d to 1.%d; choose one of those, or upgrade Roost", talos, Oldest, Newest)
+		return Error{fmt.Sprintf("unsupported Talos version %s: this Roost knows Talos 1.%d to 1.%d", talos, Oldest, Newest), "choose one of those, or upgrade Roost"}
 	}
-	return fmt.Errorf("unsupported Talos version %s: it is too old; choose a version from 1.%d to 1.%d", talos, Oldest, Newest)
+	return Error{fmt.Sprintf("unsupported Talos version %s: it is too old", talos), fmt.Sprintf("choose a version from 1.%d to 1.%d", Oldest, Newest)}
 }
 
 // CheckCluster says why a cluster cannot run these versions, or returns nil.
@@ -63,8 +63,8 @@ func CheckCluster(talos, kubernetes Version) error {
 	}
 	minMinor, maxMinor, _ := KubernetesRange(talos)
 	if kubernetes.Major != 1 || kubernetes.Minor < minMinor || kubernetes.Minor > maxMinor {
-		return fmt.Errorf("unsupported Kubernetes version %s: Talos 1.%d runs Kubernetes 1.%d to 1.%d; choose one of those, such as %s, or another Talos version",
-			kubernetes, talos.Minor, minMinor, maxMinor, DefaultKubernetes(talos))
+		cause := fmt.Sprintf("unsupported Kubernetes version %s: Talos 1.%d runs Kubernetes 1.%d to 1.%d", kubernetes, talos.Minor, minMinor, maxMinor)
+		return Error{cause, fmt.Sprintf("choose one of those, such as %s, or another Talos version", DefaultKubernetes(talos))}
 	}
 	return nil
 }

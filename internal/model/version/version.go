@@ -20,6 +20,11 @@ type Version struct {
 	Pre string
 }
 
+// Error is a version that cannot be read or used, and the way out.
+type Error struct{ Cause, Fix string }
+
+func (e Error) Error() string { return e.Cause + "; " + e.Fix }
+
 var pattern = regexp.MustCompile(`^[vV]?(\d{1,6})\.(\d{1,6})(?:\.(\d{1,6}))?(?:-([0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*))?(?:\+[0-9A-Za-z.-]+)?$`)
 
 // Parse reads a version such as 1.12.6 or v1.14.0-rc.1.
@@ -27,10 +32,10 @@ func Parse(text string) (Version, error) {
 	text = strings.TrimSpace(text)
 	match := pattern.FindStringSubmatch(text)
 	if match == nil {
-		return Version{}, fmt.Errorf("%.40q is not a version; write three numbers, such as 1.12.6", text)
+		return Version{}, Error{fmt.Sprintf("%.40q is not a version", text), "write three numbers, such as 1.12.6"}
 	}
 	if match[3] == "" {
-		return Version{}, fmt.Errorf("version %.40q has no patch number; name a release, such as %s.%s.0", text, match[1], match[2])
+		return Version{}, Error{fmt.Sprintf("version %.40q has no patch number", text), fmt.Sprintf("name a release, such as %s.%s.0", match[1], match[2])}
 	}
 	number := func(digits string) int {
 		n, _ := strconv.Atoi(digits) // the pattern admits six digits at most

@@ -7,6 +7,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -87,7 +88,7 @@ func (v *visit) siteAlerts() (alerts []alert) {
 	}
 	stuck := where(v.scan(resource.HostStatuses.Type), func(r *resource.Resource) bool {
 		host := resource.HostStatuses.Spec(r)
-		return host.Wait != nil && (wait{Wait: host.Wait}).needsPerson() && host.Phase != "paused"
+		return host.Wait != nil && (wait{Wait: host.Wait}).needsPerson() && fleet.HostPhase(host.Phase) != fleet.HostPaused
 	})
 	if len(stuck) > 0 {
 		alerts = append(alerts, alert{ui.Warning, ui.Link{Text: count(len(stuck), "BMC host") + " waiting for help", URL: "/hosts"}, "Each host's page says what it needs."})

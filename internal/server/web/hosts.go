@@ -25,14 +25,16 @@ type host struct {
 
 func (h host) url(page ...string) string { return at("/hosts", h.id, page...) }
 
-var hostTones = map[string]ui.Tone{
-	"in-use": ui.Good, "available": ui.Good, "starting": ui.Busy, "wiping": ui.Busy, "stopping": ui.Busy,
-	"parked": ui.Bad, "occupied": ui.Warning, "unknown": ui.Warning,
+var hostTones = map[fleet.HostPhase]ui.Tone{
+	fleet.HostInUse: ui.Good, fleet.HostAvailable: ui.Good, fleet.HostStarting: ui.Busy, fleet.HostWiping: ui.Busy, fleet.HostStopping: ui.Busy,
+	fleet.HostParked: ui.Bad, fleet.HostOccupied: ui.Warning, fleet.HostUnknown: ui.Warning,
 }
 
 var wipeTones = map[fleet.WipeResult]ui.Tone{fleet.DiskWiped: ui.Good, fleet.DiskZeroed: ui.Good, fleet.DiskPending: ui.Busy, fleet.DiskFailed: ui.Bad}
 
-func (h host) state() state { return state{cmp.Or(hostTones[h.Phase], ui.Idle), sentenceCase(h.Phase)} }
+func (h host) state() state {
+	return state{cmp.Or(hostTones[fleet.HostPhase(h.Phase)], ui.Idle), sentenceCase(h.Phase)}
+}
 
 func (h host) model() string {
 	return strings.TrimSpace(h.Inventory.GetManufacturer() + " " + h.Inventory.GetModel())

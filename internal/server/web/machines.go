@@ -9,6 +9,7 @@ import (
 
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/auth/access"
+	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/web/ui"
 	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/proto/omni"
@@ -23,7 +24,7 @@ type machine struct {
 	// spec may hold secrets, unless it came through the API.
 	spec *omni.MachineStatusSpec
 	// hostPhase is empty for a machine that is no host's.
-	hostPhase string
+	hostPhase fleet.HostPhase
 	// member is nil for a machine in no cluster.
 	member *omni.ClusterMachineStatusSpec
 }
@@ -57,11 +58,11 @@ func (v *visit) machines() []*machine {
 }
 
 // hostPhases returns the phase of each host, by the ID of its machine.
-func (v *visit) hostPhases() map[string]string {
-	phases := map[string]string{}
+func (v *visit) hostPhases() map[string]fleet.HostPhase {
+	phases := map[string]fleet.HostPhase{}
 	for _, r := range v.scan(resource.HostStatuses.Type) {
 		status := resource.HostStatuses.Spec(r)
-		phases[status.Machine] = status.Phase
+		phases[status.Machine] = fleet.HostPhase(status.Phase)
 	}
 	return phases
 }
@@ -82,7 +83,7 @@ func masked(labels resource.Labels, hide redact.Level) resource.Labels {
 	return shown
 }
 
-func newMachine(status, member *resource.Resource, hostPhase string, hide redact.Level) *machine {
+func newMachine(status, member *resource.Resource, hostPhase fleet.HostPhase, hide redact.Level) *machine {
 	m := &machine{
 		id: status.ID, hostPhase: hostPhase, labels: masked(status.Labels, hide),
 		spec: resource.MachineStatuses.Spec(status), member: resource.ClusterMachineStatuses.Spec(member),
@@ -108,10 +109,10 @@ func (m *machine) standing() (*group, string) {
 		return groupTrouble, "Change failed"
 	case stageWords[stage] != "":
 		return groupBusy, stageWords[stage]
-	case spare && m.hostPhase == "off":
+	case spare && m.hostPhase == fleet.HostOff:
 		return groupFree, "Powered off"
 	case spare && !m.spec.Connected && hostTones[m.hostPhase] == ui.Busy:
-		return groupBusy, sentenceCase(m.hostPhase)
+		return groupBusy, sentenceCase(string(m.hostPhase))
 	case !m.spec.Connected:
 		return groupOffline, "Offline"
 	case m.labels.Has(resource.LabelAwaitingApproval):
@@ -135,7 +136,7 @@ func (m *machine) standing() (*group, string) {
 
 // canPowerOn reports whether the machine seems to be off, and has a host whose BMC can change that.
 func (m *machine) canPowerOn() bool {
-	spareAndOff := m.group == groupFree && m.hostPhase == "off"
+	spareAndOff := m.group == groupFree && m.hostPhase == fleet.HostOff
 	silentHost := !m.spec.Connected && m.labels.Has(resource.LabelHost)
 	return spareAndOff || silentHost
 }
