@@ -258,14 +258,14 @@ func (w *world) run(length time.Duration) {
 			w.crashes++
 			w.startServer()
 		} else if !crashed {
-			s.tendLinks()
+			s.playLinks()
 			w.publish()
 		}
 	}
 }
 
-// tendLinks plays the hub and Provision.
-func (s *server) tendLinks() {
+// playLinks plays the hub and Provision.
+func (s *server) playLinks() {
 	for _, m := range s.w.machines {
 		s.w.mu.Lock()
 		boot, answers, was := m.boot(), m.answers(), m.linked

@@ -16,7 +16,6 @@ import (
 	"github.com/roostmetal/roost/client/resource"
 	"github.com/roostmetal/roost/internal/app/cli/output"
 	"github.com/roostmetal/roost/internal/driver/factory"
-	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/media"
 	"github.com/roostmetal/roost/internal/util/redact"
 	"github.com/roostmetal/roost/proto/omni"
@@ -67,21 +66,13 @@ func (a *app) createPresetCommand() *cobra.Command {
 	return cmd
 }
 
-// checkPreset checks a preset with the server's own arguments, and prints the warnings. Below
-// Admin their secrets are masked, but keep their length.
+// checkPreset checks a preset with the server's own arguments, and prints the warnings.
 func (a *app) checkPreset(ctx context.Context, c *client.Client, preset *client.Preset) (media.Order, error) {
 	stored, err := c.Resources().Get(ctx, resource.ConnectionParams.Ref(resource.SiderolinkConfigID))
 	if err != nil {
 		return media.Order{}, err
 	}
-	params := resource.ConnectionParams.Spec(stored)
-	tunnelByDefault := preset.GrpcTunnel == omni.GrpcTunnelMode_UNSET && params.UseGrpcTunnel
-	tunnel := preset.GrpcTunnel == omni.GrpcTunnelMode_ENABLED || tunnelByDefault
-	order, err := media.OrderOf(preset, joinargs.WithTunnel(strings.Fields(params.Args), tunnel))
-	if err != nil {
-		return media.Order{}, err
-	}
-	warnings, err := order.Check()
+	order, warnings, err := media.CheckPreset(preset, resource.ConnectionParams.Spec(stored))
 	a.warnOfEach(warnings)
 	return order, err
 }

@@ -57,7 +57,7 @@ func (l *loop) Act(report *Report, verified map[string]bool) (again time.Time, e
 // Verify reads the machines that a plan's steps depend on, and returns them.
 func (l *loop) Verify(report *Report) map[string]bool {
 	steps := slices.Concat(report.Plan.Steps, report.Plan.Withheld)
-	l.tendTurn(steps, report.Plan.Status)
+	l.keepTurn(steps, report.Plan.Status)
 	verified := map[string]bool{}
 	for _, step := range l.withinLimit(steps) {
 		for _, id := range step.Verify {
@@ -196,9 +196,9 @@ type installTurn struct {
 
 func installs(step plan.Step) bool { return step.Call == fleet.CallInstall }
 
-// tendTurn asks for a turn when a plan needs one, and gives it up once the installs are over. It
+// keepTurn asks for a turn when a plan needs one, and gives it up once the installs are over. It
 // never waits, so the cluster's other steps go on meanwhile.
-func (l *loop) tendTurn(steps []plan.Step, status plan.Status) {
+func (l *loop) keepTurn(steps []plan.Step, status plan.Status) {
 	l.state.Lock()
 	defer l.state.Unlock()
 	switch wanted := slices.ContainsFunc(steps, installs); {

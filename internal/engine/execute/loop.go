@@ -43,7 +43,7 @@ func (e *Engine) startLoop(name string) *loop {
 	l := &loop{Engine: e, name: name, Loop: e.running.NewLoop("cluster " + name), busy: map[string]bool{}, taskRuns: map[plan.Task]plan.TaskRun{}}
 	l.snapshots.bell, l.snapshots.turn = tasks.NewBell(), make(chan struct{}, 1)
 	l.ctx = l.Context()
-	reconcile.Tend(l.Loop, l)
+	reconcile.Run(l.Loop, l)
 	return l
 }
 

@@ -34,23 +34,23 @@ func (e *Engine) startRequests() {
 	requests.Start(func() (time.Time, error) {
 		began := time.Now()
 		defer func() { requests.Rest(4 * time.Since(began)) }()
-		return e.tendRequests()
+		return e.reconcileRequests()
 	})
 }
 
-// tendRequests rehearses first, so that the transaction is rare and reads no observation.
-func (e *Engine) tendRequests() (again time.Time, err error) {
+// reconcileRequests rehearses first, so that the transaction is rare and reads no observation.
+func (e *Engine) reconcileRequests() (again time.Time, err error) {
 	if !intent.UsesProviders(e.Store.Snapshot()) {
 		return time.Time{}, nil
 	}
 	sandbox, usable := e.Store.Sandbox(), map[string]bool{}
-	pass, err := intent.TendRequests(sandbox, func(id string) bool {
+	pass, err := intent.ReconcileRequests(sandbox, func(id string) bool {
 		usable[id] = e.candidate(sandbox, id, false).Usable
 		return usable[id]
 	}, time.Now())
 	if err == nil && pass.Changed {
 		err = e.Store.Update(e.ctx, func(tx *store.Tx) error {
-			_, err := intent.TendRequests(tx, func(id string) bool { return usable[id] }, time.Now().UTC())
+			_, err := intent.ReconcileRequests(tx, func(id string) bool { return usable[id] }, time.Now().UTC())
 			return err
 		})
 	}

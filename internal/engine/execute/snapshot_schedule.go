@@ -84,7 +84,7 @@ func (l *loop) keepSnapshots(slots chan struct{}) {
 	var again time.Time
 	for l.snapshots.bell.Wait(l.ctx, again) {
 		err := l.Try(func() (err error) {
-			again, err = l.tendSnapshots(slots)
+			again, err = l.snapshotIfDue(slots)
 			return err
 		})
 		if err == nil || l.ctx.Err() != nil {
@@ -103,8 +103,8 @@ func (l *loop) keepSnapshots(slots chan struct{}) {
 	}
 }
 
-// tendSnapshots takes a snapshot if one is due, and returns when to look again.
-func (l *loop) tendSnapshots(slots chan struct{}) (time.Time, error) {
+// snapshotIfDue takes a snapshot if one is due, and returns when to look again.
+func (l *loop) snapshotIfDue(slots chan struct{}) (time.Time, error) {
 	r, now := l.Store.Snapshot(), time.Now()
 	cluster, interval := store.Clusters.Get(r, l.name), intent.SnapshotInterval(r, l.name)
 	if cluster == nil || !cluster.Bootstrapped {

@@ -31,8 +31,8 @@ type survey struct {
 	again    time.Time
 }
 
-// tendDemand tells each host whether a cluster waits for it.
-func (c *Controller) tendDemand() (time.Time, error) {
+// shareDemand tells each host whether a cluster waits for it.
+func (c *Controller) shareDemand() (time.Time, error) {
 	c.giveTokens()
 	began, r := time.Now(), c.Store.Snapshot()
 	found := c.survey(r, began)

@@ -45,7 +45,7 @@ type host struct {
 
 func (c *Controller) startHost(name string) *host {
 	h := &host{Controller: c, Loop: c.running.NewLoop("host " + name), name: name, turn: semaphore.NewWeighted(1)}
-	reconcile.Tend(h.Loop, h)
+	reconcile.Run(h.Loop, h)
 	return h
 }
 

@@ -49,7 +49,7 @@ type Config struct {
 	Logger  *slog.Logger
 }
 
-// Controller tends every host.
+// Controller reconciles every host.
 type Controller struct {
 	Config
 	running reconcile.Runner
@@ -83,7 +83,7 @@ func New(ctx context.Context, config Config) (c *Controller, err error) {
 	c.Engine.ForeseeWith(c.foresee)
 	c.Inventory.OnChange(func(id string) { c.machineChanged(c.Store.Snapshot(), id) })
 	c.Store.Subscribe(c.stored)
-	c.demand.Start(c.tendDemand)
+	c.demand.Start(c.shareDemand)
 	return c, nil
 }
 

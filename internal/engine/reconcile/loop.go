@@ -6,7 +6,7 @@
 // A turn that fails is taken again. A panic costs only the loop's subject: the same input would
 // come again at every start, and would otherwise keep the whole server down for good.
 //
-// A loop that changes machines follows the order in Tend, and stores its steps with Journal and Call.
+// A loop that changes machines follows the order in Run, and stores its steps with Journal and Call.
 package reconcile
 
 import (
@@ -34,7 +34,7 @@ type Runner struct {
 	Logger  *slog.Logger
 }
 
-// Loop tends one subject.
+// Loop reconciles one subject.
 type Loop struct {
 	runner  *Runner
 	subject string

@@ -28,9 +28,9 @@ type Subject[D any] interface {
 	ShowFault()
 }
 
-// Tend starts a loop whose every turn is: decide, verify, decide again if that took any reading,
+// Run starts a loop whose every turn is: decide, verify, decide again if that took any reading,
 // and act on the last decision alone.
-func Tend[D any](l *Loop, subject Subject[D]) {
+func Run[D any](l *Loop, subject Subject[D]) {
 	l.Start(func() (again time.Time, err error) {
 		panicked := tasks.Contain(l.subject, func() { again, err = takeTurn(l, subject) }) != nil
 		if l.faulted.Store(panicked); !panicked {
@@ -61,13 +61,13 @@ func takeTurn[D any](l *Loop, subject Subject[D]) (again time.Time, err error) {
 	return subject.Act(decision, verified)
 }
 
-// Faulted reports whether the latest turn of a loop that Tend started has panicked.
+// Faulted reports whether the latest turn of a loop that Run started has panicked.
 func (l *Loop) Faulted() bool { return l.faulted.Load() }
 
 // FaultWait is the wait of a subject that has met a bug. Its kind is a word such as "cluster".
 func FaultWait(kind string) fleet.Wait {
 	return fleet.Wait{
-		Code: fleet.WaitFault, Message: "a bug in Roost keeps it from tending this " + kind + ", so no new step is taken",
+		Code: fleet.WaitFault, Message: "a bug in Roost keeps it from reconciling this " + kind + ", so no new step is taken",
 		Remedy: "revert the latest change to the " + kind + ", and report the panic in the server's log",
 	}
 }

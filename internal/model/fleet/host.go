@@ -16,17 +16,17 @@ type HostPhase string
 
 // The phases. Package lifecycle has the table that says when each holds.
 const (
-	HostWiping HostPhase = "wiping"
-	HostInUse HostPhase = "in-use"
-	HostParked HostPhase = "parked"
+	HostWiping         HostPhase = "wiping"
+	HostInUse          HostPhase = "in-use"
+	HostParked         HostPhase = "parked"
 	HostDecommissioned HostPhase = "decommissioned"
-	HostPaused HostPhase = "paused"
-	HostStopping HostPhase = "stopping"
-	HostStarting HostPhase = "starting"
-	HostOff HostPhase = "off"
-	HostAvailable HostPhase = "available"
-	HostOccupied HostPhase = "occupied"
-	HostUnknown HostPhase = "unknown"
+	HostPaused         HostPhase = "paused"
+	HostStopping       HostPhase = "stopping"
+	HostStarting       HostPhase = "starting"
+	HostOff            HostPhase = "off"
+	HostAvailable      HostPhase = "available"
+	HostOccupied       HostPhase = "occupied"
+	HostUnknown        HostPhase = "unknown"
 )
 
 // Host is what Roost has learnt and decided about a physical server.

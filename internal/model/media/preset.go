@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/model/version"
 	"github.com/roostmetal/roost/proto/omni"
 )
@@ -80,6 +81,17 @@ func checkCloud(platform string) error {
 		return fmt.Errorf("there is no cloud platform %.60q; use one of %s", platform, strings.Join(Clouds(), ", "))
 	}
 	return nil
+}
+
+// CheckPreset checks all that a preset would ask of the factory, with a server's own join arguments.
+// Below Admin their secrets are masked, but keep their length.
+func CheckPreset(preset *omni.InstallationMediaConfigSpec, server *omni.ConnectionParamsSpec) (o Order, warnings []string, err error) {
+	tunnelByDefault := preset.GrpcTunnel == omni.GrpcTunnelMode_UNSET && server.GetUseGrpcTunnel()
+	tunnel := preset.GrpcTunnel == omni.GrpcTunnelMode_ENABLED || tunnelByDefault
+	if o, err = OrderOf(preset, joinargs.WithTunnel(strings.Fields(server.GetArgs()), tunnel)); err == nil {
+		warnings, err = o.Check()
+	}
+	return o, warnings, err
 }
 
 // OrderOf returns what a preset asks of the factory, after these join arguments. It refuses

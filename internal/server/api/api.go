@@ -108,7 +108,7 @@ func NewServer(b Backend) *grpc.Server {
 	server := grpc.NewServer(append(slices.Concat([]grpc.ServerOption{grpc.ChainUnaryInterceptor(markAnswers)},
 		link.ContainPanics(), b.Metrics.ServerOptions(isKnown), b.Guard.ServerOptions(ruleFor), b.Callers.ServerOptions(), link.ContainPanics()),
 		b.Strangers.ServerOption(), limit.DropStalled(stalledAfter, cosi.State_Watch_FullMethodName),
-		grpc.ChainUnaryInterceptor(maskText, s.showWrites), grpc.UnknownServiceHandler(talos.Handler()),
+		grpc.ChainUnaryInterceptor(maskText, s.requireSubject, s.showWrites), grpc.UnknownServiceHandler(talos.Handler()),
 		grpc.MaxRecvMsgSize(MaxRequestBytes), grpc.MaxConcurrentStreams(1024), grpc.WaitForHandlers(true),
 		grpc.ReadBufferSize(0), // TLS buffers already, and each tunnel holds a connection
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
@@ -133,6 +133,23 @@ func NewServer(b Backend) *grpc.Server {
 	roost.RegisterHandoverServiceServer(server, s)
 	roost.RegisterRotationServiceServer(server, s)
 	return server
+}
+
+// requireSubject refuses a call about a cluster or a machine that does not exist. Only Explain has
+// something to say about those, such as that a cluster names a machine which has never joined.
+func (s *service) requireSubject(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	if Rules[info.FullMethod].Scope != access.ClusterField || info.FullMethod == roost.RoostService_Explain_FullMethodName {
+		return next(ctx, request)
+	}
+	if about, ok := request.(interface{ GetCluster() string }); ok {
+		if _, err := s.clusterNamed(about.GetCluster()); err != nil {
+			return nil, err
+		}
+	}
+	if about, ok := request.(interface{ GetMachineId() string }); ok && store.Machines.Get(s.Store.Snapshot(), about.GetMachineId()) == nil {
+		return nil, noMachine(about.GetMachineId())
+	}
+	return next(ctx, request)
 }
 
 // showWrites holds a reply back until the statuses reflect what the call has written. Machines and

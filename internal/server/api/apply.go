@@ -26,7 +26,7 @@ func (s *service) Apply(ctx context.Context, request *roost.ApplyRequest) (*roos
 	}
 	var result intent.Result
 	if request.DryRun {
-		result, _, err = s.Editor.Preview(guarded(ctx, access.Read, run))
+		result, err = s.Editor.Preview(guarded(ctx, access.Read, run))
 	} else if err = access.Audit(ctx); err == nil {
 		result, err = s.commit(ctx, run)
 	}
@@ -41,7 +41,7 @@ func (s *service) Plan(ctx context.Context, request *roost.ApplyRequest) (*roost
 	if err != nil {
 		return nil, err
 	}
-	result, sandbox, err := s.Editor.Preview(guarded(ctx, access.Read, run))
+	result, err := s.Editor.Preview(guarded(ctx, access.Read, run))
 	if err != nil {
 		return nil, statusOf(err)
 	}
@@ -54,7 +54,7 @@ func (s *service) Plan(ctx context.Context, request *roost.ApplyRequest) (*roost
 	if err != nil || cluster == "" {
 		return &roost.PlanResponse{Apply: applied}, err
 	}
-	forecast, err := s.Engine.Forecast(ctx, sandbox, cluster)
+	forecast, err := s.Engine.Forecast(ctx, result.State, cluster)
 	goesAtOnce := errors.Is(err, intent.ErrNotFound) && request.PruneCluster == "" // as one without machines does
 	if err != nil && !goesAtOnce {
 		return nil, statusOf(err)

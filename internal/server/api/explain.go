@@ -28,12 +28,9 @@ func (s *service) MachineConfig(ctx context.Context, request *roost.MachineConfi
 			return nil, err
 		}
 	}
-	r, id := s.Store.Snapshot(), request.MachineId
-	report := s.Engine.Report(intent.ClusterNaming(r, id))
-	switch {
-	case store.Machines.Get(r, id) == nil:
-		return nil, noMachine(id)
-	case report == nil:
+	id := request.MachineId
+	report := s.Engine.Report(intent.ClusterNaming(s.Store.Snapshot(), id))
+	if report == nil {
 		return nil, status.Errorf(codes.FailedPrecondition, "machine %s is in no cluster, and so has no config", id)
 	}
 	rendered, err := plan.Config(report.Input, id)

@@ -143,7 +143,7 @@ func (s *service) ImportCluster(ctx context.Context, request *roost.ImportCluste
 	// Even a dry run reveals the join token.
 	var result intent.Result
 	if err = access.Audit(ctx, access.Target{Cluster: cluster.Name, Detail: strings.TrimSpace(vouching(request.SurvivingKms))}); err == nil && request.DryRun {
-		result, _, err = s.Editor.Preview(run)
+		result, err = s.Editor.Preview(run)
 	} else if err == nil {
 		result, err = s.commit(ctx, run)
 	}

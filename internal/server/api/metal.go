@@ -41,8 +41,6 @@ func (s *service) HostPower(ctx context.Context, request *roost.HostPowerRequest
 func (s *service) MachinePower(ctx context.Context, request *roost.MachinePowerRequest) (*roost.HostPowerResponse, error) {
 	id, by := request.MachineId, access.CallerOf(ctx).Name
 	switch {
-	case store.Machines.Get(s.Store.Snapshot(), id) == nil:
-		return nil, noMachine(id)
 	case request.Action == roost.PowerAction_POWER_ON:
 		return &roost.HostPowerResponse{Power: "on"}, statusOf(s.Metal.PowerOnMachine(ctx, id, by))
 	case request.Action != roost.PowerAction_POWER_OFF:

@@ -17,7 +17,6 @@ import (
 	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/server/api/project"
 	"github.com/roostmetal/roost/internal/state/intent"
-	"github.com/roostmetal/roost/internal/state/store"
 	"github.com/roostmetal/roost/proto/roost"
 )
 
@@ -39,20 +38,16 @@ func (s *service) Reboot(ctx context.Context, request *roost.RebootRequest) (*ro
 				requested.Format(time.RFC3339))
 		}
 	}
-	return s.changeReboot(request.MachineId, func() error {
-		return s.Engine.RequestReboot(ctx, request.MachineId, requested, patience, access.CallerOf(ctx).Name)
-	})
+	return s.rebootAfter(request.MachineId, s.Engine.RequestReboot(ctx, request.MachineId, requested, patience, access.CallerOf(ctx).Name))
 }
 
 func (s *service) CancelReboot(ctx context.Context, request *roost.CancelRebootRequest) (*roost.RebootStatusSpec, error) {
-	return s.changeReboot(request.MachineId, func() error { return s.Engine.CancelReboot(ctx, request.MachineId, access.CallerOf(ctx).Name) })
+	return s.rebootAfter(request.MachineId, s.Engine.CancelReboot(ctx, request.MachineId, access.CallerOf(ctx).Name))
 }
 
-func (s *service) changeReboot(id string, write func() error) (*roost.RebootStatusSpec, error) {
-	if store.Machines.Get(s.Store.Snapshot(), id) == nil {
-		return nil, noMachine(id)
-	}
-	if err := write(); err != nil {
+// rebootAfter returns how a request stands once a change has been made, or the change's error.
+func (s *service) rebootAfter(id string, err error) (*roost.RebootStatusSpec, error) {
+	if err != nil {
 		return nil, statusOf(err)
 	}
 	if report := s.Engine.Report(intent.ClusterNaming(s.Store.Snapshot(), id)); report != nil {
@@ -64,25 +59,16 @@ func (s *service) changeReboot(id string, write func() error) (*roost.RebootStat
 }
 
 func (s *service) Retry(ctx context.Context, request *roost.RetryRequest) (*roost.RetryResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	cleared, err := s.Engine.Retry(ctx, request.Cluster)
 	return &roost.RetryResponse{Machines: int32(cleared)}, statusOf(err)
 }
 
 func (s *service) Reinstall(ctx context.Context, request *roost.ReinstallRequest) (*roost.ReinstallResponse, error) {
-	if store.Machines.Get(s.Store.Snapshot(), request.MachineId) == nil {
-		return nil, noMachine(request.MachineId)
-	}
 	outcome, err := s.Engine.Reinstall(ctx, request.MachineId)
 	return &roost.ReinstallResponse{Outcome: outcome}, statusOf(err)
 }
 
 func (s *service) ResumeCluster(ctx context.Context, request *roost.ResumeClusterRequest) (*roost.ResumeClusterResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	return &roost.ResumeClusterResponse{}, statusOf(s.Engine.Resume(ctx, request.Cluster))
 }
 
@@ -121,18 +107,11 @@ func (s *service) GetRotation(_ context.Context, request *roost.GetRotationReque
 }
 
 func (s *service) ListDeletions(_ context.Context, request *roost.ListDeletionsRequest) (*roost.ListDeletionsResponse, error) {
-	r := s.Store.Snapshot()
-	if store.Clusters.Get(r, request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
-	deletions, err := intent.Deletions(r, request.Cluster)
+	deletions, err := intent.Deletions(s.Store.Snapshot(), request.Cluster)
 	return &roost.ListDeletionsResponse{Deletions: wireDeletions(request.Cluster, deletions)}, statusOf(err)
 }
 
 func (s *service) DecideDeletions(ctx context.Context, request *roost.DecideDeletionsRequest) (*roost.DecideDeletionsResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	if err := s.Editor.DecideDeletions(ctx, request.Cluster, request.Confirm, request.Keep); err != nil {
 		return nil, statusOf(err)
 	}

@@ -38,9 +38,6 @@ func unmet(err error) error {
 }
 
 func (s *service) TakeSnapshot(ctx context.Context, request *roost.TakeSnapshotRequest) (*roost.Snapshot, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	saved, err := s.Engine.TakeSnapshot(ctx, request.Cluster)
 	if err != nil {
 		return nil, unmet(err)
@@ -78,9 +75,6 @@ func (s *service) ListSnapshots(ctx context.Context, request *roost.ListSnapshot
 }
 
 func (s *service) RecoverCluster(ctx context.Context, request *roost.RecoverClusterRequest) (*roost.RecoverClusterResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	if request.DryRun {
 		access.Describe(ctx, access.Target{Cluster: request.Cluster, Detail: "dry run"})
 	}
@@ -104,9 +98,6 @@ func (s *service) RecoverCluster(ctx context.Context, request *roost.RecoverClus
 }
 
 func (s *service) AbortRecovery(ctx context.Context, request *roost.AbortRecoveryRequest) (*roost.AbortRecoveryResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	if err := s.Engine.AbortRecovery(ctx, request.Cluster, access.CallerOf(ctx).Name); err != nil {
 		return nil, unmet(err)
 	}
@@ -114,9 +105,6 @@ func (s *service) AbortRecovery(ctx context.Context, request *roost.AbortRecover
 }
 
 func (s *service) SkipUpgradeSnapshot(ctx context.Context, request *roost.SkipUpgradeSnapshotRequest) (*roost.SkipUpgradeSnapshotResponse, error) {
-	if store.Clusters.Get(s.Store.Snapshot(), request.Cluster) == nil {
-		return nil, noCluster(request.Cluster)
-	}
 	held, err := s.Engine.HeldUpgrade(request.Cluster)
 	if err != nil {
 		return nil, statusOf(err)

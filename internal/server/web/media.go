@@ -90,12 +90,7 @@ func (v *visit) readPreset(p *client.Preset) (err error) {
 // check looks at the whole command line that the media would have.
 func (v *visit) check(p *client.Preset) checks {
 	params := resource.ConnectionParams.Spec(v.find(resource.ConnectionParams.Ref(resource.SiderolinkConfigID)))
-	tunnel := choose(p.GrpcTunnel == omni.GrpcTunnelMode_UNSET, params.GetUseGrpcTunnel(), p.GrpcTunnel == omni.GrpcTunnelMode_ENABLED)
-	order, err := media.OrderOf(p, joinargs.WithTunnel(strings.Fields(params.GetArgs()), tunnel))
-	if err != nil {
-		return checks{wrong: err}
-	}
-	warnings, err := order.Check()
+	_, warnings, err := media.CheckPreset(p, params)
 	return checks{err, warnings}
 }
 

@@ -158,7 +158,7 @@ func TestWarnings(t *testing.T) {
 		"receive the cluster's CA keys": put(cluster("new", "v1.10.2", "v1.32.4"),
 			labelled(fromClass(set("new-control-planes", isPlane), "big", unlimited), inCluster, "new")),
 	} {
-		result, _, err := w.Preview(run)
+		result, err := w.Preview(run)
 		require.NoError(t, err, want)
 		require.ErrorContains(t, result.Warnings, want)
 	}

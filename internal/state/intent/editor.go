@@ -43,8 +43,8 @@ type Change struct {
 type Result struct {
 	Changes  []Change
 	Warnings Problems
-	// State is what the preview left.
-	State store.Reader
+	// State is the sandbox that the preview left. Writing to it stores nothing.
+	State *store.Tx
 }
 
 // Edit is one set of changes in the making. Its methods write at once and note what is wrong, so
@@ -68,18 +68,17 @@ type Edit struct {
 	hostOwners map[string][]string
 }
 
-// Preview runs an edit with every check and stores nothing. It returns the state that the edit
-// would leave.
-func (e *Editor) Preview(run func(*Edit) error) (Result, *store.Tx, error) {
+// Preview runs an edit with every check and stores nothing.
+func (e *Editor) Preview(run func(*Edit) error) (Result, error) {
 	tx := e.Store.Sandbox()
 	result, err := e.edit(tx, true, run)
 	result.State = tx
-	return result, tx, err
+	return result, err
 }
 
 // Commit previews an edit, and then runs it again in a transaction.
 func (e *Editor) Commit(ctx context.Context, run func(*Edit) error) (Result, error) {
-	preview, _, err := e.Preview(run)
+	preview, err := e.Preview(run)
 	if err != nil {
 		return Result{}, err
 	}

@@ -13,10 +13,10 @@ import (
 
 func TestNothingCanReachADisownedMachine(t *testing.T) {
 	w := provisioningWorld(t, 1)
-	w.tend()
+	w.reconcile()
 	token := store.MachineRequests.All(w.Store.Snapshot())[0].JoinToken
 	w.update(func(tx *store.Tx) { store.Machines.Put(tx, spareID, &fleet.Machine{ID: spareID, JoinToken: token}) })
-	w.tend()
+	w.reconcile()
 	w.update(func(tx *store.Tx) {
 		store.Members.Put(tx, spareID, &fleet.Member{Machine: spareID, Cluster: "prod", Set: vms(1).ID, Touched: true})
 		store.Hosts.Put(tx, "rack-1", &fleet.Host{Name: "rack-1", Machine: planeID})
@@ -27,10 +27,10 @@ func TestNothingCanReachADisownedMachine(t *testing.T) {
 	})
 	w.refuses("is leaving Roost", remove(prod()))
 	w.refuses("is leaving Roost", remove(node(workerID, workers)))
-	require.Equal(t, [2]int{1, 0}, w.tend())
+	require.Equal(t, [2]int{1, 0}, w.reconcile())
 
 	w.update(func(tx *store.Tx) { intent.Disown(tx, "prod", time.Now()) })
-	require.Equal(t, [2]int{0, 0}, w.tend(), "no provider is asked to destroy it")
+	require.Equal(t, [2]int{0, 0}, w.reconcile(), "no provider is asked to destroy it")
 	r := w.Store.Snapshot()
 	require.Empty(t, store.Clusters.All(r))
 	require.Empty(t, store.Machines.All(r))

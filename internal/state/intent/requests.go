@@ -38,9 +38,9 @@ type RequestPass struct {
 	wanted map[string]bool
 }
 
-// TendRequests makes a request for each empty place in a set whose class provisions, puts the
+// ReconcileRequests makes a request for each empty place in a set whose class provisions, puts the
 // machines that have come into their sets, and ends the requests that nothing wants any more.
-func TendRequests(tx *store.Tx, usable func(machine string) bool, now time.Time) (RequestPass, error) {
+func ReconcileRequests(tx *store.Tx, usable func(machine string) bool, now time.Time) (RequestPass, error) {
 	t := RequestPass{tx: tx, usable: usable, now: now, wanted: map[string]bool{}}
 	frozen := map[string]bool{}
 	for _, cluster := range store.Clusters.All(tx) {
@@ -70,7 +70,7 @@ func TendRequests(tx *store.Tx, usable func(machine string) bool, now time.Time)
 	return t, nil
 }
 
-// UsesProviders reports whether TendRequests could have anything to do.
+// UsesProviders reports whether ReconcileRequests could have anything to do.
 func UsesProviders(r store.Reader) bool {
 	return len(store.MachineRequests.All(r)) > 0 ||
 		slices.ContainsFunc(classes.All(r), func(class *resource.Resource) bool { return resource.MachineClasses.Spec(class).AutoProvision != nil })

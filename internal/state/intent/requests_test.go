@@ -31,9 +31,9 @@ func provisioningWorld(t *testing.T, size uint32) world {
 	return w
 }
 
-// tend makes one pass, as if the provider had taken every request before it, and counts the open
+// reconcile makes one pass, as if the provider had taken every request before it, and counts the open
 // and the ending ones. A second pass must find nothing to do.
-func (w world) tend() (counts [2]int) {
+func (w world) reconcile() (counts [2]int) {
 	w.update(func(tx *store.Tx) {
 		for _, request := range store.MachineRequests.All(tx) {
 			taken := *request
@@ -41,9 +41,9 @@ func (w world) tend() (counts [2]int) {
 			store.MachineRequests.Put(tx, taken.ID, &taken)
 		}
 		for pass := range 2 {
-			tending, err := intent.TendRequests(tx, func(string) bool { return true }, time.Now())
+			made, err := intent.ReconcileRequests(tx, func(string) bool { return true }, time.Now())
 			require.NoError(w.t, err)
-			require.False(w.t, pass == 1 && tending.Changed)
+			require.False(w.t, pass == 1 && made.Changed)
 		}
 	})
 	for _, request := range store.MachineRequests.All(w.Store.Snapshot()) {
@@ -59,27 +59,27 @@ func (w world) tend() (counts [2]int) {
 
 func TestRequestsFollowTheirSet(t *testing.T) {
 	w := provisioningWorld(t, 3)
-	require.Equal(t, [2]int{3, 0}, w.tend())
+	require.Equal(t, [2]int{3, 0}, w.reconcile())
 	w.must(put(vms(2)))
-	require.Equal(t, [2]int{2, 1}, w.tend())
+	require.Equal(t, [2]int{2, 1}, w.reconcile())
 	w.must(put(vmClass(func(p *omni.MachineClassSpec_Provision) { p.ProviderData = "cores: 2" })))
-	require.Equal(t, [2]int{2, 3}, w.tend(), "a corrected class replaces what was asked for")
+	require.Equal(t, [2]int{2, 3}, w.reconcile(), "a corrected class replaces what was asked for")
 	w.must(put(vms(4_000_000)))
-	require.Equal(t, [2]int{100, 3}, w.tend())
+	require.Equal(t, [2]int{100, 3}, w.reconcile())
 }
 
 func TestAMachineInItsSetOutlivesItsClass(t *testing.T) {
 	w := provisioningWorld(t, 1)
-	w.tend()
+	w.reconcile()
 	token := store.MachineRequests.All(w.Store.Snapshot())[0].JoinToken
 	admits := func() bool {
 		return intent.TokenState(w.Store.Snapshot(), token, time.Now()) == omni.JoinTokenStatusSpec_ACTIVE
 	}
 	disposable := func() bool { return intent.Load(w.Store.Snapshot(), "prod").Nodes[spareID].Disposable }
 	w.update(func(tx *store.Tx) { store.Machines.Put(tx, spareID, &fleet.Machine{ID: spareID, JoinToken: token}) })
-	w.tend()
+	w.reconcile()
 	w.must(put(class("vm", "any")))
-	require.Equal(t, [2]int{1, 0}, w.tend())
+	require.Equal(t, [2]int{1, 0}, w.reconcile())
 	require.True(t, admits())
 	require.False(t, disposable())
 
@@ -87,10 +87,10 @@ func TestAMachineInItsSetOutlivesItsClass(t *testing.T) {
 		store.Members.Put(tx, spareID, &fleet.Member{Machine: spareID, Cluster: "prod", Set: vms(1).ID})
 	})
 	w.must(remove(vms(1)))
-	require.Equal(t, [2]int{1, 0}, w.tend(), "it has not been drained yet")
+	require.Equal(t, [2]int{1, 0}, w.reconcile(), "it has not been drained yet")
 	require.True(t, disposable())
 	w.release(spareID)
-	require.Equal(t, [2]int{0, 1}, w.tend())
+	require.Equal(t, [2]int{0, 1}, w.reconcile())
 	require.False(t, admits())
 }
 
@@ -109,10 +109,10 @@ func TestAHeldClusterKeepsItsRequestsAsTheyAre(t *testing.T) {
 		},
 	} {
 		w := provisioningWorld(t, 2)
-		w.tend()
+		w.reconcile()
 		w.must(put(vmClass(func(p *omni.MachineClassSpec_Provision) { p.ProviderData = "cores: 2" })))
 		hold(w)
-		require.Equal(t, [2]int{2, 0}, w.tend(), name)
+		require.Equal(t, [2]int{2, 0}, w.reconcile(), name)
 	}
 }
 

@@ -100,7 +100,7 @@ func TestCompressedContentIsBounded(t *testing.T) {
 	for i := range 8 {
 		many = append(many, compressed(fmt.Sprint(i), frame))
 	}
-	_, _, err = w.Preview(put(many...))
+	_, err = w.Preview(put(many...))
 	require.ErrorIs(t, err, store.ErrTooLarge)
 }
 
