@@ -14,7 +14,6 @@ import (
 	"github.com/roostmetal/roost/internal/link/relay"
 	"github.com/roostmetal/roost/internal/link/sink"
 	"github.com/roostmetal/roost/internal/link/trustd"
-	"github.com/roostmetal/roost/internal/model/fleet"
 	"github.com/roostmetal/roost/internal/model/joinargs"
 	"github.com/roostmetal/roost/internal/state/intent"
 	"github.com/roostmetal/roost/internal/state/store"
@@ -97,17 +96,10 @@ func (s *Server) newDiscovery() *discovery.Service {
 
 func (s *Server) discoveryCluster(source netip.Addr) (string, bool) {
 	r := s.store.Snapshot()
-	if member := memberAt(r, source); member != nil {
+	if member := store.MemberAt(r, source); member != nil {
 		return store.Clusters.Get(r, member.Cluster).Secrets.Cluster.ID, true
 	}
 	return "", false
-}
-
-func memberAt(r store.Reader, address netip.Addr) *fleet.Member {
-	if m := store.Machines.First(r, store.Address(address)); m != nil {
-		return store.Members.Get(r, m.ID)
-	}
-	return nil
 }
 
 // trustOf also serves a quarantined machine, which must bring its API up in order to be reset, and
@@ -136,6 +128,6 @@ type relayRoutes struct {
 }
 
 func (routes relayRoutes) Admits(cluster string, source netip.Addr) bool {
-	member := memberAt(routes.store.Snapshot(), source)
+	member := store.MemberAt(routes.store.Snapshot(), source)
 	return member != nil && member.Cluster == cluster
 }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -102,10 +103,7 @@ func (b *boot) apply(request *pb.ApplyConfigurationRequest) (*pb.ApplyConfigurat
 		return nil, err
 	}
 	if request.GetDryRun() {
-		diff := udiff.Unified("a", "b", string(b.config().Raw), string(config.Raw))
-		if diff == "" {
-			diff = "No changes."
-		}
+		diff := cmp.Or(udiff.Unified("a", "b", string(b.config().Raw), string(config.Raw)), "No changes.")
 		return &pb.ApplyConfiguration{Mode: mode, ModeDetails: fmt.Sprintf("Dry run summary:\n%s (skipped in dry-run).\nConfig diff:\n\n%s", modeDetails[mode], diff)}, nil
 	}
 	b.logf("taking a config in mode %s", strings.ToLower(mode.String()))

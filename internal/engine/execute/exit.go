@@ -23,7 +23,7 @@ const publicDiscovery = "https://discovery.talos.dev/"
 func (e *Engine) decide(ctx context.Context, name string, event fleet.EventType, change func(*Report, *fleet.Cluster) (note string, err error)) error {
 	report := e.Report(name)
 	if report == nil {
-		return fmt.Errorf("cluster %q %w; `roost get clusters` lists them", name, intent.ErrNotFound)
+		return intent.NoCluster(name)
 	}
 	return e.Store.Update(ctx, func(tx *store.Tx) error {
 		stored := store.Clusters.Get(tx, name)

@@ -95,9 +95,7 @@ func (s *Service) LinkChanged(status link.Status) {
 			return nil
 		}
 		if m := store.Machines.First(tx, store.Address(status.Address)); m != nil {
-			next := *m
-			next.Peer.Endpoint = status.Endpoint
-			store.Machines.Put(tx, m.ID, &next)
+			store.Machines.Edit(tx, m.ID, func(next *fleet.Machine) { next.Peer.Endpoint = status.Endpoint })
 			return nil
 		}
 		next := *store.Arrivals.Get(tx, status.Address.String())

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -158,10 +159,7 @@ func (t *Talos) serve(ctx context.Context, fullMethod string, readRequest func()
 		return err
 	}
 
-	cluster := firstValue(ctx, "cluster")
-	if cluster == "" {
-		cluster = firstValue(ctx, "context")
-	}
+	cluster := cmp.Or(firstValue(ctx, "cluster"), firstValue(ctx, "context"))
 	targets, err := t.router.Route(ctx, Call{Method: fullMethod, Cluster: cluster, Nodes: nodes, Needs: policy.needs})
 	if slices.ContainsFunc(targets, func(target Target) bool { return target.ReadOnly }) {
 		call.role = talosRole(policy, Read)

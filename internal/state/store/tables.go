@@ -148,6 +148,14 @@ func UniqueToken(token string) string { return "unique-token/" + token }
 // StandInUUID is the index key of the UUID that a machine may have been given for its disk keys.
 func StandInUUID(uuid string) string { return "stand-in/" + uuid }
 
+// MemberAt returns the member whose machine has a link address, or nil.
+func MemberAt(r Reader, address netip.Addr) *fleet.Member {
+	if m := Machines.First(r, Address(address)); m != nil {
+		return Members.Get(r, m.ID)
+	}
+	return nil
+}
+
 // FirmwareUUID is the index key of the UUID that a machine's firmware reports.
 func FirmwareUUID(uuid string) string { return "uuid/" + uuid }
 
