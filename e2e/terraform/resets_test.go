@@ -59,6 +59,7 @@ func TestAPlanNamesTheMachinesThatItWipes(t *testing.T) {
 		{`"apps"`, `"batch"`, `Replacing MachineSet "old-apps" wipes 1 machine`, worker},
 		{`"apps"`, `terraform_data.later.id`, `Replacing MachineSet "old-apps" wipes 1 machine`, worker},
 		{fmt.Sprintf("%q", plane), `terraform_data.later.id`, `Replacing MachineSetNode "` + plane + `" wipes 1 machine`, plane},
+		{`role    = "controlplane"`, `role = terraform_data.later.id`, `Replacing MachineSet "old-control-planes" wipes 1 machine`, plane},
 		{"size = 1", "size = 0", `Changing MachineSet "old-apps" wipes 1 machine`, worker},
 		{"roost_machine_class.large.name", `"absent"`, `Changing MachineSet "old-apps" may wipe machines`, "absent"},
 		{`"apps"`, `"old-apps"`, "", ""},

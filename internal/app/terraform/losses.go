@@ -3,6 +3,7 @@ package terraform
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
@@ -35,8 +36,7 @@ func (s *stored[M, P]) warnOfLosses(ctx context.Context, request tf.ModifyPlanRe
 	ctx, cancel := context.WithTimeout(client.Force(ctx), s.timeout)
 	defer cancel()
 	change := verb + " " + old.String()
-	rehearsal.DryRun = true
-	result, err := s.roost.Resources().Apply(ctx, rehearsal)
+	result, err := s.rehearse(ctx, s.wanted(before), rehearsal)
 	if err != nil {
 		if resource.HoldsMachines(old.Type) {
 			diagnostics.AddWarning(change+" may wipe machines", "Roost did not say which: "+err.Error())
@@ -62,6 +62,23 @@ func (s *stored[M, P]) warnOfLosses(ctx context.Context, request tf.ModifyPlanRe
 		diagnostics.AddWarning("Kubernetes objects to delete after this change to "+old.String(), strings.Join(objects, "\n")+
 			"\n\nAn object that another manifest takes in this run stays. So does one that needs consent, until a roost_deletion_consent names it.")
 	}
+}
+
+// rehearse makes a dry run of a change to a resource. Roost refuses a request that takes the last
+// control plane, and yet lets Terraform, which may bring another next. What the resource holds is
+// then its share of what its cluster does.
+func (s *server) rehearse(ctx context.Context, old *resource.Resource, change client.ApplyRequest) (*client.ApplyResult, error) {
+	change.DryRun = true
+	result, err := s.roost.Resources().Apply(ctx, change)
+	if removesControlPlanes := len(change.Remove) > 0 && old.Labels.Has(resource.LabelControlPlane); err == nil || !removesControlPlanes {
+		return result, err
+	}
+	change.Remove = []resource.Ref{resource.Clusters.Ref(resource.ClusterOf(old))}
+	if result, err = s.roost.Resources().Apply(ctx, change); err != nil {
+		return nil, err
+	}
+	elsewhere := func(d *client.Departure) bool { return d.Machine != old.ID && d.MachineSet != old.ID }
+	return &client.ApplyResult{Departures: slices.DeleteFunc(result.Departures, elsewhere)}, nil
 }
 
 // readLossyChange returns a planned change as a request to Roost, and a verb for it. The verb is empty if
