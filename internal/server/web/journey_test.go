@@ -51,7 +51,7 @@ func TestFromTheFirstLoginToADeletedCluster(t *testing.T) {
 	b.Fill("typed", "prod")
 	b.Click("Delete the cluster")
 	b.See("There is no cluster “prod”")
-	s.AwaitMachines(resource.LabelAvailable, 5)
+	s.AwaitMachines(resource.LabelReadyToUse, 5)
 	for _, m := range machines {
 		assert.Equal(t, 1, m.State().Resets)
 	}

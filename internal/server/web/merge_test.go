@@ -102,7 +102,7 @@ func TestAFormChangesOnlyWhatWasChangedInIt(t *testing.T) {
 
 	t.Run("so does picking a machine", func(t *testing.T) {
 		free := o.Boot(sim.Options{Count: 1})[0].UUID()
-		o.AwaitMachines(resource.LabelAvailable, 1)
+		o.AwaitMachines(resource.LabelReadyToUse, 1)
 		cluster := o.newCluster(t, "picked")
 		named := resource.MachineSets.New("picked-named", &omni.MachineSetSpec{})
 		named.Labels = resource.Labels{resource.LabelCluster: "picked", resource.LabelWorker: ""}
