@@ -35,7 +35,7 @@ func Run(ctx context.Context, config Config, ready func(*Server)) error {
 		interrupted := leaseLost || errors.Is(err, context.Canceled)
 		switch {
 		case interrupted && ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // it was asked to stop
 		case !leaseLost:
 			return err
 		}

@@ -3,7 +3,6 @@ package bmc
 import (
 	"cmp"
 	"context"
-	"github.com/roostmetal/roost/proto/roost"
 	"path"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/stmcginnis/gofish/redfish"
 
 	"github.com/roostmetal/roost/internal/model/bmcconfig"
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // part has the fields of all the components that are read.

@@ -2,9 +2,10 @@ package netboot
 
 import (
 	"context"
-	"github.com/roostmetal/roost/proto/roost"
 	"net"
 	"time"
+
+	"github.com/roostmetal/roost/proto/roost"
 )
 
 // Decider says what a host boots. DHCP, TFTP and HTTP all ask it, for every request and from many

@@ -29,7 +29,7 @@ var (
 	// A queued wait ends with another machine's, which is the one to look at.
 	queued  = waitRule{severity: SeverityRoutine, depth: 1}
 	held    = waitRule{severity: SeverityHeld}
-	blocked = waitRule{severity: SeverityBlocked}
+	blocked = waitRule{severity: SeverityBlocked, shows: withRemedy}
 	// An overriding wait of a whole cluster comes before all its others.
 	overriding = waitRule{severity: SeverityBlocked, depth: -1}
 	// A passing wait is part of every change, and a fault at any other time.

@@ -98,7 +98,7 @@ func (s *service) KubernetesUpgradePreChecks(ctx context.Context, request *manag
 		err = s.Engine.CheckKubernetes(ctx, report, release)
 	}
 	if err != nil {
-		return &management.KubernetesUpgradePreChecksResponse{Reason: err.Error()}, nil
+		return &management.KubernetesUpgradePreChecksResponse{Reason: err.Error()}, nil //nolint:nilerr // the reply says why not
 	}
 	return &management.KubernetesUpgradePreChecksResponse{Ok: true}, nil
 }

@@ -62,9 +62,9 @@ func (v Version) checkKubernetesImage(image string) error {
 	}
 	switch minor, _ := strconv.Atoi(match[1]); {
 	case minor < v.newestKubernetes()-5:
-		return fmt.Errorf("Kubernetes %s is too old for Talos %s", tag, v)
+		return fmt.Errorf("this Kubernetes, %s, is too old for Talos %s", tag, v)
 	case minor > v.newestKubernetes():
-		return fmt.Errorf("Kubernetes %s is too new for Talos %s", tag, v)
+		return fmt.Errorf("this Kubernetes, %s, is too new for Talos %s", tag, v)
 	}
 	return nil
 }
