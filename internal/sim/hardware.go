@@ -105,9 +105,7 @@ func completeDisks(h Hardware) []Disk {
 		d := &disks[i]
 		d.Transport, d.Size, d.Model = cmp.Or(d.Transport, "sata"), cmp.Or(d.Size, 256e9), cmp.Or(d.Model, "Simulated Disk")
 		d.BusPath = cmp.Or(d.BusPath, fmt.Sprintf("/pci0000:00/0000:00:%02x.0", 0x10+i))
-		if d.Name == "" {
-			d.Name = freeName(disks, d.Transport)
-		}
+		d.Name = cmp.Or(d.Name, freeName(disks, d.Transport))
 		if !h.NoDiskIDs {
 			d.Serial, d.WWID = cmp.Or(d.Serial, "D"+rand.Text()[:12]), cmp.Or(d.WWID, fmt.Sprintf("naa.50%x", randomBytes(7)))
 		}

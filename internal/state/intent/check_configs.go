@@ -133,7 +133,8 @@ func (e *Editor) judge(r store.Reader, in *fleet.Intent) verdict {
 	}
 	t := trials{Editor: e, r: r, in: in, contract: version.ContractFor(in.Talos), done: map[string]*config.Facts{}}
 	if started(r, in.Name) {
-		t.contract = store.Clusters.Get(r, in.Name).Contract
+		// A Talos that is too old for the pinned contract is refused for that, and not again for its configs.
+		t.contract = min(t.contract, store.Clusters.Get(r, in.Name).Contract)
 	}
 	t.facts = map[string]*config.Facts{}
 	for _, id := range slices.Sorted(maps.Keys(in.Nodes)) {

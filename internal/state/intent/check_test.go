@@ -176,6 +176,14 @@ func TestAnUnfinishedUpgradeCanBeTakenBackButNotStackedOn(t *testing.T) {
 	require.Equal(t, 13, store.Clusters.Get(w.Store.Snapshot(), "prod").Contract, "with no machine configured, any version will do")
 }
 
+func TestATalosOlderThanTheClusterIsRefusedForThatAlone(t *testing.T) {
+	_, err := newWorld(t).Preview(put(cluster("prod", "1.9.5", "1.32.4")))
+	var problems intent.Problems
+	require.ErrorAs(t, err, &problems)
+	require.Len(t, problems, 1)
+	require.Contains(t, problems[0].Message, "on which the cluster was created")
+}
+
 func TestAClusterLockStopsEveryChange(t *testing.T) {
 	loose := patch("loose", "machine: {}")
 	w := newWorld(t, loose)

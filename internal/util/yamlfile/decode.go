@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -216,9 +217,7 @@ func fieldsOf(t reflect.Type) (names []string, indexes [][]int) {
 				indexes = append(indexes, append([]int{i}, index...))
 			}
 		case field.IsExported() && name != "-":
-			if name == "" {
-				name = strings.ToLower(field.Name)
-			}
+			name = cmp.Or(name, strings.ToLower(field.Name))
 			names, indexes = append(names, name), append(indexes, []int{i})
 		}
 	}
