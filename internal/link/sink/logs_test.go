@@ -160,6 +160,7 @@ func TestFloodingLogIsMadeToWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		logs := openLogs(t, t.TempDir())
 		machineEnd, sinkEnd := net.Pipe()
+		defer machineEnd.Close() // the receiver may be reading again when the deadline passes
 		allowances := link.Allowances(logBytesPerSecond, logBurst)
 		go logs.receive(t.Context(), sinkEnd, allowances, func(netip.Addr) (string, bool) { return "m", true })
 
