@@ -40,7 +40,8 @@ func surveyCanaries(members []*member) canaries {
 		soundSets: map[string]bool{}, awaited: map[fleet.PatchRef]int{},
 	}
 	for _, m := range members {
-		if m.wanted {
+		// One that is to leave may serve for long yet, as while it waits for its replacement.
+		if !m.doing(fleet.ActionRemove) {
 			c.add(m, m.next.Probation.Suspects)
 		}
 		if !m.current() {
@@ -109,7 +110,9 @@ func (p *planner) awaitCanaries(m *member, suspects []fleet.PatchRef) bool {
 			continue // it has that already
 		}
 		for _, canary := range p.rollout.canaries.onTrial[suspect] {
-			if idle := canary.op == nil && canary.Member.Operation == nil; idle && !m.next.Joined {
+			idle := canary.op == nil && canary.Member.Operation == nil
+			holdsUpRemoval := !canary.wanted && m.next.ControlPlane && !p.etcd.votes(m)
+			if yetToJoin := !m.next.Joined || holdsUpRemoval; idle && yetToJoin {
 				continue // the canary's next step may be waiting for this machine's vote in etcd
 			}
 			// A machine that was broken before skips its soak, and so must not release a canary's peers.

@@ -115,6 +115,34 @@ func TestABrokenCanaryHoldsTheOthersAfterItsOperationHasEnded(t *testing.T) {
 	}))
 }
 
+// leavingCanary is a cluster whose last control plane has saved a patch, has yet to boot with it,
+// and is to leave once a replacement has come.
+func leavingCanary(t *testing.T, controlPlanes int) (*cluster, plan.Machine) {
+	c := running(t, controlPlanes, 0)
+	c.patch(kubeletPatch)
+	canary := c.Machines[controlPlanes-1]
+	node := c.Intent.Nodes[canary.ID]
+	canary.Seen.Boot, node.Deleting = "boot", true
+	canary.Member.Probation = fleet.Probation{Suspects: []fleet.PatchRef{node.Patches[0].PatchRef}, RebootOwedOn: "boot"}
+	c.Intent.Nodes["replacement"] = &fleet.NodeIntent{Set: node.Set}
+	return c, canary
+}
+
+func TestACanaryThatIsToLeaveHoldsTheOthersWhileItStays(t *testing.T) {
+	c, canary := leavingCanary(t, 3)
+	calls, waits := c.next()
+	require.Empty(t, calls)
+	require.Equal(t, fleet.WaitGrowFirst, waits[canary.ID])
+	require.Equal(t, fleet.WaitCanary, waits["c0"])
+}
+
+func TestACanaryThatIsToLeaveDoesNotHoldAVoteThatItWaitsFor(t *testing.T) {
+	c, _ := leavingCanary(t, 5)
+	c.Machine("c0").Seen.Etcd.Members[1].Learner = true // every machine shares this list
+	calls, _ := c.next()
+	require.Equal(t, map[string]fleet.Call{"c1": fleet.CallApply}, calls)
+}
+
 func TestNoInstallStartsBetweenACanarysJoinAndItsProof(t *testing.T) {
 	c, joined := unbuilt(t, 1, 1), running(t, 1, 0).Machine("c0")
 	c.patch(networkPatch)
