@@ -94,6 +94,12 @@ func (v etcdView) count(without *member) (voters, healthy int) {
 	return voters, healthy
 }
 
+// quorate reports whether the members that were seen to be healthy make a quorum.
+func (v etcdView) quorate() bool {
+	voters, healthy := v.count(nil)
+	return healthy >= quorum(voters)
+}
+
 // unhealthy names the voters that cannot be counted on, other than m.
 func (v etcdView) unhealthy(without *member) []string {
 	var names []string

@@ -151,16 +151,32 @@ func (p *planner) removeOrphan(m *member) bool {
 	return false
 }
 
-// orphan returns a member that can be removed as nobody's: every control plane has been up for
+// orphan returns a member that is nobody's. It is removable once every control plane has been up for
 // long enough to have said which member is its own, and the others hold the quorum.
-func (p *planner) orphan() (seat, bool) {
+func (p *planner) orphan() (orphan seat, removable bool) {
 	at := slices.IndexFunc(p.etcd.seats, func(s seat) bool { return s.machine == nil })
-	if voters, healthy := p.etcd.count(nil); at < 0 || healthy < quorum(voters) {
+	if at < 0 {
 		return seat{}, false
 	}
-	return p.etcd.seats[at], !slices.ContainsFunc(p.controlPlanes, func(m *member) bool {
+	return p.etcd.seats[at], p.etcd.quorate() && !slices.ContainsFunc(p.controlPlanes, func(m *member) bool {
 		return m.next.Touched && !p.upLongEnoughForEtcd(m)
 	})
+}
+
+// explainOrphan keeps a cluster from counting as settled before an orphan can be removed. A control
+// plane without a seat has a wait of its own, and may turn out to be that member.
+func (p *planner) explainOrphan() {
+	orphan, removable := p.orphan()
+	unseated := func(m *member) bool { _, seated := p.etcd.seatOf(m); return !seated }
+	if orphan.ID == 0 || removable || slices.ContainsFunc(p.controlPlanes, unseated) {
+		return
+	}
+	message := fmt.Sprintf("etcd member %x (%s) is none of the cluster's machines", orphan.ID, orphan.Hostname)
+	if p.watchEtcd(); p.etcd.quorate() {
+		p.waitCluster(fleet.WaitEtcd, message+", and is removed once every control plane has been up for a while", "")
+		return
+	}
+	p.waitCluster(fleet.WaitEtcd, message+", and the others lack the quorum to remove it", "bring every control plane back, or add one")
 }
 
 func (p *planner) upLongEnoughForEtcd(m *member) bool {

@@ -18,6 +18,7 @@ func (p *planner) explain() {
 	if !p.Intent.Deleting {
 		p.explainShortages()
 		p.explainCluster()
+		p.explainOrphan()
 		p.out.Warnings = p.warnings()
 	}
 	fleet.SortWaits(p.out.Waits)
