@@ -22,6 +22,14 @@ type seat struct {
 	machine *member
 }
 
+// name is how messages refer to a seat.
+func (s seat) name() string {
+	if s.machine == nil {
+		return fmt.Sprintf("member %x (%s)", s.ID, s.Hostname)
+	}
+	return s.machine.name()
+}
+
 // healthy counts only what has been seen: silence is not health.
 func (s seat) healthy() bool {
 	return s.machine != nil && s.machine.etcdHealthy() && s.machine.Seen.Etcd.MemberID == s.ID && !s.machine.aboutToStop()
@@ -104,12 +112,9 @@ func (v etcdView) quorate() bool {
 func (v etcdView) unhealthy(without *member) []string {
 	var names []string
 	for _, s := range v.seats {
-		switch {
-		case s.Learner, s.healthy(), s.machine == without && without != nil:
-		case s.machine == nil:
-			names = append(names, fmt.Sprintf("member %x (%s)", s.ID, s.Hostname))
-		default:
-			names = append(names, s.machine.name())
+		leftOut := without != nil && s.machine == without
+		if !s.Learner && !s.healthy() && !leftOut {
+			names = append(names, s.name())
 		}
 	}
 	return names

@@ -122,10 +122,10 @@ func (p *planner) awaitPossibleJoin(m *member, voters, healthy int) bool {
 
 // canPrune reports whether etcd has an orphan that no machine is removing, and this one could.
 func (p *planner) canPrune(m *member) bool {
-	_, found := p.orphan()
+	_, removable := p.orphan()
 	own, _ := p.etcd.seatOf(m)
 	pruning := func(other *member) bool { return other.doing(fleet.ActionPruneEtcd) }
-	return found && own.healthy() && !p.Intent.Deleting && !slices.ContainsFunc(p.controlPlanes, pruning)
+	return removable && own.healthy() && !p.Intent.Deleting && !slices.ContainsFunc(p.controlPlanes, pruning)
 }
 
 func (p *planner) startPrune(m *member) {
@@ -137,7 +137,7 @@ func (p *planner) startPrune(m *member) {
 
 func (p *planner) reviewPrune(m *member) verdict {
 	p.watchEtcd()
-	if _, found := p.orphan(); found && m.etcdHealthy() {
+	if _, removable := p.orphan(); removable && m.etcdHealthy() {
 		return proceed
 	}
 	return arrived
@@ -171,8 +171,9 @@ func (p *planner) explainOrphan() {
 	if orphan.ID == 0 || removable || slices.ContainsFunc(p.controlPlanes, unseated) {
 		return
 	}
-	message := fmt.Sprintf("etcd member %x (%s) is none of the cluster's machines", orphan.ID, orphan.Hostname)
-	if p.watchEtcd(); p.etcd.quorate() {
+	p.watchEtcd()
+	message := "etcd " + orphan.name() + " is none of the cluster's machines"
+	if p.etcd.quorate() {
 		p.waitCluster(fleet.WaitEtcd, message+", and is removed once every control plane has been up for a while", "")
 		return
 	}

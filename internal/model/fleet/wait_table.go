@@ -225,7 +225,7 @@ var (
 		"Ends with the control plane that it names")
 	WaitEtcd = duringChange.add("etcd", passing,
 		"A control plane is not a healthy member yet, or a member is none of the cluster's machines",
-		"Check the network between control planes; remove a dead one. Roost removes a member that is nobody's")
+		"Check the network between control planes; remove a dead one. Roost removes a member that is nobody's once the others hold the quorum")
 	WaitKubernetes = duringChange.add("kubernetes-api", lasting.hiding(WaitManifests, WaitHealthCheck, WaitPrecheck, WaitDrain),
 		"The Kubernetes API does not answer",
 		"Ends with the control planes")
