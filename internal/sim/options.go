@@ -181,7 +181,10 @@ const (
 const (
 	// replyTime lets a reply leave before the machine acts on the call, at any speed.
 	replyTime = 50 * time.Millisecond
-	// flushTimeout bounds the wait for connections to close and events to leave.
+	// eventDrainTimeout is how long Talos lets its last events leave before it goes down. They travel
+	// over a real link, which is no faster at any speed.
+	eventDrainTimeout = 10 * time.Second
+	// flushTimeout bounds the wait for connections to close.
 	flushTimeout = time.Second
 	callTimeout  = 10 * time.Second
 	pollInterval = 500 * time.Millisecond

@@ -229,7 +229,7 @@ func (b *boot) goDown(ctx context.Context, stage Stage, call string) error {
 	if err := sleep(ctx, max(b.fleet.work(shutdownTime), 10*time.Millisecond)); err != nil {
 		return err
 	}
-	flush, cancel := context.WithTimeout(ctx, flushTimeout)
+	flush, cancel := context.WithTimeout(ctx, eventDrainTimeout)
 	defer cancel()
 	_ = b.await(flush, func() bool { return b.eventSink() == "" || b.eventsSent == b.events.end() })
 	return b.step(ctx, func() {
